@@ -1,0 +1,103 @@
+"""One code path for `def` and `async def` callers.
+
+Every async form runs its plain twin in a greenlet, as SQLAlchemy's asyncio layer does. Inside that greenlet plain
+code can suspend its task, so it can await a coroutine or hand blocking work to a thread while the loop goes on.
+"""
+
+import asyncio
+import contextvars
+import time
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from typing import Any, ParamSpec, TypeVar
+
+from sqlalchemy.util import await_only, greenlet_spawn
+from sqlalchemy.util.concurrency import in_greenlet
+
+from artisan_py.errors import DispatchError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def run_async(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call a plain function so that it may suspend the current task."""
+    return await greenlet_spawn(function, *args, **kwargs)
+
+
+def can_suspend() -> bool:
+    """Whether this is plain code inside `run_async`."""
+    return in_greenlet()
+
+
+def current_task() -> "asyncio.Task[Any] | None":
+    loop = asyncio._get_running_loop()
+    return asyncio.current_task(loop) if loop else None
+
+
+def blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call a function that blocks: in a thread when inside `run_async`, else right here."""
+    if not in_greenlet():
+        return function(*args, **kwargs)
+    context = contextvars.copy_context()
+    result = asyncio.get_running_loop().run_in_executor(None, lambda: context.run(function, *args, **kwargs))
+    try:
+        return await_only(asyncio.shield(result))
+    except asyncio.CancelledError:
+        # A thread cannot be cancelled, and the caller's clean-up must not share a connection with it.
+        await_only(asyncio.wait([result]))
+        raise
+
+
+def sleep(seconds: float) -> None:
+    if in_greenlet():
+        await_only(asyncio.sleep(seconds))
+    else:
+        time.sleep(seconds)
+
+
+def wait_for(coroutine: Coroutine[Any, Any, T], advice: str = "Use `await ....adispatch()` here.") -> T:
+    """Finish a coroutine from plain code, or refuse with `advice` where that would block a running loop."""
+    if in_greenlet():
+        return _drive(coroutine)
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(coroutine)
+    coroutine.close()
+    raise DispatchError(f"{coroutine.__qualname__} is async, and a plain call cannot await it. {advice}")
+
+
+def _drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    # Stepping the coroutine here, not in the task, lets the plain calls that it makes suspend too.
+    try:
+        pending = coroutine.send(None)
+        while True:
+            try:
+                await_only(_relay(pending))
+            except BaseException as error:
+                thrown = error
+            else:
+                pending = coroutine.send(None)
+                continue
+            pending = coroutine.throw(thrown)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
+async def _relay(pending: object) -> None:
+    await _yield_to_task(pending)
+
+
+@types.coroutine
+def _yield_to_task(pending: object) -> Generator[object, None, None]:
+    yield pending
+
+
+def async_form(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+    """The awaitable twin of a plain function or method."""
+
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await greenlet_spawn(function, *args, **kwargs)
+
+    twin.__doc__ = f"`{function.__name__}` for async code. It never blocks the event loop."
+    return twin
