@@ -4,13 +4,17 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar, overload
 
 from artisan_py.errors import DispatchError
 
 Arguments = ParamSpec("Arguments")
 Options = ParamSpec("Options")
 Result = TypeVar("Result", covariant=True)
+
+# mypy takes this name for true. It cannot read a constructor's signature from a descriptor's owner, as pyright
+# does, so it skips to a class form that accepts any arguments.
+MYPY: Final = False
 
 
 class dispatch_method(Generic[Options, Result]):
@@ -30,8 +34,13 @@ class dispatch_method(Generic[Options, Result]):
         on_class.__name__, on_class.__qualname__, on_class.__doc__ = name, method.__qualname__, method.__doc__
         self._on_instance, self._on_class = on_instance, on_class
 
+    if not MYPY:
+
+        @overload
+        def __get__(self, instance: None, owner: Callable[Arguments, object], /) -> Callable[Arguments, Result]: ...
+
     @overload
-    def __get__(self, instance: None, owner: Callable[Arguments, object], /) -> Callable[Arguments, Result]: ...
+    def __get__(self, instance: None, owner: object, /) -> Callable[..., Result]: ...
     @overload
     def __get__(self, instance: object, owner: object = None, /) -> Callable[Options, Result]: ...
     def __get__(self, instance: object, owner: object = None, /) -> Callable[..., Result]:
@@ -52,10 +61,15 @@ class conditional(Generic[Options, Result]):
         call.__doc__ = self.__doc__ = f"`{method.name}`, only when the first argument is {str(when).lower()}."
         self._call = call
 
+    if not MYPY:
+
+        @overload
+        def __get__(
+            self, instance: None, owner: Callable[Arguments, object], /
+        ) -> Callable[Concatenate[object, Arguments], Result | None]: ...
+
     @overload
-    def __get__(
-        self, instance: None, owner: Callable[Arguments, object], /
-    ) -> Callable[Concatenate[object, Arguments], Result | None]: ...
+    def __get__(self, instance: None, owner: object, /) -> Callable[..., Result | None]: ...
     @overload
     def __get__(
         self, instance: object, owner: object = None, /
