@@ -1,0 +1,286 @@
+"""Builds objects, and fills in parameters, from their type hints."""
+
+import inspect
+import sys
+import threading
+import types
+import typing
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar, Token
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from artisan_py.errors import ResolutionError
+
+T = TypeVar("T")
+Scope = Token[list[dict[object, object]] | None]
+
+_EMPTY: Any = inspect.Parameter.empty
+_PLANS_KEPT = 4096
+# What this thread or task is building, outermost first. It also follows a factory's own calls to `make`.
+_chain: ContextVar[tuple[object, ...]] = ContextVar("artisan_container_chain", default=())
+
+
+@dataclass(frozen=True, slots=True)
+class _Parameter:
+    name: str
+    wanted: Any
+    optional: bool
+    default: object
+    positional_only: bool
+    hint_problem: str | None
+
+
+class Container:
+    def __init__(self) -> None:
+        self._providers: dict[object, Callable[[Mapping[str, object]], object]] = {}
+        self._plans: dict[tuple[object, int], tuple[_Parameter, ...]] = {}
+        self._scope: ContextVar[list[dict[object, object]] | None] = ContextVar("artisan_scope", default=None)
+        self._outside_any_scope: list[dict[object, object]] = []
+        self.instance(Container, self)
+        self.instance(type(self), self)
+
+    def bind(self, abstract: object, concrete: Callable[..., object] | None = None) -> None:
+        """Build a new `concrete`, a class or a factory, whenever `abstract` is needed."""
+        self._providers[abstract] = self._builder(abstract, concrete)
+
+    def singleton(self, abstract: object, concrete: Callable[..., object] | None = None) -> None:
+        """Build it once, on first use."""
+        build, lock = self._builder(abstract, concrete), threading.RLock()
+        built: list[object] = []
+
+        def provide(overrides: Mapping[str, object]) -> object:
+            if overrides:
+                return build(overrides)
+            if not built:
+                with lock:
+                    if not built:
+                        built.append(build(overrides))
+            return built[0]
+
+        self._providers[abstract] = provide
+
+    def scoped(self, abstract: object, concrete: Callable[..., object] | None = None) -> None:
+        """Build it once for each job."""
+        build = self._builder(abstract, concrete)
+
+        def provide(overrides: Mapping[str, object]) -> object:
+            if overrides:
+                return build(overrides)
+            scope = self._scope.get()
+            if scope is None:
+                scope = self._outside_any_scope
+            if not scope:
+                scope.append({})
+            instances = scope[0]
+            return instances[build] if build in instances else instances.setdefault(build, build(overrides))
+
+        self._providers[abstract] = provide
+
+    def instance(self, abstract: object, obj: object) -> None:
+        self._providers[abstract] = lambda overrides: obj
+
+    def bound(self, abstract: object) -> bool:
+        return abstract in self._providers
+
+    def begin_scope(self) -> Scope:
+        """Give this thread or task scoped instances of its own, until `end_scope`."""
+        return self._scope.set([])
+
+    def end_scope(self, token: Scope) -> None:
+        self._scope.reset(token)
+
+    # Callable rather than type[T], which mypy refuses for abstract classes and protocols.
+    def make(self, abstract: Callable[..., T], /, **overrides: object) -> T:
+        """An instance of `abstract`. `overrides` are arguments for its constructor."""
+        chain = _chain.get()
+        token = _chain.set((*chain, abstract))
+        try:
+            if abstract in chain:
+                raise _failure(f"{_name(abstract)} depends on itself.")
+            provider = self._providers.get(abstract)
+            return typing.cast(T, provider(overrides) if provider else self._construct(abstract, overrides))
+        finally:
+            _chain.reset(token)
+
+    def call(self, function: Callable[..., T], /, *args: object, **overrides: object) -> T:
+        """Call `function`, and inject the parameters that the arguments leave open."""
+        plan = self._plan(function, len(args))
+        keywords = self._fill(function, plan, overrides)
+        positional = [keywords.pop(each.name, each.default) for each in plan if each.positional_only]
+        return function(*args, *positional, **keywords)
+
+    def parameters_for(self, function: Callable[..., object], skip: int = 0) -> dict[str, object]:
+        """The keyword arguments to inject into `function`, after its first `skip` positional ones."""
+        plan = self._plan(function, skip)
+        return self._fill(function, plan, {}) if plan else {}
+
+    def parameter_types(self, function: Callable[..., object]) -> list[type]:
+        """The classes that the parameters of `function` ask for."""
+        return [each.wanted for each in self._plan(function, 0) if _is_class(each.wanted)]
+
+    def _builder(self, abstract: object, concrete: object) -> Callable[[Mapping[str, object]], object]:
+        if concrete is None or concrete is abstract:
+            return partial(self._construct, abstract)
+        if isinstance(concrete, type):
+            return lambda overrides: self.make(concrete, **overrides)
+        if not callable(concrete):
+            raise ResolutionError(
+                f"{_name(abstract)} must be bound to a class or a factory. For a finished object, use instance()."
+            )
+
+        def run_factory(overrides: Mapping[str, object]) -> object:
+            plan = self._plan(concrete, 0)
+            takes_container = plan and plan[0].wanted is _EMPTY and plan[0].default is _EMPTY
+            if takes_container and plan[0].name not in overrides and not plan[0].hint_problem:
+                return self.call(concrete, self, **overrides)
+            return self.call(concrete, **overrides)
+
+        return run_factory
+
+    def _construct(self, abstract: Any, overrides: Mapping[str, object]) -> object:
+        cls = typing.get_origin(abstract) or abstract
+        if not _is_buildable(cls):
+            raise _failure(f"Target [{_name(abstract)}] is not instantiable. Bind it in a service provider.")
+        return self.call(cls, **overrides)
+
+    def _fill(self, owner: object, plan: tuple[_Parameter, ...], given: Mapping[str, object]) -> dict[str, object]:
+        keywords = dict(given)
+        chain = _chain.get()
+        token = _chain.set(chain if chain or not plan else (getattr(owner, "__qualname__", None) or _name(owner),))
+        try:
+            for each in plan:
+                if each.name in keywords:
+                    continue
+                if each.wanted in self._providers:
+                    keywords[each.name] = self.make(each.wanted)
+                elif each.default is _EMPTY:
+                    keywords[each.name] = self._unbound(owner, each)
+        finally:
+            _chain.reset(token)
+        return keywords
+
+    def _unbound(self, owner: object, parameter: _Parameter) -> object:
+        wanted = parameter.wanted
+        cls = typing.get_origin(wanted) or wanted
+        if parameter.optional and not _is_buildable(cls):
+            return None
+        if _is_class(cls) and not _is_standard(cls):
+            return self.make(wanted)
+        problem = parameter.hint_problem or (
+            "it has no type hint. Add one, or a default"
+            if wanted is _EMPTY
+            else f"nothing is bound to {_name(wanted)}. Give it a default, or bind a factory in a service provider"
+        )
+        raise _failure(f"The parameter '{parameter.name}' of {_name(owner)} cannot be resolved: {problem}.")
+
+    def _plan(self, function: Any, skip: int) -> tuple[_Parameter, ...]:
+        if type(function) is types.MethodType:
+            function, skip = function.__func__, skip + 1
+        try:
+            return self._plans[function, skip]
+        except (KeyError, TypeError):
+            plan = _read_parameters(function, skip)
+        # A hint that cannot be read now may be readable once its module has finished importing.
+        if isinstance(function, type | types.FunctionType) and not any(each.hint_problem for each in plan):
+            if len(self._plans) >= _PLANS_KEPT:
+                self._plans.clear()
+            self._plans[function, skip] = plan
+        return plan
+
+
+def _read_parameters(function: Any, skip: int) -> tuple[_Parameter, ...]:
+    target = function
+    if isinstance(function, type) and inspect.isfunction(constructor := function.__init__):  # type: ignore[misc]
+        # A class's own signature would show a base's catch-all __new__. Pydantic sets a better one.
+        target, skip = (function, skip) if hasattr(function, "__signature__") else (constructor, skip + 1)
+    try:
+        options: dict[str, Any] = {}
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            options["annotation_format"] = Format.FORWARDREF
+        parameters = inspect.signature(target, **options).parameters.values()
+    except ValueError:
+        return ()
+    plan = []
+    for position, each in enumerate(parameters):
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) or (position < skip and each.kind != each.KEYWORD_ONLY):
+            continue
+        wanted, optional, problem = _EMPTY, False, None
+        try:
+            wanted, optional = _read_hint(each.annotation, _namespace(function, each.name))
+        except Exception as error:
+            problem = (
+                f"its type hint {each.annotation!r} cannot be read ({error}). "
+                "Import that name at the top of the module, outside `if TYPE_CHECKING:`"
+            )
+        plan.append(_Parameter(each.name, wanted, optional, each.default, each.kind == each.POSITIONAL_ONLY, problem))
+    return tuple(plan)
+
+
+def _namespace(function: Any, parameter: str) -> dict[str, Any]:
+    """The names that a parameter's hint was written among."""
+    while isinstance(function, partial):
+        function = function.func
+    if not isinstance(function, type):
+        function = inspect.unwrap(function)
+        return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
+    constructor = inspect.unwrap(function.__init__)  # type: ignore[misc]
+    namespace = getattr(constructor, "__globals__", {})
+    # A dataclass's generated __init__ also takes the fields of bases in other modules.
+    if parameter in getattr(function, "__dataclass_fields__", ()):
+        field = function.__dataclass_fields__[parameter]  # type: ignore[attr-defined]
+        for base in function.__mro__:
+            if vars(base).get("__dataclass_fields__", {}).get(parameter) is field and base.__module__ in sys.modules:
+                namespace = {**namespace, **vars(sys.modules[base.__module__])}
+    return {**vars(function), **namespace}
+
+
+def _read_hint(hint: Any, namespace: dict[str, Any]) -> tuple[Any, bool]:
+    """The type that a hint asks for, and whether None would do."""
+    if isinstance(hint, typing.ForwardRef):
+        hint = hint.__forward_arg__
+    if isinstance(hint, str):
+        return _read_hint(eval(hint, dict(namespace)), namespace)
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return _read_hint(arguments[0], namespace)
+    if origin in (typing.Union, types.UnionType) and types.NoneType in arguments:
+        others = [each for each in arguments if each is not types.NoneType]
+        return (_read_hint(others[0], namespace)[0] if len(others) == 1 else hint), True
+    return hint, False
+
+
+def _is_class(hint: object) -> bool:
+    return isinstance(hint, type) and hint is not _EMPTY
+
+
+def _is_standard(cls: type) -> bool:
+    """An empty str, a Path(".") or a fresh Lock is never what a parameter meant."""
+    home = sys.modules.get(cls.__module__)
+    in_library = cls.__module__.partition(".")[0] in sys.stdlib_module_names
+    return in_library and (getattr(home, cls.__name__, None) is cls or cls.__module__.startswith("_"))
+
+
+def _is_buildable(cls: Any) -> bool:
+    return _is_class(cls) and not (
+        _is_standard(cls)
+        or inspect.isabstract(cls)
+        or getattr(cls, "_is_protocol", False)
+        or issubclass(cls, str | int | float | bytes)
+        or hasattr(cls, "__members__")
+    )
+
+
+def _name(target: object) -> str:
+    if isinstance(target, str):
+        return target
+    named = isinstance(target, type) or inspect.isroutine(target)
+    return str(getattr(target, "__qualname__", target)) if named else repr(target)
+
+
+def _failure(message: str) -> ResolutionError:
+    chain = [_name(link).rpartition("<locals>.")[2] for link in _chain.get()]
+    return ResolutionError(f"{message} Needed by: {' -> '.join(chain)}." if len(chain) > 1 else message)

@@ -1,0 +1,26 @@
+"""Values as JSON text that comes back with the same values and types, or is refused.
+
+Whatever JSON has no exact form for is an object with its kind under "$": `{"$": "tuple", "value": [1, 2]}`.
+"""
+
+from artisan_py.payload.decoding import Load, decode, decode_arguments, decode_fields
+from artisan_py.payload.describing import describe
+from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields
+from artisan_py.payload.names import class_name, display_name, find_class, register_aliases, trust
+
+__all__ = [
+    "Load",
+    "Refer",
+    "class_name",
+    "decode",
+    "decode_arguments",
+    "decode_fields",
+    "describe",
+    "display_name",
+    "encode",
+    "encode_arguments",
+    "encode_fields",
+    "find_class",
+    "register_aliases",
+    "trust",
+]

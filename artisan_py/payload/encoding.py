@@ -1,0 +1,225 @@
+"""Values to JSON text."""
+
+import json.encoder
+import math
+import re
+from collections.abc import Callable, Sequence
+from datetime import tzinfo
+from enum import Enum, Flag
+from typing import Any
+
+from artisan_py.errors import PayloadError
+from artisan_py.payload.names import class_name
+from artisan_py.payload.shapes import EXTRA, TAG, UNSET, shape_of
+from artisan_py.payload.standard_types import form_of
+
+Refer = Callable[[object], tuple[type, tuple[object, ...]] | None]
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_LEVELS = 100
+
+_TOO_LARGE = "takes the payload past its limit of 16 MiB. Store the data elsewhere, and pass its key"
+_LARGEST_PLAIN_INT = 2**64
+# JSON would read these two code points back as one character.
+_INSIDE_SURROGATE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+# JSONEncoder.encode makes a new one of these for each call, which doubles the time for a small job.
+_json_chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False
+)
+
+
+def encode(value: object, refer: Refer | None = None, *, name: str = "value") -> str:
+    """Any value. `name` is what an error calls it."""
+    return _write(name, _Encoder(refer, roots=(value,)).value, value)
+
+
+def encode_fields(obj: object, refer: Refer | None = None) -> str:
+    """An instance's state, without its class."""
+    shape = shape_of(type(obj))
+    if not shape.refusal:
+        state = shape.read(obj)
+        for value in state.values():
+            kind = type(value)
+            if kind is int:
+                if not -_LARGEST_PLAIN_INT < value < _LARGEST_PLAIN_INT:
+                    break
+            elif kind is str:
+                if len(value) > 10_000 or not value.isascii():
+                    break
+            elif value is not None and kind is not bool:
+                break
+        else:
+            if len(state) < 200 and TAG not in state:
+                return "".join(_json_chunks(state, 0))
+    return _write(type(obj).__name__, _Encoder(refer, roots=(obj,)).fields, obj)
+
+
+def encode_arguments(args: Sequence[object], refer: Refer | None = None) -> str:
+    """A listener's arguments: the event, or a named event's payload."""
+    encoder = _Encoder(refer, roots=args)
+    if len(args) == 1:
+        return _write(type(args[0]).__name__, lambda only, level: [encoder.value(only, level)], args[0])
+    return _write("payload", lambda items, level: encoder.value(items, level - 1), list(args))
+
+
+class _Refusal(Exception):
+    """Collects its path, innermost first, on the way out, so that a value which is accepted pays nothing for it."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.path: list[tuple[object, str]] = []
+
+    def explain(self, name: str) -> str:
+        seen: set[int] = set()
+        reason = self.reason
+        for holder, step in reversed(self.path):
+            if id(holder) in seen:
+                reason = "refers back to a value that contains it. A cycle cannot be stored"
+                break
+            seen.add(id(holder))
+            name += step
+        return f"{name if len(name) < 200 else name[:200] + '...'} {reason}."
+
+
+def _write(name: str, simplify: Callable[[Any, int], object], value: object) -> str:
+    try:
+        text = "".join(_json_chunks(simplify(value, 0), 0))
+    except _Refusal as refusal:
+        raise PayloadError(refusal.explain(name)) from None
+    except RecursionError:
+        raise PayloadError(f"{name} is nested too deeply to be stored.") from None
+    if len(text) > MAX_BYTES:
+        raise PayloadError(f"{name} {_TOO_LARGE}.")
+    return text
+
+
+def _unsupported(value: object, what: str, advice: str = "Pass plain data, a dataclass or a model instead") -> _Refusal:
+    return _Refusal(f"cannot be stored: it is of type {type(value).__name__}, {what}. {advice}")
+
+
+class _Encoder:
+    """Turns one payload into what JSON can hold. `level` counts the containers around a value."""
+
+    __slots__ = ("refer", "room", "roots")
+
+    def __init__(self, refer: Refer | None, roots: Sequence[object]) -> None:
+        self.refer = refer
+        self.roots = roots
+        # Never overestimates, and stops a huge value long before its text exists.
+        self.room = MAX_BYTES
+
+    def value(self, value: Any, level: int) -> object:
+        kind = type(value)
+        if kind is str:
+            self._spend(len(value) + 1)
+            if value.isascii() or not _SURROGATE_PAIR.search(value):
+                return value
+            return {TAG: "str", "value": _INSIDE_SURROGATE_PAIR.split(value)}
+        if kind is int:
+            if -_LARGEST_PLAIN_INT < value < _LARGEST_PLAIN_INT:
+                return value
+            self._spend(value.bit_length() // 4)
+            return {TAG: "int", "value": hex(value)}
+        if value is None or kind is bool:
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {TAG: "float", "value": repr(value)}
+        if kind is list:
+            return self._items(value, level)
+        if kind is dict:
+            return self._mapping(value, level)
+        self._spend(16)
+        form = form_of(kind)
+        if form is None:
+            return self._instance(value, level)
+        if kind in (tuple, set, frozenset):
+            return {TAG: form.tag, "value": self._items(value, level)}
+        if kind in (bytes, bytearray) and len(value) > self.room:
+            raise _Refusal(_TOO_LARGE)
+        try:
+            simpler = form.simplify(value)
+        except ValueError as error:
+            raise _unsupported(value, str(error)) from None
+        # The parts of a datetime are not a level of the user's nesting.
+        is_container = isinstance(simpler, dict) or form.tag == "deque"
+        return {TAG: form.tag, "value": self.value(simpler, level if is_container else 0)}
+
+    def fields(self, instance: object, level: int) -> dict[str, object]:
+        shape = shape_of(type(instance))
+        if shape.refusal:
+            raise _unsupported(instance, shape.refusal)
+        state = shape.read(instance)
+        if TAG in state:
+            raise _unsupported(instance, f"and has an attribute called {TAG}")
+        self._enter(2 * len(state), level)
+        stored: dict[str, object] = {}
+        for name, value in state.items():
+            try:
+                stored[name] = UNSET if value is UNSET else self.value(value, level + 1)
+            except _Refusal as refusal:
+                refusal.path.append((instance, f".{name.removeprefix(EXTRA)}"))
+                raise
+        return stored
+
+    def _spend(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise _Refusal(_TOO_LARGE)
+
+    def _enter(self, length: int, level: int) -> None:
+        if level >= MAX_LEVELS:
+            raise _Refusal(f"is nested more than {MAX_LEVELS} levels deep")
+        self._spend(2 * length)
+
+    def _items(self, items: Any, level: int) -> list[object]:
+        self._enter(len(items), level)
+        stored: list[object] = []
+        try:
+            for item in items:
+                stored.append(self.value(item, level + 1))
+        except _Refusal as refusal:
+            refusal.path.append((items, f"[{len(stored)}]"))
+            raise
+        return stored
+
+    def _mapping(self, mapping: dict[Any, object], level: int) -> object:
+        self._enter(len(mapping), level)
+        pairs = []
+        plain = TAG not in mapping
+        for key, value in mapping.items():
+            try:
+                stored_key = self.value(key, level + 1)
+                pairs.append((stored_key, self.value(value, level + 1)))
+            except _Refusal as refusal:
+                shown = repr(key[:40]) if type(key) is str else f"<{type(key).__name__} key>"
+                refusal.path.append((mapping, f"[{key if type(key) is int and abs(key) < 2**64 else shown}]"))
+                raise
+            plain = plain and type(stored_key) is str
+        return dict(pairs) if plain else {TAG: "dict", "value": pairs}
+
+    def _instance(self, value: Any, level: int) -> object:
+        kind = type(value)
+        if self.refer and (reference := self.refer(value)):
+            model, key = reference
+            return {TAG: "model", "class": class_name(model), "key": self._items(key, 0)}
+        if issubclass(kind, Enum):
+            if kind.__members__.get(value.name) is value:
+                return {TAG: "enum", "class": class_name(kind), "value": value.name}
+            if issubclass(kind, Flag):
+                return {TAG: "enum", "class": class_name(kind), "value": self.value(value.value, level)}
+            raise _unsupported(value, "but not one of its declared members")
+        if issubclass(kind, tzinfo):
+            raise _unsupported(value, "a time zone of another library", "Use zoneinfo.ZoneInfo or datetime.timezone")
+        if "_sa_instance_state" in getattr(value, "__dict__", ()):
+            raise _unsupported(value, "a database model", "Store its key instead")
+        shape = shape_of(kind)
+        if not (shape.declared or shape.refusal):
+            if hasattr(kind, "__enter__") or hasattr(kind, "__aenter__"):
+                raise _unsupported(value, "an object that holds a resource (it is a context manager)")
+            # An event may well be empty. Anywhere else such an object is a sentinel, and a copy would not be it.
+            has_only_identity = kind.__eq__ is object.__eq__ and not shape.read(value)
+            if has_only_identity and not any(value is root for root in self.roots):
+                raise _unsupported(value, "an object with no state, which would not come back equal")
+        fields = self.fields(value, level)
+        return {TAG: "object", "class": class_name(kind), "fields": fields}
