@@ -1,0 +1,74 @@
+"""The `artisan-py` program: global options, and how a command's end becomes an exit code."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from artisan_py.console import output, runner
+from artisan_py.console.catalog import PROGRAM, UsageError
+from artisan_py.errors import ArtisanError
+
+_COMPLETION_OPTIONS = ("--install-completion", "--show-completion")
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        code = _run(_take_project_option(arguments))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except ArtisanError as error:
+        output.error(str(error))
+        return 1
+    except Exception as error:
+        if isinstance(error, BrokenPipeError) and _reader_is_gone():
+            # Python flushes once more as it exits, and would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        from artisan_py.console.tracebacks import print_traceback
+
+        print_traceback(error)
+        return 1
+    return code
+
+
+def _run(arguments: list[str]) -> int:
+    if "_ARTISAN_PY_COMPLETE" in os.environ or (arguments and arguments[0] in _COMPLETION_OPTIONS):
+        from artisan_py.console.completion import complete
+
+        complete(arguments)
+    return runner.run(arguments)
+
+
+def _take_project_option(arguments: Sequence[str]) -> list[str]:
+    """Move `--project` into the environment, where child processes see it too."""
+    kept: list[str] = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if argument == "--":
+            kept += [argument, *remaining]
+        elif name == "--project":
+            path = value if equals else next(remaining, "")
+            if not path:
+                raise UsageError(f"--project needs a folder, as in `{PROGRAM} --project backend list`.")
+            os.environ["ARTISAN_PROJECT"] = os.path.abspath(os.path.expanduser(path))
+        else:
+            kept.append(argument)
+    return kept
+
+
+def _reader_is_gone() -> bool:
+    """Tell `| head` from a broken pipe of the command's own, such as a socket, which must be reported."""
+    import select
+
+    if not hasattr(select, "poll"):
+        return True
+    poller = select.poll()
+    poller.register(1, select.POLLERR | select.POLLHUP)
+    return bool(poller.poll(0))

@@ -1,0 +1,33 @@
+"""Tracebacks that show the user's frames and leave out ours."""
+
+import os
+from collections.abc import Iterator
+from traceback import FrameSummary, StackSummary, TracebackException
+
+import typer
+
+import artisan_py
+from artisan_py.console import output
+
+_OURS = (*(folder + os.sep for folder in (*artisan_py.__path__, *typer.__path__)), "<frozen importlib")
+
+
+def print_traceback(error: BaseException) -> None:
+    report = TracebackException.from_exception(error)
+    # With none of the user's frames the fault is ours, and a bug report needs them all.
+    if isinstance(error, SyntaxError) or any(_users_frames(part.stack) for part in _parts(report)):
+        for part in _parts(report):
+            part.stack = StackSummary.from_list(_users_frames(part.stack))
+    output.line("".join(report.format()).rstrip("\n"), stderr=True)
+
+
+def _users_frames(stack: StackSummary) -> list[FrameSummary]:
+    return [frame for frame in stack if not frame.filename.startswith(_OURS)]
+
+
+def _parts(report: TracebackException) -> Iterator[TracebackException]:
+    pending = [report]
+    while pending:
+        part = pending.pop()
+        yield part
+        pending += [other for other in (part.__cause__, part.__context__, *(part.exceptions or ())) if other]
