@@ -19,7 +19,8 @@ Scope = Token[list[dict[object, object]] | None]
 _EMPTY: Any = inspect.Parameter.empty
 _PLANS_KEPT = 4096
 # What this thread or task is building, outermost first. It also follows a factory's own calls to `make`.
-_chain: ContextVar[tuple[object, ...]] = ContextVar("artisan_container_chain", default=())
+# A link is emptied when its object is built, because a task that a constructor started keeps a copy of the chain.
+_chain: ContextVar[tuple[list[object], ...]] = ContextVar("artisan_container_chain", default=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,13 +96,15 @@ class Container:
     def make(self, abstract: Callable[..., T], /, **overrides: object) -> T:
         """An instance of `abstract`. `overrides` are arguments for its constructor."""
         chain = _chain.get()
-        token = _chain.set((*chain, abstract))
+        link: list[object] = [abstract]
+        token = _chain.set((*chain, link))
         try:
-            if abstract in chain:
+            if link in chain:
                 raise _failure(f"{_name(abstract)} depends on itself.")
             provider = self._providers.get(abstract)
             return typing.cast(T, provider(overrides) if provider else self._construct(abstract, overrides))
         finally:
+            link.clear()
             _chain.reset(token)
 
     def call(self, function: Callable[..., T], /, *args: object, **overrides: object) -> T:
@@ -129,6 +132,8 @@ class Container:
             raise ResolutionError(
                 f"{_name(abstract)} must be bound to a class or a factory. For a finished object, use instance()."
             )
+        if inspect.iscoroutinefunction(concrete):
+            raise ResolutionError(f"The factory for {_name(abstract)} is async, but the container cannot await it.")
 
         def run_factory(overrides: Mapping[str, object]) -> object:
             plan = self._plan(concrete, 0)
@@ -148,7 +153,7 @@ class Container:
     def _fill(self, owner: object, plan: tuple[_Parameter, ...], given: Mapping[str, object]) -> dict[str, object]:
         keywords = dict(given)
         chain = _chain.get()
-        token = _chain.set(chain if chain or not plan else (getattr(owner, "__qualname__", None) or _name(owner),))
+        token = _chain.set(chain if any(chain) or not plan else ([_name(owner)],))
         try:
             for each in plan:
                 if each.name in keywords:
@@ -278,9 +283,9 @@ def _name(target: object) -> str:
     if isinstance(target, str):
         return target
     named = isinstance(target, type) or inspect.isroutine(target)
-    return str(getattr(target, "__qualname__", target)) if named else repr(target)
+    return str(getattr(target, "__qualname__", target)).rpartition("<locals>.")[2] if named else repr(target)
 
 
 def _failure(message: str) -> ResolutionError:
-    chain = [_name(link).rpartition("<locals>.")[2] for link in _chain.get()]
+    chain = [_name(each) for link in _chain.get() for each in link]
     return ResolutionError(f"{message} Needed by: {' -> '.join(chain)}." if len(chain) > 1 else message)

@@ -37,7 +37,7 @@ class Settings:
         _check_names(project.config, [*_PARSERS, "package"], in_table)
 
         def first(name: str, *variables: tuple[Mapping[str, object], str]) -> Any:
-            places = [(overrides, name, in_code)]
+            places: list[tuple[Mapping[str, object], str, str]] = [(overrides, name, in_code)]
             places += [(values, name.upper(), origin) for values, origin in variables]
             places += [(project.config, name, in_table)]
             for values, key, origin in places:

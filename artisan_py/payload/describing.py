@@ -34,7 +34,8 @@ def _view(stored: Any) -> Any:
         return stored
     if TAG not in stored:
         return {key: _view(value) for key, value in stored.items()}
-    match stored[TAG], stored.get("value"):
+    content: Any = stored.get("value")
+    match stored[TAG], content:
         case "object", _:
             fields = {name: value for name, value in _fields(stored["fields"]).items() if "__pydantic_" not in name}
             return {display_name(stored["class"]): fields}

@@ -141,9 +141,9 @@ class _Encoder:
             simpler = form.simplify(value)
         except ValueError as error:
             raise _unsupported(value, str(error)) from None
-        # The parts of a datetime are not a level of the user's nesting.
-        is_container = isinstance(simpler, dict) or form.tag == "deque"
-        return {TAG: form.tag, "value": self.value(simpler, level if is_container else 0)}
+        # A deque's items are one level down, not two, and the parts of a datetime are no level at all.
+        inner_level = level - 1 if form.tag == "deque" else level if isinstance(simpler, dict) else 0
+        return {TAG: form.tag, "value": self.value(simpler, inner_level)}
 
     def fields(self, instance: object, level: int) -> dict[str, object]:
         shape = shape_of(type(instance))
@@ -204,10 +204,11 @@ class _Encoder:
             model, key = reference
             return {TAG: "model", "class": class_name(model), "key": self._items(key, 0)}
         if issubclass(kind, Enum):
-            if kind.__members__.get(value.name) is value:
-                return {TAG: "enum", "class": class_name(kind), "value": value.name}
+            name = value._name_
+            if name in kind.__members__:
+                return {TAG: "enum", "class": class_name(kind), "value": name}
             if issubclass(kind, Flag):
-                return {TAG: "enum", "class": class_name(kind), "value": self.value(value.value, level)}
+                return {TAG: "enum", "class": class_name(kind), "value": self.value(value._value_, level)}
             raise _unsupported(value, "but not one of its declared members")
         if issubclass(kind, tzinfo):
             raise _unsupported(value, "a time zone of another library", "Use zoneinfo.ZoneInfo or datetime.timezone")
@@ -218,7 +219,7 @@ class _Encoder:
             if hasattr(kind, "__enter__") or hasattr(kind, "__aenter__"):
                 raise _unsupported(value, "an object that holds a resource (it is a context manager)")
             # An event may well be empty. Anywhere else such an object is a sentinel, and a copy would not be it.
-            has_only_identity = kind.__eq__ is object.__eq__ and not shape.read(value)
+            has_only_identity = not shape.read(value) and all("__eq__" not in vars(base) for base in kind.__mro__[:-1])
             if has_only_identity and not any(value is root for root in self.roots):
                 raise _unsupported(value, "an object with no state, which would not come back equal")
         fields = self.fields(value, level)
