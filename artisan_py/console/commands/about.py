@@ -1,0 +1,64 @@
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer()
+
+
+@commands.command("about")
+def about(
+    only: Annotated[str | None, typer.Option("--only", help="Sections to show: environment, drivers.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the versions, folders and drivers in use."""
+    from artisan_py.console import output
+    from artisan_py.console.catalog import UsageError
+
+    sections = {"environment": _environment, "drivers": _drivers}
+    wanted = [name.strip().lower() for name in (only or "").split(",") if name.strip()] or list(sections)
+    for name in wanted:
+        if name not in sections:
+            raise UsageError(f"There is no section [{name}]. The sections are {' and '.join(sections)}.")
+    facts = {name: sections[name]() for name in wanted}
+    if as_json:
+        output.json_output(
+            {
+                name: {label.lower().replace(" ", "_").replace("-", "_"): value for label, value in rows.items()}
+                for name, rows in facts.items()
+            }
+        )
+        return
+    for name, rows in facts.items():
+        output.line()
+        output.two_columns(name.capitalize(), left_color="green")
+        for label, value in rows.items():
+            output.two_columns(label, value)
+    output.line()
+
+
+def _environment() -> dict[str, str]:
+    import platform
+    from importlib.metadata import version
+
+    from artisan_py.console.catalog import PROGRAM
+    from artisan_py.console.environment import current_project
+
+    project = current_project()
+    return {
+        f"{PROGRAM} version": version(PROGRAM),
+        "Python version": platform.python_version(),
+        "SQLAlchemy version": version("sqlalchemy"),
+        "Root": str(project.root),
+        "Package": project.package,
+    }
+
+
+def _drivers() -> dict[str, str]:
+    from artisan_py import runtime
+
+    app = runtime.application()
+    return {
+        "Database": app.database.describe(),
+        "Queue": app.settings.queue_connection,
+        "Cache": app.settings.cache_store,
+    }

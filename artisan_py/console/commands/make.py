@@ -1,0 +1,125 @@
+import keyword
+import re
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from artisan_py.console import output
+from artisan_py.console.catalog import PROGRAM, find_built_in
+from artisan_py.errors import ArtisanError
+
+if TYPE_CHECKING:
+    from artisan_py.console.generator import Generator
+
+commands = typer.Typer()
+
+Name = Annotated[str, typer.Argument(help="Such as InvoicePaid, invoice_paid or Billing/InvoicePaid.")]
+Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite what exists.")]
+
+
+@commands.command("make:event")
+def make_event(name: Name, force: Force = False) -> None:
+    """Create an event class."""
+    _generator("Event", "events", name).create("event", force)
+
+
+@commands.command("make:listener")
+def make_listener(
+    name: Name,
+    event: Annotated[str | None, typer.Option("--event", "-e", help="The event class to listen for.")] = None,
+    queued: Annotated[bool, typer.Option("--queued", help="Run the listener on the queue.")] = False,
+    force: Force = False,
+) -> None:
+    """Create an event listener class."""
+    generator = _generator("Listener", "listeners", name)
+    found = alias = None
+    if event is not None:
+        found = generator.find_class("event", event, f"`{PROGRAM} make:event {shlex.quote(event)}` creates it.")
+        alias = f"{found.name}Event" if found.name in (generator.name.class_name, "ShouldQueue") else None
+    generator.create("listener", force, event=found, alias=alias, queued=queued)
+    if found is None:
+        output.line("  It hears nothing until you replace `object` in its type hint with an event class.\n")
+
+
+@commands.command("make:job")
+def make_job(name: Name, force: Force = False) -> None:
+    """Create a job class."""
+    _generator("Job", "jobs", name).create("job", force)
+
+
+@commands.command("make:job-middleware")
+def make_job_middleware(name: Name, force: Force = False) -> None:
+    """Create a job middleware class."""
+    _generator("Middleware", "jobs/middleware", name).create("job_middleware", force)
+
+
+@commands.command("make:provider")
+def make_provider(name: Name, force: Force = False) -> None:
+    """Create a service provider class."""
+    _generator("Provider", "providers", name).create("provider", force)
+
+
+@commands.command("make:observer")
+def make_observer(
+    name: Name,
+    model: Annotated[str | None, typer.Option("--model", "-m", help="The model class to observe.")] = None,
+    force: Force = False,
+) -> None:
+    """Create a model observer class."""
+    from artisan_py.console.naming import snake_case
+
+    generator = _generator("Observer", "observers", name)
+    found, alias, parameter = None, None, "model"
+    if model is not None:
+        found = generator.find_class("model", model, f"Define it in [{generator.project.package}.models] first.")
+        alias = f"{found.name}Model" if found.name in (generator.name.class_name, "Observer") else None
+        if (snake := snake_case(found.name)) != "self" and snake.isidentifier() and not keyword.iskeyword(snake):
+            parameter = snake
+    generator.create("observer", force, model=found, alias=alias, parameter=parameter)
+
+
+@commands.command("make:command")
+def make_command(
+    name: Name,
+    command: Annotated[
+        str | None, typer.Option("--command", help="What to type to run it. SendReport gives app:send-report.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Create a console command."""
+    generator = _generator("Console command", "commands", name)
+    if command is None:
+        command = "app:" + "-".join((*generator.name.folders, generator.name.snake)).replace("_", "-")
+    elif not re.fullmatch(r"\w[\w:.-]*", command := command.strip()):
+        raise ArtisanError(f"[{command}] cannot name a command. Use letters, digits, - and :, as in reports:send.")
+    if command == "help" or find_built_in(command):
+        raise ArtisanError(f"The command [{command}] is built in. Choose another name.")
+    generator.create("command", force, command=command)
+
+
+@commands.command("stub:publish")
+def publish_stubs(force: Force = False) -> None:
+    """Copy the generators' templates to stubs/, to edit them."""
+    from artisan_py.console.environment import current_project
+    from artisan_py.console.stubs import built_in_stubs
+
+    folder = current_project().root / "stubs"
+    stubs = sorted(built_in_stubs().glob("*.jinja"))
+    kept = [stub for stub in stubs if (folder / stub.name).exists() and not force]
+    try:
+        folder.mkdir(exist_ok=True)
+        for stub in stubs:
+            if stub not in kept:
+                (folder / stub.name).write_bytes(stub.read_bytes())
+    except OSError as error:
+        raise ArtisanError(f"[{error.filename}] cannot be written: {error.strerror}.") from error
+    output.info("Stubs published successfully.")
+    for stub in kept:
+        output.two_columns(f"stubs/{stub.name}", "KEPT (--force overwrites it)", color="yellow")
+
+
+def _generator(label: str, folder: str, name: str) -> "Generator":
+    from artisan_py.console.generator import Generator
+
+    return Generator(label, folder, name)

@@ -1,0 +1,38 @@
+import sys
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer()
+
+
+@commands.command("tinker")
+def tinker(
+    execute: Annotated[str | None, typer.Option("--execute", help="Run this code as a script, and exit.")] = None,
+) -> None:
+    """Run Python with the project booted, at a prompt or as a script."""
+    from artisan_py import runtime
+    from artisan_py.console.capture import called_in_process, including_print
+    from artisan_py.console.catalog import PROGRAM, UsageError, version
+    from artisan_py.console.tinker import main_module, run_prompt, run_script
+    from artisan_py.console.tracebacks import print_traceback
+
+    if execute is None and called_in_process():
+        raise UsageError("Under Artisan.call, tinker needs --execute.")
+    if execute is None and not sys.stdin.isatty():
+        execute = sys.stdin.read()
+    project = runtime.application().project
+    with main_module(project) as module:
+        if execute is None:
+            run_prompt(module, f"{PROGRAM} {version()} in {project.root}. Ctrl-D exits.")
+            return
+        try:
+            with including_print():
+                run_script(execute, module)
+        except Exception as error:
+            if called_in_process() or isinstance(error, BrokenPipeError):
+                raise
+            # Also for an ArtisanError: in a script, the line that caused it matters.
+            sys.stdout.flush()
+            print_traceback(error)
+            raise typer.Exit(1) from None
