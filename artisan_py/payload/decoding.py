@@ -86,7 +86,10 @@ class _Decoder:
             return {key: self.value(item) for key, item in stored.items()}
         tag = stored[TAG]
         if tag == "object":
-            return shape_of(find_class(stored["class"])).build(stored["fields"], self.value)
+            cls: Any = find_class(stored["class"])
+            if "of" in stored and "__pydantic_generic_metadata__" in vars(cls):
+                cls = cls[tuple(find_class(name) for name in stored["of"])]
+            return shape_of(cls).build(stored["fields"], self.value)
         if tag == "model":
             return self._model(find_class(stored["class"]), tuple(self.value(stored["key"])))
         if tag == "enum":

@@ -223,4 +223,11 @@ class _Encoder:
             if has_only_identity and not any(value is root for root in self.roots):
                 raise _unsupported(value, "an object with no state, which would not come back equal")
         fields = self.fields(value, level)
-        return {TAG: "object", "class": class_name(kind), "fields": fields}
+        stored = {TAG: "object", "class": class_name(kind), "fields": fields}
+        # Pydantic makes Page[Item] where it is first written, so a worker may have to make it again.
+        generic = vars(kind).get("__pydantic_generic_metadata__")
+        if generic and generic["origin"] and "@" in class_name(kind):
+            if any(not isinstance(argument, type) for argument in generic["args"]):
+                raise _unsupported(value, "which a worker could not find", "Declare a subclass of it in a module")
+            stored |= {"class": class_name(generic["origin"]), "of": [class_name(each) for each in generic["args"]]}
+        return stored

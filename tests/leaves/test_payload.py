@@ -138,6 +138,17 @@ def test_a_pydantic_model_comes_back_without_its_validators_running():
         assert (rebuilt.number, rebuilt._seen, rebuilt.model_fields_set) == (2, 3, {"number", "due", "link", "more"})
 
 
+class Page(pydantic.BaseModel, Generic[T]):
+    item: T
+
+
+def test_a_generic_pydantic_model_is_not_tied_to_the_process_that_specialised_it():
+    text = encode(Page[int](item=1))
+    assert "@" not in text and type(decode(text)) is Page[int]
+    with pytest.raises(PayloadError, match="Declare a subclass"):
+        encode(Page[list[int]](item=[1]))
+
+
 class Closing:
     def __del__(self): ...
 
