@@ -1,0 +1,198 @@
+"""A worker's turn at the database: settle the slots that finished and claim for the free ones, in one commit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, Connection, Integer, Text, Update, any_, bindparam, cast, delete, func, select, update
+from sqlalchemy import literal_column as sql
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from artisan_py.database import unique
+from artisan_py.database.database import Database
+from artisan_py.database.driver import constant, driver_sql
+from artisan_py.database.records import ALL_QUEUES, Claim, Guards, Outcome, Settlement
+from artisan_py.database.schema import State
+from artisan_py.database.settle import Settler
+from artisan_py.database.waiting import execute_when_free
+from artisan_py.database.wakeups import PostgresListener, SqliteListener
+
+# A queue's size swings between none and millions faster than statistics follow, so leave the planner no choice.
+_PLAN_SETTINGS = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+
+
+class Turn(NamedTuple):
+    claims: list[Claim]
+    fetched: int
+    """How many rows were claimed, including those that then had to wait for a key."""
+    turned_away: Sequence[Settlement] = ()
+    lost: Sequence[int] = ()
+
+
+class Claims:
+    """One worker's own connection."""
+
+    def __init__(self, settler: Settler, worker_id: int) -> None:
+        self._settler, self._keys, self._worker_id = settler, settler.store.keys, worker_id
+        self._database = database = settler.store.database
+        self._delete_sql, self._claim_sql = (
+            driver_sql(statement, database.engine.dialect) for statement in _statements(database)
+        )
+        self.connection = database.connect()
+        try:
+            self._cursor: Any = self.connection.connection.cursor()
+            self._pooled = database.is_postgres and self.connection.info["pooled"]
+            if database.is_postgres and not self._pooled:
+                isolation = "SET default_transaction_isolation = 'read committed'"
+                self._cursor.execute(f"{_plan_settings('SESSION')}; {isolation}", prepare=False)
+            listener = PostgresListener if database.is_postgres else SqliteListener
+            self.listener = listener(database, self.connection)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        # The connection listens and has settings of its own, so it must not go back into the pool.
+        with suppress(Exception):
+            if not self._database.in_memory:
+                self.connection.invalidate()
+            self.connection.close()
+
+    def turn(self, done: Sequence[int], others: Sequence[Settlement], queues: Sequence[str], free: int) -> Turn:
+        """`done` are the jobs that only need deleting. `queues` are in order of priority."""
+        if self._database.is_postgres:
+            return self._postgres_turn(done, others, queues, free)
+        cursor, worker = self._cursor, self._worker_id
+        execute_when_free(cursor, "BEGIN IMMEDIATE")
+        try:
+            lost = self._settler.settle(self.connection, others, worker) if others else ()
+            if done:
+                cursor.executemany(self._delete_sql, [{"job": job_id, "worker": worker} for job_id in done])
+            rows: list[Any] = []
+            for queue in queues:
+                if len(rows) >= free:
+                    break
+                parameters = {"worker": worker, "in_queue": queue, "free": free - len(rows)}
+                rows += sorted(cursor.execute(self._claim_sql, parameters).fetchall())
+            turn = self._admit(list(map(Claim._make, rows)), lost)
+            cursor.execute("COMMIT")
+        except BaseException:
+            self.connection.connection.rollback()
+            raise
+        return turn
+
+    def take(self, job_ids: Sequence[int]) -> list[Claim]:
+        """Claim these jobs, on whatever queue, if they still await a verdict's execution."""
+        jobs = self._database.tables.jobs
+        statement = _claiming(self._database).where(jobs.c.id.in_(job_ids), jobs.c.verdict.is_not(None))
+        with self._database.transaction(self.connection, self._worker_id):
+            rows = self.connection.execute(statement.where(jobs.c.worker_id.is_(None)), {"worker": self._worker_id})
+            return sorted(map(Claim._make, rows))
+
+    def _postgres_turn(self, done: Sequence[int], others: Sequence[Settlement], queues: Sequence[str], free: int) -> Turn:
+        connection, worker = self.connection, self._worker_id
+        parameters = {"worker": worker, "done": ",".join(map(str, done)), "queues": ",".join(queues), "free": free}
+        in_transaction = bool(others) or self._pooled
+        if in_transaction:
+            self._begin()
+        lost = self._settler.settle(connection, others, worker) if others else ()
+        claims = list(map(Claim._make, sorted(self._cursor.execute(self._claim_sql, parameters).fetchall())))
+        numbers = [number for claim in claims if claim.guards for number in Guards.load(claim.guards).numbers()]
+        # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
+        if numbers and not (in_transaction and self._keys.try_lock(connection, numbers)):
+            connection.commit()
+            self._begin()
+            in_transaction = True
+            self._keys.lock(connection, numbers)
+        turn = self._admit(claims, lost)
+        if in_transaction:
+            connection.commit()
+        return turn
+
+    def _begin(self) -> None:
+        self._database.begin(self.connection, self._worker_id)
+        if self._pooled:
+            self._cursor.execute(_plan_settings("LOCAL"))
+
+    def _admit(self, claims: list[Claim], lost: Sequence[int]) -> Turn:
+        admitted, turned_away = [], []
+        for claim in claims:
+            if claim.guards is None or claim.verdict is not None:
+                admitted.append(claim)
+                continue
+            answer = self._admit_guarded(self.connection, claim, Guards.load(claim.guards))
+            if isinstance(answer, Settlement):
+                self._settler.settle(self.connection, [answer], self._worker_id)
+                turned_away.append(answer)
+            elif answer:
+                admitted.append(claim)
+        return Turn(admitted, len(claims), turned_away, lost)
+
+    def _admit_guarded(self, connection: Connection, claim: Claim, guards: Guards) -> Settlement | bool:
+        """True to run the job, False if it was parked, or how it ends without running."""
+        if key := self._keys.blocking(connection, claim, guards.keys):
+            if key.waits:
+                self._keys.park(connection, claim, key)
+                return False
+            outcome = Outcome.SKIPPED if key.drop else Outcome.RELEASED
+            return Settlement(claim, outcome, entered=False, delay=key.release_after, reason=f"key [{key.label}] is held")
+        if guards.unique and not unique.admit(connection, self._database, claim, guards.unique):
+            return Settlement(claim, Outcome.SKIPPED, entered=False, reason=unique.DUPLICATE.message)
+        self._keys.hold(connection, claim.id, guards.keys)
+        return True
+
+
+def _plan_settings(scope: str) -> str:
+    return "; ".join(f"SET {scope} {name} = {value}" for name, value in _PLAN_SETTINGS.items())
+
+
+def _claiming(database: Database) -> Update:
+    jobs = database.tables.jobs
+    claimed = {
+        "state": constant(State.RUNNING),
+        "worker_id": bindparam("worker", type_=BigInteger),
+        "started_at": database.now,
+        "attempts": jobs.c.attempts + constant(1),
+    }
+    return update(jobs).values(claimed).returning(*(jobs.c[name] for name in Claim._fields))
+
+
+def _statements(database: Database) -> tuple[Any, Any]:
+    """Delete finished jobs; claim ready ones. On Postgres the second does both, for all queues."""
+    jobs, pauses, workers = database.tables.jobs, database.tables.queue_pauses, database.tables.queue_workers
+    worker, free = bindparam("worker", type_=BigInteger), bindparam("free", type_=Integer)
+    queue: Any = bindparam("in_queue", type_=Text)
+    if database.is_postgres:
+        names = func.unnest(func.string_to_array(bindparam("queues", type_=Text), sql("','")))
+        queues = names.table_valued("name").render_derived("queues")
+        queue = queues.c.name
+
+    candidate = jobs.alias("candidate")
+    paused = select(func.count()).where(pauses.c.queue.in_([queue, sql(f"'{ALL_QUEUES}'")])).correlate_except(pauses)
+    is_active = select(workers.c.id).where(workers.c.id == worker, ~workers.c.stopping).exists()
+    ready = (
+        select(candidate.c.id)
+        .where(candidate.c.state == constant(State.READY), candidate.c.queue == queue)
+        .where(candidate.c.available_at <= database.now)
+        .order_by(candidate.c.available_at, candidate.c.id)
+    )
+    deleting = delete(jobs).where(jobs.c.worker_id == worker)
+    may_claim = is_active & (paused.scalar_subquery() == constant(0))
+    if not database.is_postgres:
+        # As a limit of zero, the condition is evaluated once. In the WHERE clause a pause would scan the backlog.
+        ready = ready.limit(free * cast(may_claim, Integer)).offset(constant(0))
+        return deleting.where(jobs.c.id == bindparam("job")), _claiming(database).where(jobs.c.id.in_(ready))
+
+    heads = ready.limit(free).with_for_update(skip_locked=True).correlate(queues).lateral("heads")
+    chosen = select(heads.c.id).select_from(queues.join(heads, sql("true"))).where(may_claim).limit(free)
+    done = cast(func.string_to_array(bindparam("done", type_=Text), sql("','")), ARRAY(BigInteger))
+    deleting = deleting.where(jobs.c.id == any_(done))
+    claiming = _claiming(database).where(jobs.c.id == any_(func.array(chosen.scalar_subquery())))
+    return deleting, claiming.add_cte(deleting.cte("done"))

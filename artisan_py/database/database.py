@@ -1,0 +1,200 @@
+"""The queue's database: its tables, its clock, and transactions of our own on it."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Table, literal_column
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+
+from artisan_py import bridge
+from artisan_py.database import engines, migrate, urls
+from artisan_py.database.schema import REVISION, Tables
+from artisan_py.database.scope import connection_tag, job_scope
+from artisan_py.database.waiting import is_busy
+from artisan_py.database.work import Work, autocommits, take_write_lock, work_of
+from artisan_py.errors import ConfigurationError, DatabaseUnavailableError
+
+T = TypeVar("T")
+
+_CLOCKS = {
+    "postgresql": "date_part('epoch', statement_timestamp())",
+    "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
+}
+
+
+class Database:
+    def __init__(self, url: URL, prefix: str = "", memory: Engine | None = None) -> None:
+        """`memory` is the engine of a SQLite database in memory, which no second engine could reach."""
+        dialect = url.get_backend_name()
+        if dialect not in _CLOCKS:
+            raise ConfigurationError(
+                f"The queue runs on SQLite or Postgres, not on {dialect}. "
+                "Set QUEUE_DATABASE_URL to give it a database apart from the application's."
+            )
+        self.url = url
+        self.is_postgres = dialect == "postgresql"
+        self.in_memory = not self.is_postgres and not url.database
+        self.tables = Tables(prefix)
+        self.now: ColumnElement[float] = literal_column(_CLOCKS[dialect], Double)
+        if self.in_memory:
+            self.engine = memory or engines.memory_engine()
+        self.identity = urls.identity(self.engine) if self.in_memory else urls.url_identity(url)
+        self._ready = False
+        self._ready_lock = threading.RLock()
+        self._creator: Work | None = None
+
+    @cached_property
+    def engine(self) -> Engine:
+        return engines.queue_engine(self.url)
+
+    def describe(self) -> str:
+        return urls.describe(self.url)
+
+    def upsert(self, table: Table) -> Any:
+        """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
+        if self.is_postgres:
+            from sqlalchemy.dialects import postgresql
+
+            return postgresql.insert(table)
+        from sqlalchemy.dialects import sqlite
+
+        return sqlite.insert(table)
+
+    def write(self, operation: Callable[[Connection], T]) -> T:
+        """Run `operation` in a transaction that commits at once, or in the caller's if that holds SQLite's lock."""
+        if held := self.held_connection():
+            return operation(held)
+        return self.off_loop(self._write, operation)
+
+    def read(self, operation: Callable[[Connection], T]) -> T:
+        """Run `operation` outside any transaction, or in the caller's if that holds SQLite's lock."""
+        if held := self.held_connection():
+            return operation(held)
+        return self.off_loop(self._read, operation)
+
+    def off_loop(self, function: Callable[..., T], *arguments: object) -> T:
+        # An engine in memory may give each thread a database of its own.
+        return function(*arguments) if self.in_memory else bridge.blocking(function, *arguments)
+
+    def held_connection(self) -> Connection | None:
+        """The caller's connection, if it holds SQLite's write lock, so that no other could write."""
+        if self.is_postgres:
+            return None
+        from artisan_py.database import callers
+
+        for caller in callers.lock_holders(self.identity):
+            return self.adopt(caller.connection())
+        return None
+
+    def adopt(self, connection: Connection) -> Connection:
+        """Make the caller's connection ready for our statements."""
+        if self.is_postgres:
+            if not self._ready:
+                self.off_loop(self.require_tables)
+            return connection
+        if not connection.in_transaction():
+            connection.begin()
+        if not autocommits(connection):
+            take_write_lock(connection)
+        if not self._ready:
+            work = work_of(connection)
+            if migrate.upgrade(connection, self.tables):
+                self._creator = work
+            # Tables made in a transaction that is still open may yet be rolled back.
+            self._ready = self._creator is not work
+        return connection
+
+    def migrate(self) -> bool:
+        with self.translating_errors(), self.engine.connect() as connection:
+            if migrate.stored_revision(connection, self.tables) == REVISION:
+                return False
+            with self.transaction(connection):
+                return migrate.upgrade(connection, self.tables)
+
+    def require_tables(self) -> None:
+        if self._ready:
+            return
+        with self._ready_lock:
+            if not self.is_postgres:
+                self.migrate()
+            else:
+                with self.translating_errors(), self.engine.connect() as connection:
+                    if migrate.stored_revision(connection, self.tables) != REVISION:
+                        raise ConfigurationError(
+                            f"The queue's tables in {self.describe()} are missing or out of date. "
+                            "Run `artisan-py migrate`."
+                        )
+            self._ready = True
+
+    def connect(self) -> Connection:
+        """A connection of our own. It autocommits outside `transaction`."""
+        self.require_tables()
+        with self.translating_errors():
+            return self.engine.connect()
+
+    @contextmanager
+    def transaction(self, connection: Connection, worker_id: int | None = None) -> Iterator[None]:
+        try:
+            self.begin(connection, worker_id)
+            yield
+            connection.commit()
+        except BaseException:
+            connection.rollback()
+            raise
+
+    def begin(self, connection: Connection, worker_id: int | None = None) -> None:
+        if not connection.in_transaction():
+            connection.begin()
+        if not self.is_postgres:
+            take_write_lock(connection)
+            return
+        scope = job_scope.get()
+        worker_id = worker_id or (scope.worker_id if scope else None)
+        tag = f"; SET LOCAL application_name = '{connection_tag(worker_id)}'" if worker_id else ""
+        # Our statements rely on seeing what was committed just before them, whatever the server's default is.
+        driver: Any = connection.connection.driver_connection
+        driver.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{tag}", prepare=False)
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if translated := self.translate(error):
+                raise translated from None
+            raise
+
+    def translate(self, error: Exception) -> Exception | None:
+        """Our own error for a driver's, if it is about the database as a whole and not about one statement."""
+        cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+        driver: Any = self.engine.dialect.loaded_dbapi
+        broken = driver.OperationalError | driver.InterfaceError | PoolTimeoutError
+        if isinstance(cause, broken) or type(cause) is sqlite3.DatabaseError:
+            reason = " ".join(str(cause).split())
+            return DatabaseUnavailableError(f"The database {self.describe()} cannot be used: {reason}")
+        return None
+
+    def close(self) -> None:
+        if "engine" in vars(self) and not self.in_memory:
+            self.engine.dispose()
+
+    def _write(self, operation: Callable[[Connection], T]) -> T:
+        with self.translating_errors(), self.connect() as connection, self.transaction(connection):
+            return operation(connection)
+
+    def _read(self, operation: Callable[[Connection], T]) -> T:
+        with self.translating_errors(), self.connect() as connection:
+            return operation(connection)
+
+
+def is_connection_trouble(error: BaseException) -> bool:
+    """Whether a job's error only says that its connection was lost or never came."""
+    if isinstance(error, DBAPIError):
+        never_connected = error.statement is None and type(error).__name__ == "OperationalError"
+        return error.connection_invalidated or (never_connected and not getattr(error.orig, "sqlstate", None))
+    return isinstance(error, DatabaseUnavailableError | PoolTimeoutError) or is_busy(error)

@@ -1,0 +1,165 @@
+"""Our own engines: durable, safe behind PgBouncer, and safe across `fork`."""
+
+import os
+import select
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.exc import DisconnectionError, NoSuchModuleError
+from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry, PoolProxiedConnection, QueuePool, StaticPool
+
+from artisan_py.database import urls
+from artisan_py.database.waiting import BUSY_SLICE, execute_when_free, off_the_clock
+from artisan_py.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+# Execution options that tell our engines from the application's.
+OURS = "artisan_engine"
+UNTRACKED = "artisan_untracked"
+
+_POOL_PATIENCE = 120
+_DEAD_PEER_LIMITS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "15000",
+}
+
+_our_engines: WeakSet[Engine] = WeakSet()
+_sqlite_file_engines: WeakSet[Engine] = WeakSet()
+
+
+class _JobPool(QueuePool):
+    def connect(self) -> PoolProxiedConnection:
+        with off_the_clock():
+            return super().connect()
+
+
+class _AsyncJobPool(_JobPool, AsyncAdaptedQueuePool):
+    pass
+
+
+def session_engine(url: URL, pool_size: int) -> Engine:
+    """For the sessions that jobs and `DB` hand out."""
+    return _prepare(_create(create_engine, url, poolclass=_JobPool, **_pool_limits(url, pool_size)))
+
+
+def async_session_engine(url: URL, pool_size: int) -> "AsyncEngine":
+    """For the sessions of `async def` jobs. It belongs to one event loop."""
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    if url.get_backend_name() == "sqlite":
+        url = url.set(drivername="sqlite+aiosqlite")
+    engine: AsyncEngine = _create(create_async_engine, url, poolclass=_AsyncJobPool, **_pool_limits(url, pool_size))
+    _prepare(engine.sync_engine)
+    return engine
+
+
+def queue_engine(url: URL) -> Engine:
+    """For our own short statements. Its connections autocommit unless a transaction is begun by hand."""
+    engine = _create(create_engine, url, pool_size=5, max_overflow=-1 if _is_sqlite(url) else 10, pool_timeout=120)
+    engine.update_execution_options(**{UNTRACKED: True})
+    if not _is_sqlite(url):
+        event.listen(engine, "connect", _autocommit)
+    return _prepare(engine)
+
+
+def memory_engine() -> Engine:
+    return create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
+
+
+def watch_for_forks(engine: Engine) -> None:
+    if _is_sqlite(engine.url) and not engine.dialect.is_async and urls.sqlite_file(engine.url):
+        _sqlite_file_engines.add(engine)
+
+
+def _is_sqlite(url: URL) -> bool:
+    return url.get_backend_name() == "sqlite"
+
+
+def _pool_limits(url: URL, size: int) -> dict[str, Any]:
+    return {"pool_size": size, "max_overflow": -1 if _is_sqlite(url) else 0, "pool_timeout": _POOL_PATIENCE}
+
+
+def _create(factory: Any, url: URL, **options: Any) -> Any:
+    if _is_sqlite(url):
+        Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
+        options["connect_args"] = {"timeout": BUSY_SLICE, "isolation_level": None, "check_same_thread": False}
+    elif url.get_backend_name() == "postgresql":
+        url = url.update_query_dict({**_DEAD_PEER_LIMITS, **url.query})  # type: ignore[arg-type]
+    try:
+        return factory(url, execution_options={OURS: True}, **options)
+    except (ImportError, NoSuchModuleError) as error:
+        advice = "pip install 'psycopg[binary]', as the extra [postgres] does" if "psycopg" in url.drivername else error
+        raise ConfigurationError(f"The driver for {urls.describe(url)} is missing: {advice}.") from None
+
+
+def _prepare(engine: Engine) -> Engine:
+    _our_engines.add(engine)
+    watch_for_forks(engine)
+    if _is_sqlite(engine.url):
+        event.listen(engine, "connect", _make_durable)
+    elif engine.dialect.driver == "psycopg":
+        event.listen(engine, "connect", _detect_pooler)
+        event.listen(engine, "checkout", _refuse_closed_connection)
+    return engine
+
+
+def _make_durable(connection: Any, record: ConnectionPoolEntry) -> None:
+    cursor = connection.cursor()
+    execute_when_free(cursor, "PRAGMA journal_mode=WAL")
+    execute_when_free(cursor, "PRAGMA synchronous=FULL")
+    cursor.close()
+
+
+def _autocommit(connection: Any, record: ConnectionPoolEntry) -> None:
+    connection.autocommit = True
+
+
+def _detect_pooler(connection: Any, record: ConnectionPoolEntry) -> None:
+    """Behind a pooler the next statement may reach another backend, which lacks this one's prepared statements."""
+    driver: Any = record.driver_connection
+    cursor = connection.cursor()
+    cursor.execute("SELECT pg_backend_pid()")
+    record.info["pooled"] = cursor.fetchone()[0] != driver.info.backend_pid
+    connection.rollback()
+    if record.info["pooled"]:
+        driver.prepare_threshold = None
+
+
+def _refuse_closed_connection(connection: Any, record: ConnectionPoolEntry, proxy: PoolProxiedConnection) -> None:
+    """An idle connection has something to read only when the server has ended it. This costs no round trip."""
+    driver: Any = record.driver_connection
+    if driver.closed or readable([driver.fileno()], 0):
+        raise DisconnectionError
+
+
+def readable(descriptors: list[int], timeout: float) -> bool:
+    if not hasattr(select, "poll"):
+        return bool(select.select(descriptors, [], [], timeout)[0])
+    # `select` refuses descriptors above 1023, which a busy web server has.
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(timeout * 1000))
+
+
+def _close_idle_sqlite_connections() -> None:
+    # A child inherits SQLite's belief that it holds the parent's file locks. It then never takes its own, and the
+    # parent's exit deletes the write-ahead log under it.
+    for engine in list(_sqlite_file_engines):
+        engine.dispose()
+
+
+def _leave_connections_to_parent() -> None:
+    for engine in list(_our_engines):
+        engine.dispose(close=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_idle_sqlite_connections, after_in_child=_leave_connections_to_parent)

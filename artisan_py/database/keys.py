@@ -1,0 +1,137 @@
+"""Who holds a key and who is next. Each function here expects its caller to hold the key's lock.
+
+A job has a row in `job_keys` for each of its keys, from dispatch to its end. The rows of one key and queue form a line
+in the order in which their jobs became due. A job may start when holders and jobs ahead of it leave room.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import BigInteger, Connection, Double, Text, bindparam, delete, func, insert, select, tuple_, update
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from artisan_py.database.database import Database
+from artisan_py.database.driver import constant
+from artisan_py.database.records import Claim, Key
+from artisan_py.database.schema import State
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        jobs, keys, now = database.tables.jobs, database.tables.job_keys, database.now
+        number, job, queue = bindparam("number"), bindparam("job"), bindparam("in_queue", type_=Text)
+
+        numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
+        self._lock = select(func.pg_advisory_xact_lock(numbers))
+        self._try_lock = select(func.bool_and(func.pg_try_advisory_xact_lock(numbers)))
+
+        place = tuple_(keys.c.due_at, keys.c.job_id)
+        own_place = tuple_(bindparam("due", type_=Double), bindparam("job", type_=BigInteger))
+        in_line = (keys.c.key == number) & (keys.c.held == constant(0))
+        holders = select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)).scalar_subquery()
+        line = select(keys.c.job_id).where(in_line, keys.c.queue == queue).order_by(keys.c.due_at, keys.c.job_id)
+        ahead = line.where(place < own_place).limit(bindparam("most")).subquery()
+        self._crowd = select(holders + select(func.count()).select_from(ahead).scalar_subquery())
+
+        self._join_line = insert(keys).from_select(
+            ["job_id", "key", "label", "queue", "due_at", "waits"],
+            select(
+                jobs.c.id,
+                bindparam("number", type_=BigInteger),
+                bindparam("text", type_=Text),
+                jobs.c.queue,
+                jobs.c.available_at,
+                bindparam("patient", type_=keys.c.waits.type),
+            ).where(jobs.c.id == job),
+        )
+        self._hold = (
+            update(keys)
+            .where(keys.c.job_id == job, keys.c.key == number)
+            .values(held=1, expires_at=now + bindparam("seconds", type_=Double))
+        )
+        self._leave = delete(keys).where(keys.c.job_id == job)
+        due = select(jobs.c.available_at).where(jobs.c.id == job).scalar_subquery()
+        self._step_back = update(keys).where(keys.c.job_id == job).values(held=0, expires_at=None, due_at=due)
+
+        parked = {"state": State.WAITING, "waiting_for": bindparam("text")}
+        self._park = update(jobs).where(jobs.c.id == job).values(worker_id=None, attempts=jobs.c.attempts - 1, **parked)
+        behind = line.where(place > own_place, keys.c.due_at <= now, keys.c.waits)
+        self._next_state = select(jobs.c.state).where(jobs.c.id == behind.limit(1).scalar_subquery())
+        # Adding zero keeps the planner off the index of all ready jobs, of which these may be a tiny share.
+        followers = select(jobs.c.id).where(jobs.c.id.in_(behind), jobs.c.state + 0 == State.READY)
+        followers = followers.where(jobs.c.verdict.is_(None)).with_for_update(skip_locked=True, of=jobs)
+        self._park_followers = update(jobs).where(jobs.c.id.in_(followers.correlate(None))).values(**parked)
+
+        next_queue = select(func.min(keys.c.queue)).where(in_line, keys.c.queue > queue).correlate(None)
+        self._first_queue = next_queue
+        heads = line.limit(bindparam("most")).correlate(None)
+        self._wake = (
+            update(jobs)
+            .where(jobs.c.id.in_(heads), jobs.c.state + 0 == State.WAITING)
+            .values(state=State.READY, waiting_for=None)
+        )
+
+    def lock(self, connection: Connection, numbers: Iterable[int]) -> None:
+        """Take the keys' locks until the transaction ends. Taking all at once, in order, rules out a deadlock."""
+        if self._database.is_postgres and (ordered := sorted(set(numbers))):
+            connection.execute(self._lock, {"numbers": ordered})
+
+    def try_lock(self, connection: Connection, numbers: Iterable[int]) -> bool:
+        if self._database.is_postgres and (ordered := sorted(set(numbers))):
+            return bool(connection.scalar(self._try_lock, {"numbers": ordered}))
+        return True
+
+    def join_lines(self, connection: Connection, jobs: Iterable[tuple[int, Sequence[Key]]]) -> None:
+        """Needs no lock: the rows only count once their job is committed, and then it is ready, not parked."""
+        rows = [
+            {"job": job_id, "number": key.number, "text": key.label, "patient": key.waits}
+            for job_id, keys in jobs
+            for key in keys
+        ]
+        if rows:
+            connection.execute(self._join_line, rows)
+
+    def blocking(self, connection: Connection, claim: Claim, keys: Sequence[Key]) -> Key | None:
+        """The key that keeps this job from starting. One that the job will not wait for comes first."""
+        for key in sorted(keys, key=lambda key: key.waits):
+            if connection.scalar(self._crowd, {**_place(claim, key), "most": key.limit}) >= key.limit:
+                return key
+        return None
+
+    def hold(self, connection: Connection, job_id: int, keys: Sequence[Key]) -> None:
+        for key in keys:
+            connection.execute(self._hold, {"job": job_id, "number": key.number, "seconds": key.expires_after})
+
+    def park(self, connection: Connection, claim: Claim, key: Key) -> None:
+        """Take the job, and the due jobs behind it, out of the workers' sight until `wake` reaches them."""
+        connection.execute(self._park, {"job": claim.id, "text": key.label})
+        # A head that is blocked again finds its followers parked already, and must not pay for them a second time.
+        if connection.scalar(self._next_state, _place(claim, key)) in (State.READY, State.RUNNING):
+            connection.execute(self._park_followers, {**_place(claim, key), "text": key.label})
+
+    def leave(self, connection: Connection, job_id: int, keys: Sequence[Key], *, for_good: bool) -> None:
+        """Free the job's keys. Unless `for_good`, it takes the place in their lines that its new due time gives it."""
+        if keys:
+            connection.execute(self._leave if for_good else self._step_back, {"job": job_id})
+        for key in keys:
+            self.wake(connection, key.number, key.limit)
+
+    def wake(self, connection: Connection, number: int, most: int) -> None:
+        """Make the head of each queue's line ready. Reserving nothing for it, a paused queue holds up no other."""
+        queue = ""
+        while queue := connection.scalar(self._first_queue, {"number": number, "in_queue": queue}):
+            connection.execute(self._wake, {"number": number, "in_queue": queue, "most": most})
+
+    def expire(self, connection: Connection) -> None:
+        """End the holds whose `expires_after` has passed. Takes their locks itself."""
+        keys = self._database.tables.job_keys
+        lapsed = keys.c.expires_at <= self._database.now
+        numbers = connection.scalars(select(keys.c.key).where(lapsed)).all()
+        self.lock(connection, numbers)
+        for number in set(numbers):
+            freed = connection.execute(delete(keys).where(keys.c.key == number, keys.c.held == 1, lapsed)).rowcount
+            self.wake(connection, number, max(freed, 1))
+
+
+def _place(claim: Claim, key: Key) -> dict[str, object]:
+    return {"number": key.number, "in_queue": claim.queue, "due": claim.available_at, "job": claim.id}

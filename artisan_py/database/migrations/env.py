@@ -1,0 +1,5 @@
+from alembic import context
+
+attributes = context.config.attributes
+context.configure(connection=attributes["connection"], version_table=attributes["version_table"])
+context.run_migrations(prefix=attributes["prefix"])

@@ -1,0 +1,82 @@
+"""SQLAlchemy models in payloads: stored as class and key, and loaded again when the job runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import inspect
+from sqlalchemy.orm import InstanceState, Session, selectinload
+
+from artisan_py.database import callers, urls
+from artisan_py.database.sources import SessionSource
+from artisan_py.errors import DispatchError, ModelNotFoundError, PayloadError
+
+Key = tuple[object, ...]
+
+
+class References:
+    """Turns the models of one dispatch into references, and remembers their sessions."""
+
+    __slots__ = ("_source", "sessions")
+
+    def __init__(self, source: SessionSource) -> None:
+        self._source = source
+        self.sessions: list[Session] = []
+
+    def __call__(self, value: object) -> tuple[type, Key] | None:
+        state: InstanceState[Any] | None = getattr(value, "_sa_instance_state", None)
+        if not isinstance(state, InstanceState):
+            return None
+        session, name = state.session, type(value).__name__
+        if session is not None:
+            bind = session.get_bind(state.mapper)
+            if not self._source.covers(bind):
+                raise DispatchError(
+                    f"This {name} lives in {urls.describe(bind.engine.url)}, but workers load models from "
+                    f"{urls.describe(self._source.url)}. Point DATABASE_URL, or `sessions` or `flask` in "
+                    "[tool.artisan], at the application's database."
+                )
+            if session not in self.sessions:
+                self.sessions.append(session)
+        if state.identity is not None:
+            return state.class_, tuple(state.identity)
+        if session is None:
+            raise PayloadError(f"this {name} is not saved, so a worker could not load it. Add it to a session first.")
+        if None in state.mapper.primary_key_from_instance(value):
+            callers.require_usable(bind)
+            session.flush()
+        return state.class_, tuple(state.mapper.primary_key_from_instance(value))
+
+
+def load(session: Session, model: type, key: Key, relationships: Mapping[type, Sequence[str]] = {}) -> object:
+    mapper = inspect(model, raiseerr=False)
+    if mapper is None:
+        raise PayloadError(f"{model.__name__} is stored as a model, but is not a mapped class.")
+    paths = [path for base, names in relationships.items() if issubclass(model, base) for path in names]
+    found = session.get(model, key, options=[_eager(model, path) for path in paths])
+    if found is None:
+        raise ModelNotFoundError(f"There is no {model.__name__} with the key {key[0] if len(key) == 1 else key!r}.")
+    return found
+
+
+def load_or_placeholder(session: Session, model: type, key: Key) -> object:
+    """For `failed`: a model whose row is gone comes as an unsaved instance that has only its key."""
+    try:
+        return load(session, model, key)
+    except ModelNotFoundError:
+        mapper: Any = inspect(model)
+        placeholder = mapper.class_manager.new_instance()
+        for column, value in zip(mapper.primary_key, key, strict=True):
+            placeholder.__dict__[mapper.get_property_by_column(column).key] = value
+        return placeholder
+
+
+def _eager(model: type, path: str) -> Any:
+    option = None
+    for name in path.split("."):
+        relationship = inspect(model).relationships.get(name)
+        if relationship is None:
+            raise PayloadError(f"{model.__name__} has no relationship named {name!r}.")
+        attribute = getattr(model, name)
+        option = selectinload(attribute) if option is None else option.selectinload(attribute)
+        model = relationship.mapper.class_
+    return option

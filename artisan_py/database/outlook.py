@@ -1,0 +1,72 @@
+"""What a worker asks when it found less work than it had room for."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import CTE, Connection, Text, bindparam, cast, func, null, select, union_all
+
+from artisan_py.database.database import Database
+from artisan_py.database.driver import constant
+from artisan_py.database.records import ALL_QUEUES
+from artisan_py.database.schema import State
+
+
+class Outlook(NamedTuple):
+    registered: bool
+    stopping: bool
+    due_in: dict[str, float]
+    """For each queue that is not paused: in how many seconds its first job is due."""
+    key_expires_in: float | None
+
+
+def queue_names(database: Database, state: State) -> CTE:
+    """The queues that have jobs in this state, found by skipping through the index. The last row is NULL."""
+    jobs = database.tables.jobs
+
+    def first(*conditions: Any) -> Any:
+        return select(func.min(jobs.c.queue)).where(jobs.c.state == constant(state), *conditions).scalar_subquery()
+
+    names = select(first().label("name")).cte(f"{state.name.lower()}_queues", recursive=True)
+    return names.union_all(select(first(jobs.c.queue > names.c.name)).where(names.c.name.is_not(None)))
+
+
+class Forecaster:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        tables, now = database.tables, database.now
+        jobs, workers, keys = tables.jobs, tables.queue_workers, tables.job_keys
+        names = queue_names(database, State.READY)
+        head = select(func.min(jobs.c.available_at)).where(jobs.c.state == constant(State.READY))
+        no_name = cast(null(), Text)
+        self._outlook = union_all(
+            select(constant(0), names.c.name, head.where(jobs.c.queue == names.c.name).scalar_subquery() - now).where(
+                names.c.name.is_not(None), ~self._is_paused(names.c.name)
+            ),
+            select(constant(1), no_name, func.min(keys.c.expires_at) - now).where(keys.c.expires_at.is_not(None)),
+            select(constant(2) + cast(workers.c.stopping, jobs.c.attempts.type), no_name, constant(0)).where(
+                workers.c.id == bindparam("worker")
+            ),
+        )
+
+    def outlook(self, connection: Connection, worker_id: int) -> Outlook:
+        rows = connection.execute(self._outlook, {"worker": worker_id}).all()
+        others = {kind: seconds for kind, _, seconds in rows}
+        due_in = {name: seconds for kind, name, seconds in rows if kind == 0}
+        return Outlook(2 in others or 3 in others, 3 in others, due_in, others[1])
+
+    def expects_more(self, connection: Connection, queues: Sequence[str]) -> bool:
+        """Whether due jobs on these queues wait only for a key, or for the takeover of a worker that seems dead."""
+        tables = self._database.tables
+        jobs, workers = tables.jobs, tables.queue_workers
+        names = queue_names(self._database, State.WAITING)
+        waiting = select(names.c.name).where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
+        alive = select(workers.c.id)
+        if self._database.is_postgres:
+            alive = alive.where(workers.c.heartbeat_at + workers.c.lease >= self._database.now)
+        stranded = select(jobs.c.queue).where(jobs.c.state == State.RUNNING, jobs.c.worker_id.not_in(alive))
+        found = {*connection.scalars(waiting), *connection.scalars(stranded)}
+        return bool(found) if ALL_QUEUES in queues else not found.isdisjoint(queues)
+
+    def _is_paused(self, queue: Any) -> Any:
+        pauses = self._database.tables.queue_pauses
+        return select(pauses.c.queue).where(pauses.c.queue.in_([queue, ALL_QUEUES])).exists()

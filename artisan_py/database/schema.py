@@ -1,0 +1,204 @@
+"""The tables as the code sees them. The migrations build the same ones, and a test compares the two."""
+
+from enum import IntEnum
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    text,
+)
+
+REVISION = "0001"
+VERSION_TABLE = "artisan_migrations"
+
+
+class State(IntEnum):
+    """Running sorts right before ready, so that a claim on SQLite rewrites one index page, not two."""
+
+    RUNNING = 0
+    READY = 1  # delayed, while `available_at` lies ahead
+    WAITING = 2  # for a key
+
+
+def _time(name: str, *, nullable: bool = False) -> Column[Any]:
+    """Seconds since 1970 on the database's clock."""
+    return Column(name, Double, nullable=nullable, info={"time": True})
+
+
+def _count(name: str) -> Column[int]:
+    return Column(name, Integer, nullable=False, server_default=text("0"))
+
+
+def _job_description() -> list[Column[Any]]:
+    """What a job keeps when it fails and is retried."""
+    return [
+        Column("queue", Text, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("payload", Text, nullable=False),
+        Column("options", Text),
+        Column("context", Text),
+        Column("guards", Text),
+        Column("batch_id", Text),
+        Column("chain_id", Text),
+        _time("created_at"),
+        _time("retry_until", nullable=True),
+        _count("attempts"),
+    ]
+
+
+class Tables:
+    def __init__(self, prefix: str = "") -> None:
+        self.prefix = prefix
+        self.metadata = MetaData()
+        self.version_table = prefix + VERSION_TABLE
+
+        self.jobs = self._table(
+            "jobs",
+            Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+            Column("state", SmallInteger, nullable=False, server_default=text("1")),
+            _time("available_at"),
+            Column("worker_id", BigInteger),
+            _time("started_at", nullable=True),
+            _count("exceptions"),
+            _count("crashes"),
+            Column("verdict", Text),
+            Column("waiting_for", Text),
+            Column("unique_key", BigInteger),
+            _time("unique_until", nullable=True),
+            Column("unique_owner", Boolean),
+            Column("last_error", Text),
+            *_job_description(),
+            sqlite_autoincrement=True,
+        )
+        self._index(self.jobs, "order", "state", "queue", "available_at", "id")
+        self._index(self.jobs, "unique", "unique_key", where="unique_key IS NOT NULL")
+        self._index(self.jobs, "batch", "batch_id", where="batch_id IS NOT NULL")
+
+        self.failed_jobs = self._table(
+            "failed_jobs",
+            Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+            _time("failed_at"),
+            Column("exception", Text, nullable=False),
+            Column("message", Text, nullable=False),
+            *_job_description(),
+            Column("traceback", Text, nullable=False),
+        )
+        self._index(self.failed_jobs, "time", "failed_at", "id")
+        self._index(self.failed_jobs, "kind", "name", "exception", "queue", "failed_at")
+
+        self.job_keys = self._table(
+            "job_keys",
+            Column("job_id", BigInteger, primary_key=True, autoincrement=False),
+            Column("key", BigInteger, primary_key=True, autoincrement=False),
+            Column("label", Text, nullable=False),
+            Column("queue", Text, nullable=False),
+            _time("due_at"),
+            Column("waits", Boolean, nullable=False),
+            Column("held", SmallInteger, nullable=False, server_default=text("0")),
+            _time("expires_at", nullable=True),
+        )
+        self._index(self.job_keys, "line", "key", "held", "queue", "due_at", "job_id")
+        self._index(self.job_keys, "expiry", "expires_at", where="expires_at IS NOT NULL")
+
+        self.job_statuses = self._table(
+            "job_statuses",
+            Column("job_id", BigInteger, primary_key=True, autoincrement=False),
+            Column("progress", Text),
+            Column("name", Text),
+            Column("queue", Text),
+            Column("result", Text),
+            _time("expires_at", nullable=True),
+        )
+        self._index(self.job_statuses, "expiry", "expires_at")
+
+        self.job_links = self._table(
+            "job_links",
+            Column("chain_id", Text, primary_key=True),
+            Column("position", BigInteger, primary_key=True, autoincrement=False),
+            Column("job", Text, nullable=False),
+        )
+        self.job_batches = self._table(
+            "job_batches",
+            Column("id", Text, primary_key=True),
+            Column("name", Text, nullable=False),
+            _count("total_jobs"),
+            _count("pending_jobs"),
+            _count("failed_jobs"),
+            Column("options", Text, nullable=False),
+            _time("created_at"),
+            _time("cancelled_at", nullable=True),
+            _time("finished_at", nullable=True),
+        )
+        self._index(self.job_batches, "time", "created_at")
+
+        self.queue_workers = self._table(
+            "queue_workers",
+            Column("id", BigInteger, primary_key=True, autoincrement=False),
+            Column("name", Text, nullable=False),
+            Column("host", Text, nullable=False),
+            Column("pid", Integer, nullable=False),
+            Column("queues", Text, nullable=False),
+            Column("concurrency", Integer, nullable=False),
+            Column("lease", Double, nullable=False),
+            _time("started_at"),
+            _time("heartbeat_at"),
+            Column("consuming", Boolean, nullable=False),
+            Column("stopping", Boolean, nullable=False),
+        )
+        self.queue_pauses = self._table("queue_pauses", Column("queue", Text, primary_key=True), _time("paused_at"))
+        self.queue_metrics = self._table(
+            "queue_metrics",
+            Column("minute", BigInteger, primary_key=True, autoincrement=False),
+            Column("queue", Text, primary_key=True),
+            Column("outcome", Text, primary_key=True),
+            Column("runs", BigInteger, nullable=False),
+            Column("wait_seconds", Double, nullable=False),
+            Column("run_seconds", Double, nullable=False),
+        )
+        self.scheduled_tasks = self._table(
+            "scheduled_tasks",
+            Column("task", Text, primary_key=True),
+            _time("last_tick"),
+            Column("last_job_id", BigInteger),
+        )
+
+        self.cache = self._table(
+            "cache",
+            Column("key", Text, primary_key=True),
+            Column("value", Text, nullable=False),
+            _time("expires_at", nullable=True),
+        )
+        self._index(self.cache, "expiry", "expires_at", where="expires_at IS NOT NULL")
+        self.cache_locks = self._table(
+            "cache_locks",
+            Column("key", Text, primary_key=True),
+            Column("owner", Text, nullable=False),
+            _time("expires_at"),
+        )
+        self.rate_limits = self._table(
+            "rate_limits",
+            Column("key", Text, primary_key=True),
+            Column("hits", BigInteger, nullable=False),
+            _time("expires_at"),
+        )
+
+    def _table(self, name: str, *columns: Column[Any], **options: Any) -> Table:
+        return Table(self.prefix + name, self.metadata, *columns, **options)
+
+    def _index(self, table: Table, purpose: str, *columns: str, where: str | None = None) -> None:
+        condition = None if where is None else text(where)
+        Index(
+            f"{table.name}_{purpose}_index",
+            *(table.c[name] for name in columns),
+            sqlite_where=condition,
+            postgresql_where=condition,
+        )

@@ -1,0 +1,27 @@
+"""What the database layer needs to know of the job that the current thread or task runs."""
+
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+
+class JobScope(Protocol):
+    worker_id: int | None
+    opened_session: "Session | None"
+
+    def session(self) -> "Session":
+        """The job's one session, opened on first use."""
+
+    def off_the_clock(self) -> AbstractContextManager[None]:
+        """A stretch that does not count towards the job's timeout."""
+
+
+job_scope: ContextVar[JobScope | None] = ContextVar("artisan_job_scope", default=None)
+
+
+def connection_tag(worker_id: int) -> str:
+    """Marks a Postgres transaction as this worker's, so that a takeover can end it."""
+    return f"artisan-py:{worker_id}"

@@ -1,0 +1,124 @@
+"""Sessions on the application's data, and the transaction that a dispatch joins. This is what `DB` offers."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.orm import Session
+
+from artisan_py.database import callers, tracking, urls
+from artisan_py.database.callers import Caller
+from artisan_py.database.database import Database
+from artisan_py.database.scope import job_scope
+from artisan_py.database.sources import SessionSource
+from artisan_py.database.work import Work, work_of
+from artisan_py.errors import DispatchError
+
+
+class Sessions:
+    def __init__(self, source: SessionSource, database: Database) -> None:
+        self.source = source
+        self._database = database
+
+    def engine(self) -> Engine:
+        """The engine of the application's data."""
+        return self.source.engine
+
+    def session(self) -> Session:
+        """The session of the enclosing `DB` block or job. Outside both, a new one that the caller commits."""
+        return self._current() or self.source.new_session()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
+        """Commit on leaving, or roll back on an error. Inside another block or a job it is a savepoint."""
+        session = self._current()
+        if session is not None:
+            with callers.block(session), session.begin_nested():
+                yield session
+            return
+        with self.source.new_session(expire_on_commit=False) as session:
+            try:
+                with callers.block(session):
+                    yield session
+            except BaseException:
+                session.rollback()
+                raise
+            session.commit()
+
+    def join(self, session: Any) -> AbstractContextManager[None]:
+        """Make every dispatch in the block part of `session`'s transaction. The caller commits it."""
+        target = callers.as_target(session)
+        if not callers.explicit(target, self._database.identity) and not callers.explicit(target, self.source.identity):
+            raise self._other_database(target)
+        return callers.block(target)
+
+    async def request_scope(self) -> AsyncIterator[None]:
+        """A FastAPI dependency: a request's dependencies and endpoint count as one caller, in whatever threads."""
+        tracking.share_with_threads()
+        yield
+
+    def caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
+        """The transaction on the queue's database that a dispatch must join, if any."""
+        if session is not None:
+            target = callers.as_target(session)
+            if caller := callers.explicit(target, self._database.identity):
+                return caller
+            raise self._other_database(target)
+        enclosing = callers.enclosing_block()
+        if enclosing is not None and (caller := callers.explicit(enclosing, self._database.identity)):
+            return caller
+        return _only(callers.writers(self._database.identity, carried))
+
+    def after_commit(self, callback: Callable[[], object], carried: Sequence[Session] = ()) -> None:
+        """Call back when the caller's transaction commits, or at once if there is none."""
+        enclosing = callers.enclosing_block()
+        if enclosing is not None:
+            bind = callers.binds_of(enclosing)[0]
+            caller: Caller | None = Caller(enclosing if isinstance(enclosing, Session) else None, bind, implicit=False)
+        else:
+            caller = _only(callers.writers(self.source.identity, carried) or callers.writers(None, carried))
+        if caller is None:
+            callback()
+        else:
+            work = _begun_work(caller)
+            work.when_committed.append((work.depth, callback))
+
+    def after_settled(self, callback: Callable[[], object]) -> None:
+        """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
+        enclosing = callers.enclosing_block()
+        for caller in callers.writers(None, [enclosing] if isinstance(enclosing, Session) else ()):
+            _begun_work(caller).when_settled.append(callback)
+            return
+        callback()
+
+    def _current(self) -> Session | None:
+        target = callers.enclosing_block()
+        if isinstance(target, Connection):
+            return self.source.new_session(bind=target, join_transaction_mode="rollback_only")
+        scope = job_scope.get()
+        return target or (scope.session() if scope else None)
+
+    def _other_database(self, target: callers.Target) -> DispatchError:
+        binds = callers.binds_of(target)
+        theirs = urls.describe(binds[0].engine.url) if binds else "no database"
+        return DispatchError(
+            f"That session is on {theirs}, but the queue is in {self._database.describe()}, so a job cannot join its "
+            "transaction. Point DATABASE_URL, or `sessions` in [tool.artisan], at the application's database."
+        )
+
+
+def _begun_work(caller: Caller) -> Work:
+    connection = caller.connection()
+    if not connection.in_transaction():
+        connection.begin()
+    return work_of(connection)
+
+
+def _only(candidates: list[Caller]) -> Caller | None:
+    if len(candidates) > 1:
+        raise DispatchError(
+            f"{len(candidates)} sessions have uncommitted writes here, and it is unclear which to join. "
+            "Name one: dispatch(session=...) on the instance, or `with DB.join(session):`."
+        )
+    return candidates[0] if candidates else None

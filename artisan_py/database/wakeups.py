@@ -1,0 +1,104 @@
+"""Hints that there may be new work. Polling is the truth: a lost hint costs time, never a job."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from artisan_py.database import engines
+from artisan_py.database.database import Database
+from artisan_py.errors import DatabaseUnavailableError
+
+# NOTIFY makes commits queue up behind one lock, so a producer rings at most this often. After each hint a worker
+# looks again at growing intervals, which finds the jobs that were not rung for, or not yet committed.
+QUIET_AFTER_RING = 0.002
+_DATA_VERSION_INTERVAL = 0.007
+_POOLED_INTERVAL = 0.25
+
+
+def channel(database: Database) -> str:
+    return f"artisan_{database.tables.jobs.name}"
+
+
+class Bell:
+    """The producers' side. SQLite needs none: its workers see every commit."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._quiet_until = 0.0
+
+    def is_due(self) -> bool:
+        """Whether to ring now. Saying yes starts a quiet spell."""
+        now = time.monotonic()
+        if not self._database.is_postgres or now < self._quiet_until:
+            return False
+        self._quiet_until = now + QUIET_AFTER_RING
+        return True
+
+    def ring(self) -> None:
+        if self.is_due():
+            notify = select(func.pg_notify(channel(self._database), ""))
+            with suppress(DatabaseUnavailableError):
+                self._database.read(lambda connection: connection.execute(notify).close())
+
+
+class PostgresListener:
+    def __init__(self, database: Database, connection: Connection) -> None:
+        self._driver: Any = connection.connection.driver_connection
+        self._heard = False
+        self._look_again_in = QUIET_AFTER_RING
+        # Behind a pooler LISTEN succeeds and delivers nothing.
+        self._pooled = connection.info["pooled"]
+        if not self._pooled:
+            self._driver.add_notify_handler(self._hear)
+            self._driver.execute(f'LISTEN "{channel(database)}"')
+
+    def patience(self, found_work: bool) -> float:
+        """How long the next wait may last before the worker looks without a hint."""
+        if self._heard or found_work:
+            self._look_again_in = QUIET_AFTER_RING
+        else:
+            self._look_again_in = min(self._look_again_in * 2, _POOLED_INTERVAL if self._pooled else 3600)
+        return self._look_again_in
+
+    def before_looking(self) -> None:
+        if self._heard:
+            self._heard, self._look_again_in = False, QUIET_AFTER_RING / 2
+
+    def wait(self, timeout: float, interrupt: int) -> bool:
+        """Wait until there is a hint, `interrupt` is readable or the time is up. Says whether there was a hint."""
+        connection = self._driver.pgconn
+        if not self._heard and engines.readable([connection.socket, interrupt], timeout):
+            connection.consume_input()
+            while connection.notifies():
+                self._heard = True
+        return self._heard
+
+    def _hear(self, notification: object) -> None:
+        self._heard = True
+
+
+class SqliteListener:
+    def __init__(self, database: Database, connection: Connection) -> None:
+        self._cursor: Any = connection.connection.cursor()
+        self._version: object = None
+
+    def patience(self, found_work: bool) -> float:
+        return float("inf")
+
+    def before_looking(self) -> None:
+        self._version = self._read_version()
+
+    def wait(self, timeout: float, interrupt: int) -> bool:
+        until = time.monotonic() + timeout
+        while not engines.readable([interrupt], min(timeout, _DATA_VERSION_INTERVAL)):
+            if self._read_version() != self._version:
+                return True
+            timeout = until - time.monotonic()
+            if timeout <= 0:
+                break
+        return False
+
+    def _read_version(self) -> object:
+        return self._cursor.execute("PRAGMA data_version").fetchall()

@@ -1,0 +1,121 @@
+"""What is known about one open transaction: whether it has written, and what should follow its end."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection
+
+from artisan_py import bridge
+from artisan_py.database import urls
+from artisan_py.database.waiting import execute_when_free, off_the_clock
+from artisan_py.errors import DispatchError
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+Callback = Callable[[], object]
+
+
+@dataclass(eq=False)
+class Work:
+    connection: "weakref.ref[Connection]"
+    session: "weakref.ref[Session] | None" = None
+    open: bool = True
+    committed: bool = False
+    depth: int = 0
+    written_at_depth: int | None = None
+    writer_thread: int | None = None
+    before_commit: set[Callback] = field(default_factory=set)
+    when_settled: list[Callback] = field(default_factory=list)
+    # Each entry remembers its savepoint depth, so that rolling a savepoint back takes its entries along.
+    when_committed: list[tuple[int, Callback]] = field(default_factory=list)
+    implicit_jobs: list[tuple[int, str]] = field(default_factory=list)
+
+    def note_write(self) -> None:
+        self.writer_thread = threading.get_ident()
+        if self.written_at_depth is None:
+            self.written_at_depth = self.depth
+
+    def has_writes(self) -> bool:
+        connection = self.connection()
+        if not self.open or connection is None or connection.closed or connection.invalidated:
+            return False
+        if connection.dialect.name == "sqlite":
+            # The write lock outlives a savepoint's rollback, and nobody else could write while it is held.
+            return self.writer_thread is not None and in_sqlite_transaction(connection)
+        return self.written_at_depth is not None and not autocommits(connection)
+
+    def leave_savepoint(self, *, kept: bool) -> None:
+        inner, self.depth = self.depth, max(0, self.depth - 1)
+        if self.written_at_depth == inner:
+            self.written_at_depth = self.depth if kept else None
+        self.when_committed = _leave(self.when_committed, inner, kept)
+        self.implicit_jobs = _leave(self.implicit_jobs, inner, kept)
+
+    def run_callbacks(self) -> None:
+        callbacks = self.when_settled + [callback for _, callback in self.when_committed if self.committed]
+        self.when_settled, self.when_committed = [], []
+        for callback in callbacks:
+            callback()
+
+
+def _leave(entries: list[tuple[int, Any]], depth: int, kept: bool) -> list[tuple[int, Any]]:
+    first = len(entries)
+    while first and entries[first - 1][0] >= depth:
+        first -= 1
+    entries[first:] = [(depth - 1, entry) for _, entry in entries[first:] if kept]
+    return entries
+
+
+open_work: weakref.WeakKeyDictionary[Connection, Work] = weakref.WeakKeyDictionary()
+
+
+def work_of(connection: Connection) -> Work:
+    work = open_work.get(connection)
+    if work is None:
+        work = open_work[connection] = Work(weakref.ref(connection))
+    return work
+
+
+def in_sqlite_transaction(connection: Connection) -> bool:
+    driver: Any = connection.connection.driver_connection
+    return bool(driver.in_transaction)
+
+
+def autocommits(connection: Connection) -> bool:
+    if connection.get_execution_options().get("isolation_level") == "AUTOCOMMIT":
+        return True
+    return getattr(connection.connection.dbapi_connection, "autocommit", False) is True
+
+
+def take_write_lock(connection: Connection) -> None:
+    """Begin a SQLite transaction as a writer. A plain BEGIN fails at once when it has to upgrade."""
+    if in_sqlite_transaction(connection):
+        return
+    cursor = connection.connection.cursor()
+    with off_the_clock():
+        if connection.dialect.is_async:
+            execute_when_free(cursor, "BEGIN IMMEDIATE")
+        else:
+            database = urls.identity(connection.engine)
+            bridge.blocking(execute_when_free, cursor, "BEGIN IMMEDIATE", lambda: refuse_own_lock(database))
+    cursor.close()
+
+
+def refuse_own_lock(database: object) -> None:
+    """Only this thread could end a transaction that this thread began, so waiting for it would never end."""
+    for reference in open_work.keyrefs():
+        connection = reference()
+        work = open_work.get(connection) if connection else None
+        if connection is None or work is None or work.writer_thread != threading.get_ident():
+            continue
+        if urls.identity(connection.engine) == database and work.has_writes():
+            raise DispatchError(
+                "Another task of this event loop holds SQLite's write lock, and a plain call would wait for it for "
+                "ever. Use the async form, such as `await job.adispatch()`."
+                if bridge.current_task()
+                else "Another session of this thread holds SQLite's write lock. Commit it first, or use that session."
+            )

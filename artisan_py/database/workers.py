@@ -1,0 +1,119 @@
+"""The register of workers, and what happens to the jobs of one that leaves it."""
+
+import json
+import socket
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, column, delete, func, select, table, update
+
+from artisan_py.database.records import CANCELLED, Claim, Settlement
+from artisan_py.database.schema import State
+from artisan_py.database.scope import connection_tag
+from artisan_py.database.settle import Settler
+
+
+class WorkerRow(NamedTuple):
+    id: int
+    name: str
+    host: str
+    pid: int
+    queues: list[str]
+    concurrency: int
+    lease: float
+    age: float
+    silent_for: float
+    consuming: bool
+    stopping: bool
+
+    @property
+    def lapsed(self) -> bool:
+        return self.silent_for > self.lease
+
+
+class WorkerStore:
+    def __init__(self, settler: Settler) -> None:
+        self._settler = settler
+        self._database = settler.store.database
+        self._workers = workers = self._database.tables.queue_workers
+        self._jobs = jobs = self._database.tables.jobs
+        now = self._database.now
+        described = [workers.c[name] for name in WorkerRow._fields[:7]]
+        times = [now - workers.c.started_at, now - workers.c.heartbeat_at]
+        self._all = select(*described, *times, workers.c.consuming, workers.c.stopping).order_by(workers.c.started_at)
+        self._running = select(jobs.c.id, jobs.c.worker_id, jobs.c.verdict == CANCELLED).where(
+            jobs.c.state == State.RUNNING
+        )
+
+    def register(self, worker_id: int, name: str, pid: int, queues: Sequence[str], slots: int, lease: float) -> None:
+        now = self._database.now
+        row = self._database.upsert(self._workers).values(
+            id=worker_id,
+            name=name,
+            host=socket.gethostname(),
+            pid=pid,
+            queues=json.dumps(queues),
+            concurrency=slots,
+            lease=lease,
+            started_at=now,
+            heartbeat_at=now,
+            consuming=True,
+            stopping=False,
+        )
+        self._database.write(lambda connection: connection.execute(row.on_conflict_do_nothing()))
+
+    def beat(self, connection: Connection, consuming: Mapping[int, bool]) -> None:
+        working = self._workers.c.id.in_([worker_id for worker_id, works in consuming.items() if works])
+        beating = update(self._workers).where(self._workers.c.id.in_(consuming))
+        connection.execute(beating.values(heartbeat_at=self._database.now, consuming=working))
+
+    def all(self, connection: Connection) -> list[WorkerRow]:
+        rows = map(WorkerRow._make, connection.execute(self._all))
+        return [row._replace(queues=json.loads(str(row.queues))) for row in rows]
+
+    def running(self, connection: Connection) -> list[tuple[int, int, bool]]:
+        """For each running job: its id, its worker's id, and whether it was cancelled."""
+        return [(job, worker, bool(cancelled)) for job, worker, cancelled in connection.execute(self._running)]
+
+    def request_restart(self) -> None:
+        self._database.write(lambda connection: connection.execute(update(self._workers).values(stopping=True)))
+        self._settler.store.bell.ring()
+
+    def retire(self, worker_id: int, judge: Callable[[Claim], Settlement], *, if_lapsed: bool = False) -> list[Settlement]:
+        """Strike a worker off, end its connections, and settle its jobs as `judge` says."""
+        workers = self._workers
+        if if_lapsed:
+            lapsed = workers.c.heartbeat_at + workers.c.lease < self._database.now
+            striking = delete(workers).where(workers.c.id == worker_id, lapsed)
+            if not self._database.write(lambda connection: connection.execute(striking).rowcount):
+                return []
+        if self._database.is_postgres:
+            self._database.read(lambda connection: _end_connections(connection, worker_id))
+
+        def strike_off(connection: Connection) -> list[Settlement]:
+            connection.execute(delete(workers).where(workers.c.id == worker_id))
+            return self.settle_jobs_of(connection, worker_id, judge)
+
+        settled = self._database.write(strike_off)
+        if settled:
+            self._settler.store.bell.ring()
+        return settled
+
+    def settle_jobs_of(
+        self, connection: Connection, worker_id: int, judge: Callable[[Claim], Settlement], spare: Collection[int] = ()
+    ) -> list[Settlement]:
+        jobs = self._jobs
+        held = select(*(jobs.c[name] for name in Claim._fields))
+        held = held.where(jobs.c.state == State.RUNNING, jobs.c.worker_id == worker_id).order_by(jobs.c.id)
+        claims = map(Claim._make, connection.execute(held))
+        settlements = [judge(claim) for claim in claims if claim.id not in spare]
+        lost = self._settler.settle(connection, settlements, worker_id)
+        return [settlement for settlement in settlements if settlement.claim.id not in lost]
+
+
+def _end_connections(connection: Connection, worker_id: int) -> None:
+    activity = table("pg_stat_activity", column("pid"), column("application_name"), column("usename"))
+    # Ending the connection of another role would be an error, unless ours has that right.
+    allowed = func.pg_has_role(activity.c.usename, "USAGE") | func.pg_has_role("pg_signal_backend", "USAGE")
+    tagged = activity.c.application_name == connection_tag(worker_id)
+    connection.execute(select(func.pg_terminate_backend(activity.c.pid)).where(tagged, allowed))
