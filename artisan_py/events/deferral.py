@@ -1,0 +1,59 @@
+"""`Event.defer`: events held until the end of a block."""
+
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from artisan_py import bridge
+from artisan_py.events.registry import EventKey
+
+HeldEvent = tuple[object, tuple[Any, ...]]
+
+
+class Deferral:
+    """A `with` or `async with` block that holds the events of its own thread or task."""
+
+    def __init__(
+        self,
+        current: ContextVar["Deferral | None"],
+        events: list[EventKey] | None,
+        release: Callable[[list[HeldEvent]], None],
+    ) -> None:
+        self._current, self._events, self._release = current, events, release
+
+    def hold(self, event: object, payload: tuple[Any, ...]) -> bool:
+        """Keep an event, if this block or one around it wants it."""
+        # A task inherits the variable from its parent, and may outlive the block: its events would be lost.
+        if self._caller != _caller():
+            return False
+        if self._events is None or any(_is(event, key) for key in self._events):
+            self._held.append((event, payload))
+            return True
+        return self._outer is not None and self._outer.hold(event, payload)
+
+    def __enter__(self) -> None:
+        self._held: list[HeldEvent] = []
+        self._caller: object = _caller()
+        self._outer: Deferral | None = self._current.get()
+        self._current.set(self)
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._current.set(self._outer)
+        held, self._held, self._caller = self._held, [], None
+        if error_type is None:
+            self._release(held)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        await bridge.run_async(self.__exit__, error_type)
+
+
+def _caller() -> object:
+    return bridge.current_task() or threading.current_thread()
+
+
+def _is(event: object, key: EventKey) -> bool:
+    return isinstance(event, key) if isinstance(key, type) else event == key

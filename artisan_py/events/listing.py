@@ -1,0 +1,58 @@
+"""The map of events to listeners, for `event:list` and the dashboard."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from artisan_py.events.listener import Listener
+from artisan_py.events.registry import EventKey, event_name
+
+
+@dataclass(frozen=True)
+class ListenerListing:
+    name: str
+    queued: bool
+    queue: str | None
+    """None when it is not queued, or chooses its queue at dispatch."""
+    after_commit: bool
+
+
+@dataclass(frozen=True)
+class EventListing:
+    event: str
+    listeners: tuple[ListenerListing, ...]
+
+
+def list_events(events: Iterable[EventKey], listeners_for: Callable[[EventKey], list[Listener]]) -> list[EventListing]:
+    return [
+        EventListing(event_name(event), tuple(map(_list_listener, listeners_for(event))))
+        for event in sorted(events, key=event_name)
+    ]
+
+
+def mermaid(events: Iterable[EventListing]) -> str:
+    """A Mermaid flowchart. Arrows are numbered in call order, and dotted for queued listeners."""
+    lines = ["flowchart LR"]
+    nodes: dict[str, str] = {}
+    for number, listing in enumerate(events):
+        lines.append(f"    event{number}([{_label(listing.event)}])")
+        for turn, listener in enumerate(listing.listeners, 1):
+            if listener.name not in nodes:
+                nodes[listener.name] = f"listener{len(nodes)}"
+                lines.append(f"    {nodes[listener.name]}[{_label(listener.name)}]")
+            arrow, note = ("-.->", f", queue {listener.queue or ''}".rstrip()) if listener.queued else ("-->", "")
+            lines.append(f"    event{number} {arrow}|{_label(f'call {turn}{note}')}| {nodes[listener.name]}")
+    return "\n".join(lines)
+
+
+def _list_listener(listener: Listener) -> ListenerListing:
+    queue = getattr(listener.owner, "queue", None) if listener.queued else None
+    name = listener.name
+    if name.endswith("<lambda>") and (code := getattr(listener.function, "__code__", None)):
+        name += f":{code.co_firstlineno}"
+    return ListenerListing(name, listener.queued, queue if isinstance(queue, str) else None, listener.after_commit)
+
+
+def _label(text: str) -> str:
+    # Mermaid reads quotes, HTML and Markdown in a label, but shows a numbered entity as its character.
+    return '"' + re.sub(r"[^\w ,.]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"#{ord(match[0])};", text) + '"'

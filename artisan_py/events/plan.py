@@ -1,0 +1,101 @@
+"""The calls that one kind of event leads to, worked out once so that a dispatch is a plain loop."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from artisan_py import bridge
+from artisan_py.errors import DispatchError
+from artisan_py.events.dispatchable import ShouldDispatchAfterCommit
+from artisan_py.events.listener import Listener
+from artisan_py.events.registry import EventKey, Registration, event_name
+
+if TYPE_CHECKING:
+    from artisan_py.container import Container
+
+Enqueue = Callable[[Any, str, tuple[Any, ...]], object]
+AfterCommit = Callable[[Callable[[], None], object], None]
+Call = Callable[[Any], Any]
+"""Takes the subject of a dispatch: the event object, or the payload of a named event."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    listeners: tuple[Listener, ...]
+    calls: tuple[Call, ...]
+    named: bool
+    after_commit: bool
+    first_async: Listener | None
+
+    def refuse_to_block_the_loop(self, advice: str) -> None:
+        if self.first_async and asyncio._get_running_loop() and not bridge.can_suspend():
+            raise DispatchError(f"{self.first_async.name} is async, and a plain call cannot await it. {advice}")
+
+    def run(self, subject: object) -> list[Any]:
+        results = []
+        for call in self.calls:
+            result = call(subject)
+            if result is not None and (result := _finished(result)) is False:
+                break
+            results.append(result)
+        return results
+
+    def run_until_answered(self, subject: object) -> list[Any]:
+        for call in self.calls:
+            if (result := _finished(call(subject))) is not None:
+                return [result]
+        return []
+
+
+@dataclass(frozen=True)
+class Planner:
+    container: "Container"
+    enqueue: Enqueue
+    after_commit: AfterCommit
+
+    def plan(self, event: EventKey, registrations: list[Registration]) -> Plan:
+        listeners = tuple(registration.listener for registration in registrations)
+        return Plan(
+            listeners,
+            calls=tuple(self._call(event, registration) for registration in registrations),
+            named=isinstance(event, str),
+            after_commit=isinstance(event, type) and issubclass(event, ShouldDispatchAfterCommit),
+            first_async=next((listener for listener in listeners if listener.is_async and not listener.queued), None),
+        )
+
+    def _call(self, event: EventKey, registration: Registration) -> Call:
+        listener, name, named = registration.listener, event_name(event), isinstance(event, str)
+        invoke = self._invoker(listener, 2 if registration.wildcard else 0 if named else 1)
+        call: Call
+        if registration.wildcard:
+            call = lambda subject: invoke(name, list(subject) if named else [subject])  # noqa: E731
+        else:
+            call = (lambda payload: invoke(*payload)) if named else invoke
+        if listener.after_commit:
+            return lambda subject: self.after_commit(lambda: _finished(call(subject)), subject)
+        return call
+
+    def _invoker(self, listener: Listener, fewest_arguments: int) -> Callable[..., Any]:
+        container, owner, method = self.container, listener.owner, listener.method
+        injects = listener.needs_injection(fewest_arguments)
+
+        def enqueue(*arguments: Any) -> None:
+            self.enqueue(owner, method, arguments)
+
+        def invoke(*arguments: Any) -> Any:
+            function = (
+                getattr(container.make(owner), method) if owner and listener.needs_instance else listener.function
+            )
+            if injects and listener.needs_injection(len(arguments)):
+                return container.call(function, *arguments)
+            return function(*arguments)
+
+        if listener.queued:
+            return enqueue
+        return invoke if injects or listener.needs_instance else listener.function
+
+
+def _finished(result: Any) -> Any:
+    return bridge.wait_for(result) if type(result) is CoroutineType else result
