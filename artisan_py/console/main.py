@@ -1,5 +1,7 @@
 """The `artisan-py` program: global options, and how a command's end becomes an exit code."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -13,7 +15,12 @@ _COMPLETION_OPTIONS = ("--install-completion", "--show-completion")
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    arguments = sys.argv[1:]
+    if arguments and arguments[0].startswith("make:"):
+        # A generator runs none of the user's code, and would spend much of its short life looking for garbage.
+        gc.disable()
+        atexit.register(gc.freeze)
+    sys.exit(run(arguments))
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -42,6 +49,7 @@ def _run(arguments: list[str]) -> int:
         from artisan_py.console.completion import complete
 
         complete(arguments)
+        return 0
     return runner.run(arguments)
 
 
