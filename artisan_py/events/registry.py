@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from artisan_py.errors import DispatchError
 from artisan_py.events.hints import is_union
@@ -39,6 +39,8 @@ def event_name(event: EventKey) -> str:
 
 def event_keys(events: Any) -> list[EventKey]:
     """The members of a union or list of events."""
+    if get_origin(events) is Annotated:
+        events = get_args(events)[0]
     if is_union(events):
         events = [member for member in get_args(events) if member is not type(None)]
     if isinstance(events, list | tuple | set | frozenset):
