@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 
     Events = type[Any] | str | UnionType | list[Any] | tuple[Any, ...]
 
+
+class _Handler(Protocol):
+    def handle(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+Handler = TypeVar("Handler", bound=_Handler)
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 _MOST_PLANS = 4096  # Names may hold ids, so their number has no bound of its own.
@@ -46,6 +52,8 @@ class Dispatcher:
         self._deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
         self._lock = threading.RLock()
 
+    @overload
+    def listen(self, listener: type[Handler], /) -> type[Handler]: ...
     @overload
     def listen(self, event: "Events", /) -> Callable[[Decorated], Decorated]: ...
     @overload
