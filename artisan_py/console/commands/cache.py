@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from artisan_py.console import output
+
+commands = typer.Typer()
+
+
+@commands.command("cache:clear")
+def clear(
+    locks: Annotated[bool, typer.Option("--locks", help="Free every Cache.lock instead, and keep the values.")] = False,
+) -> None:
+    """Remove every cached value."""
+    from artisan_py import runtime
+
+    cache = runtime.application().cache
+    if locks:
+        cache.flush_locks()
+        output.info("Application cache locks cleared successfully.")
+    else:
+        cache.flush()
+        output.info("Application cache cleared successfully.")
+
+
+@commands.command("cache:forget")
+def forget(key: Annotated[str, typer.Argument(help="The key to remove.")]) -> None:
+    """Remove one cached value."""
+    from artisan_py import runtime
+
+    if runtime.application().cache.forget(key):
+        output.info(f"The [{key}] key has been removed from the cache.")
+    else:
+        output.info(f"The [{key}] key is not in the cache.")
