@@ -149,6 +149,8 @@ def _length(value: object, unit: str) -> float:
 def _key_part(part: object) -> str:
     if isinstance(part, Enum):
         part = part.value
+    if isinstance(part, float) and part.is_integer():
+        part = int(part)
     # Any other object's text may hold its address, which would give every job a limit of its own.
     if not isinstance(part, str | int | float | Decimal | UUID | date | None):
         raise ConfigurationError(
