@@ -7,30 +7,173 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _HOMES = {
-    "application": "Application",
-    "console.artisan": "Artisan",
-    "container": "Container",
-    "context": "Context",
-    "errors": "ArtisanError CacheError ClaimLostError ConfigurationError DatabaseUnavailableError DiscoveryError "
-    "DispatchError JobCancelledError JobCrashedError JobExpiredError JobTimeoutError LockTimeoutError "
-    "ManuallyFailedError ModelNotFoundError PayloadError ResolutionError",
-    "events.dispatchable": "Dispatchable ShouldDispatchAfterCommit ShouldHandleEventsAfterCommit",
-    "events.dispatcher": "Dispatcher",
-    "facades": "Bus Cache DB Event Queue RateLimiter Schedule",
-    "providers": "ServiceProvider",
-    "queue.job": "Job ShouldBeEncrypted ShouldBeUnique ShouldBeUniqueUntilProcessing ShouldQueue",
-    "queue.middleware": "Middleware Next",
-    "queue.options": "Exponential",
-    "queue.overlapping": "WithoutOverlapping",
+    "application": ("Application",),
+    "cache.rate_limiter": ("Limit",),
+    "console.artisan": ("Artisan",),
+    "container": ("Container",),
+    "context": ("Context",),
+    "errors": (
+        "ArtisanError",
+        "CacheError",
+        "ClaimLostError",
+        "ConfigurationError",
+        "DatabaseUnavailableError",
+        "DiscoveryError",
+        "DispatchError",
+        "JobCancelledError",
+        "JobCrashedError",
+        "JobExpiredError",
+        "JobTimeoutError",
+        "LockTimeoutError",
+        "ManuallyFailedError",
+        "ModelNotFoundError",
+        "PayloadError",
+        "ResolutionError",
+    ),
+    "events.dispatchable": ("Dispatchable", "ShouldDispatchAfterCommit", "ShouldHandleEventsAfterCommit"),
+    "events.dispatcher": ("Dispatcher",),
+    "facades": ("Cache", "DB", "Event", "Queue", "RateLimiter"),
+    "providers": ("ServiceProvider",),
+    "queue.exception_middleware": ("FailOnException", "ThrottlesExceptions"),
+    "queue.job": ("Job", "ShouldBeEncrypted", "ShouldBeUnique", "ShouldBeUniqueUntilProcessing", "ShouldQueue"),
+    "queue.lifecycle": (
+        "JobExceptionOccurred",
+        "JobFailed",
+        "JobProcessed",
+        "JobProcessing",
+        "JobQueued",
+        "JobReleased",
+        "JobReleasedAfterException",
+        "JobTimedOut",
+        "QueueBusy",
+        "UniqueJobSkipped",
+        "WorkerStarting",
+        "WorkerStopping",
+    ),
+    "queue.middleware": ("Middleware", "Next"),
+    "queue.options": ("Exponential",),
+    "queue.overlapping": ("WithoutOverlapping",),
+    "queue.rate_limited": ("RateLimited",),
+    "queue.skip": ("Skip",),
+    "queue.status": ("JobStatus",),
 }
-_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 
-__all__ = sorted(_MODULE_OF)
-
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from artisan_py.application import Application
+    from artisan_py.cache.rate_limiter import Limit
+    from artisan_py.console.artisan import Artisan
+    from artisan_py.container import Container
+    from artisan_py.context import Context
+    from artisan_py.errors import (
+        ArtisanError,
+        CacheError,
+        ClaimLostError,
+        ConfigurationError,
+        DatabaseUnavailableError,
+        DiscoveryError,
+        DispatchError,
+        JobCancelledError,
+        JobCrashedError,
+        JobExpiredError,
+        JobTimeoutError,
+        LockTimeoutError,
+        ManuallyFailedError,
+        ModelNotFoundError,
+        PayloadError,
+        ResolutionError,
+    )
+    from artisan_py.events.dispatchable import Dispatchable, ShouldDispatchAfterCommit, ShouldHandleEventsAfterCommit
+    from artisan_py.events.dispatcher import Dispatcher
+    from artisan_py.facades import DB, Cache, Event, Queue, RateLimiter
+    from artisan_py.providers import ServiceProvider
+    from artisan_py.queue.exception_middleware import FailOnException, ThrottlesExceptions
+    from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
+    from artisan_py.queue.lifecycle import (
+        JobExceptionOccurred,
+        JobFailed,
+        JobProcessed,
+        JobProcessing,
+        JobQueued,
+        JobReleased,
+        JobReleasedAfterException,
+        JobTimedOut,
+        QueueBusy,
+        UniqueJobSkipped,
+        WorkerStarting,
+        WorkerStopping,
+    )
+    from artisan_py.queue.middleware import Middleware, Next
+    from artisan_py.queue.options import Exponential
+    from artisan_py.queue.overlapping import WithoutOverlapping
+    from artisan_py.queue.rate_limited import RateLimited
+    from artisan_py.queue.skip import Skip
+    from artisan_py.queue.status import JobStatus
+else:
 
     def __getattr__(name: str) -> object:
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         return value
+
+
+__all__ = [
+    "DB",
+    "Application",
+    "Artisan",
+    "ArtisanError",
+    "Cache",
+    "CacheError",
+    "ClaimLostError",
+    "ConfigurationError",
+    "Container",
+    "Context",
+    "DatabaseUnavailableError",
+    "DiscoveryError",
+    "DispatchError",
+    "Dispatchable",
+    "Dispatcher",
+    "Event",
+    "Exponential",
+    "FailOnException",
+    "Job",
+    "JobCancelledError",
+    "JobCrashedError",
+    "JobExceptionOccurred",
+    "JobExpiredError",
+    "JobFailed",
+    "JobProcessed",
+    "JobProcessing",
+    "JobQueued",
+    "JobReleased",
+    "JobReleasedAfterException",
+    "JobStatus",
+    "JobTimedOut",
+    "JobTimeoutError",
+    "Limit",
+    "LockTimeoutError",
+    "ManuallyFailedError",
+    "Middleware",
+    "ModelNotFoundError",
+    "Next",
+    "PayloadError",
+    "Queue",
+    "QueueBusy",
+    "RateLimited",
+    "RateLimiter",
+    "ResolutionError",
+    "ServiceProvider",
+    "ShouldBeEncrypted",
+    "ShouldBeUnique",
+    "ShouldBeUniqueUntilProcessing",
+    "ShouldDispatchAfterCommit",
+    "ShouldHandleEventsAfterCommit",
+    "ShouldQueue",
+    "Skip",
+    "ThrottlesExceptions",
+    "UniqueJobSkipped",
+    "WithoutOverlapping",
+    "WorkerStarting",
+    "WorkerStopping",
+]

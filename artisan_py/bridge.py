@@ -6,9 +6,12 @@ code can suspend its task, so it can await a coroutine or hand blocking work to 
 
 import asyncio
 import contextvars
+import functools
+import os
 import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from sqlalchemy.util import await_only, greenlet_spawn
@@ -40,13 +43,21 @@ def blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> 
     if not in_greenlet():
         return function(*args, **kwargs)
     context = contextvars.copy_context()
-    result = asyncio.get_running_loop().run_in_executor(None, lambda: context.run(function, *args, **kwargs))
+    result = asyncio.get_running_loop().run_in_executor(
+        _threads(os.getpid()), lambda: context.run(function, *args, **kwargs)
+    )
     try:
         return await_only(asyncio.shield(result))
     except asyncio.CancelledError:
         # A thread cannot be cancelled, and the caller's clean-up must not share a connection with it.
         await_only(asyncio.wait([result]))
         raise
+
+
+@functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    # Not the loop's small default pool: calls that wait for a lock could fill it while the lock's holder needs it.
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="artisan-io")
 
 
 def sleep(seconds: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, func, inspect, select
 from sqlalchemy.exc import UnboundExecutionError
@@ -16,6 +16,11 @@ from artisan_py.database import tracking, urls
 from artisan_py.database.scope import job_scope
 from artisan_py.database.work import Work, in_sqlite_transaction, work_of
 from artisan_py.errors import DispatchError
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
+
+    AnySession = Session | scoped_session[Any] | Connection | AsyncSession | async_scoped_session[Any] | AsyncConnection
 
 Target = Session | Connection
 

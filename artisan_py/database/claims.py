@@ -4,7 +4,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Integer, Text, Update, any_, bindparam, cast, delete, func, select, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Integer,
+    Text,
+    Update,
+    any_,
+    bindparam,
+    cast,
+    delete,
+    func,
+    select,
+    update,
+)
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.postgresql import ARRAY
 
@@ -16,6 +29,7 @@ from artisan_py.database.schema import State
 from artisan_py.database.settle import Settler
 from artisan_py.database.waiting import execute_when_free
 from artisan_py.database.wakeups import PostgresListener, SqliteListener
+from artisan_py.database.work import refuse_own_lock
 
 # A queue's size swings between none and millions faster than statistics follow, so leave the planner no choice.
 _PLAN_SETTINGS = {
@@ -70,7 +84,7 @@ class Claims:
         if self._database.is_postgres:
             return self._postgres_turn(done, others, queues, free)
         cursor, worker = self._cursor, self._worker_id
-        execute_when_free(cursor, "BEGIN IMMEDIATE")
+        execute_when_free(cursor, "BEGIN IMMEDIATE", self._refuse_own_lock)
         try:
             lost = self._settler.settle(self.connection, others, worker) if others else ()
             if done:
@@ -96,7 +110,9 @@ class Claims:
             rows = self.connection.execute(statement.where(jobs.c.worker_id.is_(None)), {"worker": self._worker_id})
             return sorted(map(Claim._make, rows))
 
-    def _postgres_turn(self, done: Sequence[int], others: Sequence[Settlement], queues: Sequence[str], free: int) -> Turn:
+    def _postgres_turn(
+        self, done: Sequence[int], others: Sequence[Settlement], queues: Sequence[str], free: int
+    ) -> Turn:
         connection, worker = self.connection, self._worker_id
         parameters = {"worker": worker, "done": ",".join(map(str, done)), "queues": ",".join(queues), "free": free}
         in_transaction = bool(others) or self._pooled
@@ -115,6 +131,9 @@ class Claims:
         if in_transaction:
             connection.commit()
         return turn
+
+    def _refuse_own_lock(self) -> None:
+        refuse_own_lock(self._database.identity)
 
     def _begin(self) -> None:
         self._database.begin(self.connection, self._worker_id)
@@ -142,7 +161,9 @@ class Claims:
                 self._keys.park(connection, claim, key)
                 return False
             outcome = Outcome.SKIPPED if key.drop else Outcome.RELEASED
-            return Settlement(claim, outcome, entered=False, delay=key.release_after, reason=f"key [{key.label}] is held")
+            return Settlement(
+                claim, outcome, entered=False, delay=key.release_after, reason=f"key [{key.label}] is held"
+            )
         if guards.unique and not unique.admit(connection, self._database, claim, guards.unique):
             return Settlement(claim, Outcome.SKIPPED, entered=False, reason=unique.DUPLICATE.message)
         self._keys.hold(connection, claim.id, guards.keys)

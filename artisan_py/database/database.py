@@ -15,7 +15,6 @@ from artisan_py import bridge
 from artisan_py.database import engines, migrate, urls
 from artisan_py.database.schema import REVISION, Tables
 from artisan_py.database.scope import connection_tag, job_scope
-from artisan_py.database.waiting import is_busy
 from artisan_py.database.work import Work, autocommits, take_write_lock, work_of
 from artisan_py.errors import ConfigurationError, DatabaseUnavailableError
 
@@ -190,11 +189,3 @@ class Database:
     def _read(self, operation: Callable[[Connection], T]) -> T:
         with self.translating_errors(), self.connect() as connection:
             return operation(connection)
-
-
-def is_connection_trouble(error: BaseException) -> bool:
-    """Whether a job's error only says that its connection was lost or never came."""
-    if isinstance(error, DBAPIError):
-        never_connected = error.statement is None and type(error).__name__ == "OperationalError"
-        return error.connection_invalidated or (never_connected and not getattr(error.orig, "sqlstate", None))
-    return isinstance(error, DatabaseUnavailableError | PoolTimeoutError) or is_busy(error)

@@ -14,6 +14,9 @@ from artisan_py.database.driver import constant
 from artisan_py.database.records import Claim, Key
 from artisan_py.database.schema import State
 
+# Beside 0 (in line) and 1 (holding): neither, but the row stays, since the job may run again and rejoin the line.
+_EXPIRED = 2
+
 
 class Keys:
     def __init__(self, database: Database) -> None:
@@ -122,15 +125,39 @@ class Keys:
         while queue := connection.scalar(self._first_queue, {"number": number, "in_queue": queue}):
             connection.execute(self._wake, {"number": number, "in_queue": queue, "most": most})
 
-    def expire(self, connection: Connection) -> None:
-        """End the holds whose `expires_after` has passed. Takes their locks itself."""
+    def hold_without_job(self, connection: Connection, holder: int, keys: Sequence[Key], seconds: float) -> Key | None:
+        """For a run that has no row and no worker, so that only an expiry can free its keys if it dies.
+
+        Takes the locks itself, and returns the key that is in the way, if any.
+        """
+        self.lock(connection, (key.number for key in keys))
+        table, now = self._database.tables.job_keys, self._database.now
+        holders = select(func.count()).where(table.c.held == 1, func.coalesce(table.c.expires_at > now, True))
+        for key in keys:
+            if (connection.scalar(holders.where(table.c.key == key.number)) or 0) >= key.limit:
+                return key
+        for key in keys:
+            row = {"job_id": holder, "key": key.number, "label": key.label, "queue": "", "waits": False, "held": 1}
+            connection.execute(insert(table).values(**row, due_at=now, expires_at=now + (key.expires_after or seconds)))
+        return None
+
+    def expire(self) -> bool:
+        """End the holds whose `expires_after` has passed, in a transaction of its own. Says whether there were any."""
         keys = self._database.tables.job_keys
         lapsed = keys.c.expires_at <= self._database.now
-        numbers = connection.scalars(select(keys.c.key).where(lapsed)).all()
-        self.lock(connection, numbers)
-        for number in set(numbers):
-            freed = connection.execute(delete(keys).where(keys.c.key == number, keys.c.held == 1, lapsed)).rowcount
-            self.wake(connection, number, max(freed, 1))
+        numbers = self._database.read(lambda connection: set(connection.scalars(select(keys.c.key).where(lapsed))))
+
+        def free(connection: Connection) -> None:
+            self.lock(connection, numbers)
+            for number in numbers:
+                ending = update(keys).where(keys.c.key == number, keys.c.held == 1, lapsed)
+                freed = connection.execute(ending.values(held=_EXPIRED, expires_at=None)).rowcount
+                self.wake(connection, number, max(freed, 1))
+            connection.execute(delete(keys).where(keys.c.key.in_(numbers), keys.c.held == _EXPIRED, keys.c.job_id < 0))
+
+        if numbers:
+            self._database.write(free)
+        return bool(numbers)
 
 
 def _place(claim: Claim, key: Key) -> dict[str, object]:

@@ -47,6 +47,12 @@ class References:
         return state.class_, tuple(state.mapper.primary_key_from_instance(value))
 
 
+def sessions_of(subject: object) -> list[Session]:
+    """The sessions of the models among an object's own attributes."""
+    states = (getattr(value, "_sa_instance_state", None) for value in getattr(subject, "__dict__", {}).values())
+    return list({state.session for state in states if isinstance(state, InstanceState) and state.session})
+
+
 def load(session: Session, model: type, key: Key, relationships: Mapping[type, Sequence[str]] = {}) -> object:
     mapper = inspect(model, raiseerr=False)
     if mapper is None:

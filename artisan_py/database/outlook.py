@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import CTE, Connection, Text, bindparam, cast, func, null, select, union_all
+from sqlalchemy import CTE, Connection, Integer, Text, bindparam, cast, func, null, select, union_all
 
 from artisan_py.database.database import Database
 from artisan_py.database.driver import constant
@@ -16,7 +16,6 @@ class Outlook(NamedTuple):
     stopping: bool
     due_in: dict[str, float]
     """For each queue that is not paused: in how many seconds its first job is due."""
-    key_expires_in: float | None
 
 
 def queue_names(database: Database, state: State) -> CTE:
@@ -34,25 +33,21 @@ class Forecaster:
     def __init__(self, database: Database) -> None:
         self._database = database
         tables, now = database.tables, database.now
-        jobs, workers, keys = tables.jobs, tables.queue_workers, tables.job_keys
+        jobs, workers = tables.jobs, tables.queue_workers
         names = queue_names(database, State.READY)
         head = select(func.min(jobs.c.available_at)).where(jobs.c.state == constant(State.READY))
-        no_name = cast(null(), Text)
         self._outlook = union_all(
-            select(constant(0), names.c.name, head.where(jobs.c.queue == names.c.name).scalar_subquery() - now).where(
+            select(names.c.name, head.where(jobs.c.queue == names.c.name).scalar_subquery() - now).where(
                 names.c.name.is_not(None), ~self._is_paused(names.c.name)
             ),
-            select(constant(1), no_name, func.min(keys.c.expires_at) - now).where(keys.c.expires_at.is_not(None)),
-            select(constant(2) + cast(workers.c.stopping, jobs.c.attempts.type), no_name, constant(0)).where(
-                workers.c.id == bindparam("worker")
-            ),
+            # The row without a queue's name is the worker's own.
+            select(cast(null(), Text), cast(workers.c.stopping, Integer)).where(workers.c.id == bindparam("worker")),
         )
 
     def outlook(self, connection: Connection, worker_id: int) -> Outlook:
-        rows = connection.execute(self._outlook, {"worker": worker_id}).all()
-        others = {kind: seconds for kind, _, seconds in rows}
-        due_in = {name: seconds for kind, name, seconds in rows if kind == 0}
-        return Outlook(2 in others or 3 in others, 3 in others, due_in, others[1])
+        due_in = {name: value for name, value in connection.execute(self._outlook, {"worker": worker_id})}  # noqa: C416
+        stopping = due_in.pop(None, None)
+        return Outlook(stopping is not None, bool(stopping), due_in)
 
     def expects_more(self, connection: Connection, queues: Sequence[str]) -> bool:
         """Whether due jobs on these queues wait only for a key, or for the takeover of a worker that seems dead."""

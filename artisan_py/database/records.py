@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 ALL_QUEUES = "*"
 
@@ -41,6 +42,9 @@ class Unique(NamedTuple):
     seconds: float | None
 
 
+Record = TypeVar("Record", Key, Unique)
+
+
 class Guards(NamedTuple):
     """What a worker must settle with other jobs before it starts this one."""
 
@@ -61,10 +65,17 @@ class Guards(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Guards":
         keys, unique = json.loads(text)
-        return cls(tuple(Key(*key) for key in keys), unique and Unique(*unique))
+        return cls(tuple(_checked(Key(*key)) for key in keys), unique and _checked(Unique(*unique)))
 
     def numbers(self) -> list[int]:
         return [key.number for key in self.keys] + ([self.unique.number] if self.unique else [])
+
+
+def _checked(record: Record) -> Record:
+    for name, kind in type(record).__annotations__.items():
+        if not isinstance(getattr(record, name), kind):
+            raise TypeError(f"{name} is {getattr(record, name)!r}")
+    return record
 
 
 class NewJob(NamedTuple):
@@ -150,7 +161,8 @@ class Settlement:
     has_status: bool = False
     result: tuple[str, float] | None = None
     """The encoded return value, and for how long to keep it."""
-    links: list[NewJob] = field(default_factory=list)
+    links: Sequence[NewJob] = ()
+    ends_chain: bool = False
 
     def is_plain(self) -> bool:
         """Whether deleting the row is all there is to do."""

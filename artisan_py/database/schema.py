@@ -76,6 +76,7 @@ class Tables:
             _time("unique_until", nullable=True),
             Column("unique_owner", Boolean),
             Column("last_error", Text),
+            Column("last_traceback", Text),
             *_job_description(),
             sqlite_autoincrement=True,
         )

@@ -15,6 +15,9 @@ class JobScope(Protocol):
     def session(self) -> "Session":
         """The job's one session, opened on first use."""
 
+    def note_lost_connection(self, database: object) -> None:
+        """A connection to the database with this identity broke, or could not be made."""
+
     def off_the_clock(self) -> AbstractContextManager[None]:
         """A stretch that does not count towards the job's timeout."""
 

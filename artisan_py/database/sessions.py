@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from sqlalchemy import Connection, Engine
+from sqlalchemy.ext.asyncio import AsyncSession, async_session
 from sqlalchemy.orm import Session
 
 from artisan_py.database import callers, tracking, urls
@@ -28,6 +29,11 @@ class Sessions:
     def session(self) -> Session:
         """The session of the enclosing `DB` block or job. Outside both, a new one that the caller commits."""
         return self._current() or self.source.new_session()
+
+    def async_session(self) -> AsyncSession:
+        """The same session as `session()`, for async code."""
+        session = self.session()
+        return async_session(session) or self.source.as_async(session)
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -53,22 +59,19 @@ class Sessions:
             raise self._other_database(target)
         return callers.block(target)
 
-    async def request_scope(self) -> AsyncIterator[None]:
+    @staticmethod
+    async def request_scope() -> AsyncIterator[None]:
         """A FastAPI dependency: a request's dependencies and endpoint count as one caller, in whatever threads."""
         tracking.share_with_threads()
         yield
 
     def caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction on the queue's database that a dispatch must join, if any."""
-        if session is not None:
-            target = callers.as_target(session)
-            if caller := callers.explicit(target, self._database.identity):
-                return caller
-            raise self._other_database(target)
-        enclosing = callers.enclosing_block()
-        if enclosing is not None and (caller := callers.explicit(enclosing, self._database.identity)):
-            return caller
-        return _only(callers.writers(self._database.identity, carried))
+        return self._caller_on(self._database.identity, session, carried)
+
+    def data_caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
+        """The transaction on the application's data in which a job that runs at once must do its work, if any."""
+        return self._caller_on(self.source.identity, session, carried)
 
     def after_commit(self, callback: Callable[[], object], carried: Sequence[Session] = ()) -> None:
         """Call back when the caller's transaction commits, or at once if there is none."""
@@ -91,6 +94,17 @@ class Sessions:
             _begun_work(caller).when_settled.append(callback)
             return
         callback()
+
+    def _caller_on(self, database: object, session: Any, carried: Sequence[Session]) -> Caller | None:
+        if session is not None:
+            target = callers.as_target(session)
+            if caller := callers.explicit(target, database):
+                return caller
+            raise self._other_database(target)
+        enclosing = callers.enclosing_block()
+        if enclosing is not None and (caller := callers.explicit(enclosing, database)):
+            return caller
+        return _only(callers.writers(database, carried))
 
     def _current(self) -> Session | None:
         target = callers.enclosing_block()

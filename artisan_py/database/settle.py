@@ -42,7 +42,8 @@ class Settler:
                 crashes=jobs.c.crashes + bindparam("crashed", type_=Integer),
                 verdict=case((cancelled, jobs.c.verdict), else_=bindparam("new_verdict", type_=Text)),
                 waiting_for=bindparam("reason", type_=Text),
-                last_error=func.coalesce(bindparam("trace", type_=Text), jobs.c.last_error),
+                last_error=func.coalesce(bindparam("text", type_=Text), jobs.c.last_error),
+                last_traceback=func.coalesce(bindparam("trace", type_=Text), jobs.c.last_traceback),
                 unique_key=func.coalesce(bindparam("unique", type_=jobs.c.unique_key.type), jobs.c.unique_key),
             )
         )
@@ -73,7 +74,7 @@ class Settler:
         return lost
 
     def _store_requeued(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> bool:
-        unique = Guards.load(settlement.claim.guards).unique
+        unique, failure = Guards.load(settlement.claim.guards).unique, settlement.failure
         values = {
             "delay": settlement.delay,
             "unentered": int(not settlement.entered),
@@ -81,9 +82,10 @@ class Settler:
             "crashed": int(settlement.crashed),
             "new_verdict": settlement.verdict,
             "reason": settlement.reason,
-            "trace": settlement.failure and settlement.failure.traceback,
+            "text": failure and f"{failure.exception}: {failure.message}",
+            "trace": failure and failure.traceback,
             # A job that is unique until processing, and was held back before `handle`, is unique again.
-            "unique": unique.number if unique and not settlement.entered else None,
+            "unique": unique.number if unique and not (settlement.entered or settlement.claim.verdict) else None,
         }
         return connection.execute(self._requeue, token | values).rowcount > 0
 
@@ -100,7 +102,12 @@ class Settler:
             return False
         if settlement.result is not None:
             result, seconds = settlement.result
-            row = {"name": claim.name, "queue": claim.queue, "result": result, "expires_at": self._database.now + seconds}
+            row = {
+                "name": claim.name,
+                "queue": claim.queue,
+                "result": result,
+                "expires_at": self._database.now + seconds,
+            }
             upsert = self._database.upsert(statuses).values(job_id=claim.id, **row)
             connection.execute(upsert.on_conflict_do_update(index_elements=["job_id"], set_=row))
         elif settlement.outcome is not Outcome.FAIL and (settlement.has_status or claim.attempts > 1):

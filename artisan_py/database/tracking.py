@@ -12,11 +12,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine, ExceptionContext, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from artisan_py import bridge
-from artisan_py.database import engines
+from artisan_py.database import engines, urls
 from artisan_py.database.scope import connection_tag, job_scope
 from artisan_py.database.work import Work, autocommits, in_sqlite_transaction, open_work, take_write_lock, work_of
 
@@ -124,6 +124,13 @@ def _tag_job_transaction(connection: Connection) -> None:
     scope = job_scope.get()
     if scope and scope.worker_id and connection.dialect.name == "postgresql" and not autocommits(connection):
         connection.exec_driver_sql(f"SET LOCAL application_name = '{connection_tag(scope.worker_id)}'")
+
+
+@event.listens_for(Engine, "handle_error")
+def _on_error(context: ExceptionContext) -> None:
+    scope = job_scope.get()
+    if scope and context.engine and not context.is_pre_ping and (context.is_disconnect or context.connection is None):
+        scope.note_lost_connection(urls.identity(context.engine))
 
 
 @event.listens_for(Engine, "savepoint")

@@ -17,7 +17,9 @@ def has_twin(connection: Connection, database: Database, unique: Unique) -> bool
     twin = select(jobs.c.id).where(jobs.c.unique_key == unique.number, _unexpired(database)).limit(1)
     if unique.until_processing:
         # The lock keeps workers from starting the twin before the caller's data, which it now stands for, is committed.
-        twin = twin.where(jobs.c.state + 0 != State.RUNNING).with_for_update(read=True, key_share=True, skip_locked=True)
+        twin = twin.where(jobs.c.state + 0 != State.RUNNING).with_for_update(
+            read=True, key_share=True, skip_locked=True
+        )
     if database.is_postgres:
         # An older snapshot may show a twin that has finished since.
         twin = twin.where(func.current_setting("transaction_isolation") == "read committed")

@@ -40,6 +40,10 @@ def parse(given: str | URL, root: Path, setting: str) -> URL:
     return url
 
 
+def depends_on_root(given: str | None) -> bool:
+    return given is None or parse(given, Path("/one"), "DATABASE_URL") != parse(given, Path("/other"), "DATABASE_URL")
+
+
 def sqlite_file(url: URL) -> str | None:
     """The file that a SQLite URL names, or None for a database in memory."""
     name = url.database or ""

@@ -1,5 +1,6 @@
 """Hints that there may be new work. Polling is the truth: a lost hint costs time, never a job."""
 
+import math
 import time
 from contextlib import suppress
 from typing import Any
@@ -47,24 +48,24 @@ class PostgresListener:
     def __init__(self, database: Database, connection: Connection) -> None:
         self._driver: Any = connection.connection.driver_connection
         self._heard = False
-        self._look_again_in = QUIET_AFTER_RING
+        self._heard_at = time.monotonic()
         # Behind a pooler LISTEN succeeds and delivers nothing.
-        self._pooled = connection.info["pooled"]
-        if not self._pooled:
+        self._longest = _POOLED_INTERVAL if connection.info["pooled"] else math.inf
+        if not connection.info["pooled"]:
             self._driver.add_notify_handler(self._hear)
             self._driver.execute(f'LISTEN "{channel(database)}"')
 
-    def patience(self, found_work: bool) -> float:
+    def patience(self) -> float:
         """How long the next wait may last before the worker looks without a hint."""
-        if self._heard or found_work:
-            self._look_again_in = QUIET_AFTER_RING
-        else:
-            self._look_again_in = min(self._look_again_in * 2, _POOLED_INTERVAL if self._pooled else 3600)
-        return self._look_again_in
+        return max(QUIET_AFTER_RING, min(time.monotonic() - self._heard_at, self._longest))
+
+    def retry_after(self) -> float:
+        """How long to wait before claiming a due job that was locked."""
+        return _POOLED_INTERVAL
 
     def before_looking(self) -> None:
         if self._heard:
-            self._heard, self._look_again_in = False, QUIET_AFTER_RING / 2
+            self._heard, self._heard_at = False, time.monotonic()
 
     def wait(self, timeout: float, interrupt: int) -> bool:
         """Wait until there is a hint, `interrupt` is readable or the time is up. Says whether there was a hint."""
@@ -84,8 +85,11 @@ class SqliteListener:
         self._cursor: Any = connection.connection.cursor()
         self._version: object = None
 
-    def patience(self, found_work: bool) -> float:
-        return float("inf")
+    def patience(self) -> float:
+        return math.inf
+
+    def retry_after(self) -> float:
+        return 0.0
 
     def before_looking(self) -> None:
         self._version = self._read_version()

@@ -79,7 +79,9 @@ class WorkerStore:
         self._database.write(lambda connection: connection.execute(update(self._workers).values(stopping=True)))
         self._settler.store.bell.ring()
 
-    def retire(self, worker_id: int, judge: Callable[[Claim], Settlement], *, if_lapsed: bool = False) -> list[Settlement]:
+    def retire(
+        self, worker_id: int, judge: Callable[[Claim], Settlement], *, if_lapsed: bool = False
+    ) -> list[Settlement]:
         """Strike a worker off, end its connections, and settle its jobs as `judge` says."""
         workers = self._workers
         if if_lapsed:

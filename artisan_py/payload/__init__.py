@@ -6,7 +6,7 @@ Whatever JSON has no exact form for is an object with its kind under "$": `{"$":
 from artisan_py.payload.decoding import Load, decode, decode_arguments, decode_fields
 from artisan_py.payload.describing import describe
 from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields
-from artisan_py.payload.names import class_name, display_name, find_class, register_aliases, trust
+from artisan_py.payload.names import class_name, display_name, find_aliases_with, find_class, register_aliases, trust
 
 __all__ = [
     "Load",
@@ -20,6 +20,7 @@ __all__ = [
     "encode",
     "encode_arguments",
     "encode_fields",
+    "find_aliases_with",
     "find_class",
     "register_aliases",
     "trust",

@@ -3,8 +3,10 @@
 import importlib
 import importlib.util
 import inspect
+import itertools
 import os
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,12 +18,18 @@ _names: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 _process_only: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _found: dict[str, tuple[str, ModuleType, type]] = {}
 _aliases: dict[str, type] = {}
+_alias_sources: list[Callable[[], Iterable[Iterable[type]]]] = []
 _trusted: set[Path] = set()
 
 
 def trust(path: Path | str) -> None:
     """Allow `find_class` to import the modules under `path`."""
     _trusted.add(Path(path).resolve())
+
+
+def find_aliases_with(load: Callable[[], Iterable[Iterable[type]]]) -> None:
+    """Say where classes with aliases are. They are imported only once a stored name is not found."""
+    _alias_sources[:] = [load]
 
 
 def class_name(cls: Any) -> str:
@@ -77,12 +85,23 @@ def find_class(name: str) -> type:
     if module and (cls := _class_in(module, qualified_name)):
         _found[name] = (module_name, module, cls)
         return cls
+    if name.replace(":", ".") not in _aliases:
+        _load_aliases()
     if cls := _aliases.get(name.replace(":", ".")):
         return cls
     reason = "its module has no such class" if module else "its module is neither loaded nor part of the project"
     raise PayloadError(
         f'The class {name} cannot be found: {reason}. If it was moved or renamed, give it aliases = ("{name}",).'
     )
+
+
+def _load_aliases() -> None:
+    try:
+        for load in _alias_sources:
+            for cls in itertools.chain.from_iterable(load()):
+                register_aliases(cls)
+    except DiscoveryError as error:
+        raise PayloadError(f"A stored class was not found, and the search for its alias failed: {error}") from error
 
 
 def _is_current(cls: type) -> bool:

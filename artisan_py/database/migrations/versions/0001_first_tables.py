@@ -120,6 +120,7 @@ def upgrade(prefix: str) -> None:
         sa.Column("unique_until", sa.Double(), nullable=True),
         sa.Column("unique_owner", sa.Boolean(), nullable=True),
         sa.Column("last_error", sa.Text(), nullable=True),
+        sa.Column("last_traceback", sa.Text(), nullable=True),
         sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("payload", sa.Text(), nullable=False),

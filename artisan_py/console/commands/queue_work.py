@@ -1,0 +1,93 @@
+"""`queue:work` and `queue:listen`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from artisan_py.errors import ArtisanError
+
+commands = typer.Typer()
+
+Queues = Annotated[str, typer.Option("--queue", help="The queues to work, in strict priority: a,b. '*' is all.")]
+Name = Annotated[str, typer.Option(help="The worker's name in listings.")]
+Processes = Annotated[int, typer.Option(min=1, max=1000, help="How many child processes work jobs.")]
+Concurrency = Annotated[int, typer.Option(min=1, max=10_000, help="How many jobs each process runs at once.")]
+Sleep = Annotated[float, typer.Option(min=0, help="The longest pause between two polls, in seconds.")]
+Rest = Annotated[float, typer.Option(min=0, help="Seconds to pause after each job.")]
+Memory = Annotated[int, typer.Option(min=0, help="Replace a child that has outgrown this many MB. 0 is off.")]
+Tries = Annotated[int, typer.Option(min=0, help="Tries for jobs that do not say. 0 is unlimited.")]
+Backoff = Annotated[str, typer.Option(help="Seconds before a retry, for jobs that do not say: 5, or 1,10,60.")]
+Timeout = Annotated[float, typer.Option(min=0, help="Seconds that a job may run, unless it says. 0 is unlimited.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+
+
+@commands.command("queue:work")
+def work(
+    queues: Queues = "default",
+    once: Annotated[bool, typer.Option("--once", help="Work one job, if one is due, and stop.")] = False,
+    stop_when_empty: Annotated[bool, typer.Option("--stop-when-empty", help="Stop when no job is due.")] = False,
+    max_jobs: Annotated[int, typer.Option(min=0, help="Stop after this many jobs. 0 is off.")] = 0,
+    max_time: Annotated[float, typer.Option(min=0, help="Stop after this many seconds. 0 is off.")] = 0,
+    processes: Processes = 1,
+    concurrency: Concurrency = 1,
+    tries: Tries = 1,
+    backoff: Backoff = "0",
+    timeout: Timeout = 60,
+    sleep: Sleep = 3,
+    rest: Rest = 0,
+    memory: Memory = 0,
+    name: Name = "default",
+    as_json: Json = False,
+) -> None:
+    """Work the jobs on a queue."""
+    _start(
+        as_json,
+        queues,
+        backoff,
+        once=once,
+        stop_when_empty=stop_when_empty,
+        max_jobs=1 if once else max_jobs or None,
+        max_time=max_time or None,
+        processes=processes,
+        concurrency=concurrency,
+        tries=tries,
+        timeout=timeout,
+        sleep=sleep,
+        rest=rest,
+        memory=memory or None,
+        name=name,
+    )
+
+
+@commands.command("queue:listen")
+def listen(
+    queues: Queues = "default",
+    concurrency: Concurrency = 1,
+    tries: Tries = 1,
+    backoff: Backoff = "0",
+    timeout: Timeout = 60,
+    sleep: Sleep = 3,
+    rest: Rest = 0,
+    memory: Memory = 0,
+    name: Name = "default",
+    as_json: Json = False,
+) -> None:
+    """Work a queue, and reload when the project's code changes."""
+    limits = {"tries": tries, "timeout": timeout, "sleep": sleep, "rest": rest, "memory": memory or None}
+    _start(as_json, queues, backoff, reloads=True, concurrency=concurrency, name=name, **limits)
+
+
+def _start(as_json: bool, queues: str, backoff: str, reloads: bool = False, **options: Any) -> None:
+    from artisan_py.console import working
+    from artisan_py.durations import seconds
+    from artisan_py.queue.options import queue_list
+    from artisan_py.worker.options import WorkerOptions
+
+    try:
+        steps = tuple(seconds(float(step), "--backoff") for step in backoff.split(","))
+    except ValueError:
+        raise ArtisanError(f"--backoff takes seconds, such as 5 or 1,10,60, not [{backoff}].") from None
+    for flag in ("timeout", "sleep", "rest", "max_time"):
+        seconds(options.get(flag) or 0, f"--{flag.replace('_', '-')}")
+    if not working.work(WorkerOptions(queue_list(queues), backoff=steps, **options), as_json, reloads=reloads):
+        raise typer.Exit(1)

@@ -1,0 +1,92 @@
+"""The lines that a worker prints for each job. They are collected, and written once per turn of its loop."""
+
+import json
+import shutil
+import time
+from datetime import UTC, datetime
+
+from artisan_py.console import output
+from artisan_py.database.records import Claim, Outcome, Settlement
+from artisan_py.payload import display_name
+
+_COLORS: dict[str, output.Color] = {"DONE": "green", "FAIL": "red", "SKIPPED": "blue"}
+_STATUSES = {
+    Outcome.DONE: "success",
+    Outcome.SKIPPED: "skipped",
+    Outcome.RETRY: "released_after_exception",
+    Outcome.RELEASED: "released",
+    Outcome.FAIL: "failed",
+}
+_MOST_NAMES = 4096
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._stream = output.stream()
+        self._lines: list[str] = []
+
+    def flush(self) -> None:
+        if self._lines:
+            text, self._lines = "".join(self._lines), []
+            try:
+                output._write(text, self._stream)
+            except OSError:
+                pass  # A full disk or a closed pipe must not keep jobs from being worked.
+
+
+class TextLines(_Lines):
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_terminal = self._stream.isatty()
+        self._width = min(shutil.get_terminal_size().columns, output.MAX_WIDTH) if self._is_terminal else 80
+        self._names: dict[str, str] = {}
+        self._second, self._timestamp = 0, ""
+
+    def started(self, claim: Claim) -> None:
+        self._add(claim, "", "RUNNING")
+
+    def ended(self, settlement: Settlement, seconds: float | None) -> None:
+        detail = "" if seconds is None else f" {output.duration(seconds)}"
+        if settlement.reason:
+            detail = f" {output.clean(settlement.reason[:200])}{detail}"
+        self._add(settlement.claim, detail, settlement.outcome.value)
+
+    def _add(self, claim: Claim, detail: str, status: str) -> None:
+        second = int(time.time())
+        if second != self._second:
+            self._second, self._timestamp = second, time.strftime("%Y-%m-%d %H:%M:%S")
+        name = self._names.get(claim.name) or self._name(claim.name)
+        middle = "." * max(self._width - 26 - len(name) - len(detail) - len(status), 2) + detail
+        if self._is_terminal:
+            middle = output._paint(middle, "gray", self._stream)
+            status = output._paint(status, _COLORS.get(status, "yellow"), self._stream)
+        self._lines.append(f"  {self._timestamp} {name} {middle} {status}\n")
+
+    def _name(self, stored: str) -> str:
+        if len(self._names) >= _MOST_NAMES:
+            self._names.clear()
+        return self._names.setdefault(stored, output.clean(display_name(stored)))
+
+
+class JsonLines(_Lines):
+    def started(self, claim: Claim) -> None:
+        self._add(claim, {"level": "info", "status": "starting"})
+
+    def ended(self, settlement: Settlement, seconds: float | None) -> None:
+        outcome, failure = settlement.outcome, settlement.failure
+        details = {
+            "level": "warning" if outcome in (Outcome.RETRY, Outcome.FAIL) else "info",
+            "status": _STATUSES[outcome],
+            "exception": failure and failure.exception,
+            "message": failure.message if failure else settlement.reason,
+            "duration": seconds and round(seconds, 6),
+        }
+        self._add(settlement.claim, {name: value for name, value in details.items() if value is not None})
+
+    def _add(self, claim: Claim, details: dict[str, object]) -> None:
+        job = {"id": claim.id, "queue": claim.queue, "job": display_name(claim.name), "attempts": claim.attempts}
+        self._lines.append(json.dumps({**details, **job, "timestamp": datetime.now(UTC).isoformat()}) + "\n")
+
+
+def lines(as_json: bool) -> TextLines | JsonLines:
+    return JsonLines() if as_json else TextLines()

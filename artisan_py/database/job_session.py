@@ -1,0 +1,130 @@
+"""A job's one session, which commits together with the job's outcome and only while the job is its worker's."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection, event, func, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from artisan_py.database import tracking, urls
+from artisan_py.database.records import Claim, Guards, Settlement
+from artisan_py.database.settle import Settler
+from artisan_py.database.work import Work
+from artisan_py.errors import ClaimLostError, DatabaseUnavailableError
+
+logger = logging.getLogger("artisan_py")
+
+_GUARD = "artisan_claim_guard"
+_CONFLICTS = ("40001", "40P01")  # A serialization failure; a deadlock.
+
+
+class ClaimGuard:
+    def __init__(self, session: Session, settler: Settler, claim: Claim, worker_id: int) -> None:
+        self._session, self._settler, self._claim, self._worker_id = session, settler, claim, worker_id
+        self._database = settler.store.database
+        session.info[_GUARD] = self
+
+    def commit_with(self, settlement: Settlement) -> bool:
+        """Commit the job's writes, and say whether the outcome was stored in the same transaction."""
+        self._session.flush()
+        written = self._written()
+        connection = self._on_queue(written)
+        if connection is None and written:
+            self._confirm(None)
+        elif connection is not None:
+            self._settle(connection, settlement)
+        snapshot_is_old = connection is not None and _keeps_snapshot(connection)
+        self.remove()
+        self._session.commit()
+        if snapshot_is_old:
+            self._wake_unseen_waiters()
+        return connection is not None
+
+    def check(self) -> None:
+        """Before a checkpoint."""
+        self._session.flush()
+        if written := self._written():
+            self._confirm(self._on_queue(written))
+
+    def remove(self) -> None:
+        self._session.info.pop(_GUARD, None)
+
+    def _settle(self, connection: Connection, settlement: Settlement) -> None:
+        try:
+            lost = self._settler.settle(connection, [settlement], self._worker_id)
+        except DBAPIError as error:
+            if (getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)) in _CONFLICTS:
+                raise DatabaseUnavailableError(
+                    f"The outcome conflicted with another transaction: {error.orig}"
+                ) from None
+            raise
+        if lost:
+            raise _claim_lost()
+
+    def _confirm(self, connection: Connection | None) -> None:
+        def confirm(connection: Connection) -> bool:
+            return self._settler.confirm(connection, self._claim, self._worker_id)
+
+        if not (confirm(connection) if connection else self._database.read(confirm)):
+            raise _claim_lost()
+
+    def _written(self) -> list[Connection]:
+        record = tracking.session_work.get(self._session)
+        return [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
+
+    def _on_queue(self, connections: list[Connection]) -> Connection | None:
+        return next((c for c in connections if urls.identity(c.engine) == self._database.identity), None)
+
+    def _wake_unseen_waiters(self) -> None:
+        keys, held = self._settler.store.keys, Guards.load(self._claim.guards).keys
+
+        def wake(connection: Connection) -> None:
+            keys.lock(connection, (key.number for key in held))
+            for key in held:
+                keys.wake(connection, key.number, key.limit)
+
+        if held:
+            self._database.write(wake)
+
+
+@event.listens_for(Session, "before_commit")
+def _check_claim(session: Session) -> None:
+    guard: ClaimGuard | None = session.info.get(_GUARD)
+    if guard and not session.in_nested_transaction():
+        guard.check()
+
+
+def _if_written(work: Work) -> Connection | None:
+    connection = work.connection()
+    if connection is None or work.has_writes():
+        return connection
+    if connection.dialect.name == "postgresql" and not connection.invalidated:
+        # A SELECT can write too, through a function. A transaction that a failed read has aborted wrote nothing.
+        with suppress(DBAPIError):
+            return connection if connection.scalar(select(func.txid_current_if_assigned())) else None
+    return None
+
+
+def _keeps_snapshot(connection: Connection) -> bool:
+    level = connection.get_execution_options().get("isolation_level") or connection.default_isolation_level
+    return connection.dialect.name == "postgresql" and level != "READ COMMITTED"
+
+
+def _claim_lost() -> ClaimLostError:
+    return ClaimLostError("The job was taken over, cancelled or cleared, so its writes are rolled back.")
+
+
+def roll_back_leftovers(job_name: str, own: Session | None = None) -> None:
+    """End the transactions that a job left open beside its own. Their locks would block its settling."""
+    for record in tracking.own_records():
+        works = [record] if isinstance(record, Work) else record.works
+        holder: Any = record.connection() if isinstance(record, Work) else record.session()
+        is_own = own is not None and (holder is own or any(work.session and work.session() is own for work in works))
+        if holder is None or is_own or not record.open:
+            continue
+        if any(work.has_writes() for work in works):
+            logger.warning("%s left a session of its own with uncommitted writes. They are rolled back.", job_name)
+        with suppress(Exception):
+            holder.rollback()

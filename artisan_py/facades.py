@@ -1,0 +1,39 @@
+"""Laravel's facades: each forwards to a part of the running application, and boots the project on first use."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+import artisan_py.database.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
+from artisan_py import runtime
+
+if TYPE_CHECKING:
+    from artisan_py.cache import cache, rate_limiter
+    from artisan_py.database.sessions import Sessions
+    from artisan_py.events.dispatcher import Dispatcher
+    from artisan_py.queue.manager import QueueManager
+
+
+class _Facade:
+    def __init__(self, part: str, *at_import: str) -> None:
+        """`at_import` are the members that modules use while they are imported, and that need no booted project."""
+        self._part = part
+        self._at_import = at_import
+
+    def __getattr__(self, name: str) -> Any:
+        # Tools that inspect a module's globals ask for such names, and must not boot the project by it.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        app = runtime.unbooted() if name in self._at_import else runtime.application()
+        return getattr(getattr(app, self._part), name)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(getattr(runtime.application(), self._part)) if not name.startswith("_")]
+
+    def __repr__(self) -> str:
+        return f"<facade of the application's {self._part}>"
+
+
+Cache = cast("cache.Cache", _Facade("cache"))
+DB = cast("Sessions", _Facade("sessions"))
+Event = cast("Dispatcher", _Facade("events", "listen"))
+Queue = cast("QueueManager", _Facade("queue"))
+RateLimiter = cast("rate_limiter.RateLimiter", _Facade("rate_limiter"))

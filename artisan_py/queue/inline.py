@@ -1,0 +1,138 @@
+"""Running a job in the code that dispatches it: `dispatch_sync`, and QUEUE_CONNECTION=sync."""
+
+import contextvars
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from sqlalchemy import Connection
+from sqlalchemy.orm import Session
+
+from artisan_py import bridge
+from artisan_py.database import callers
+from artisan_py.database.callers import Caller
+from artisan_py.database.jobs import JobStore
+from artisan_py.database.records import Claim, Guards, Key, NewJob, Outcome
+from artisan_py.database.scope import job_scope
+from artisan_py.database.sources import SessionSource
+from artisan_py.errors import DispatchError, LockTimeoutError, ModelNotFoundError
+from artisan_py.queue import lifecycle
+from artisan_py.queue.failures import Defaults
+from artisan_py.queue.performing import Performer, Plan, plan_for
+from artisan_py.queue.running import Clock, Run
+
+_KEY_POLL_INTERVAL = 0.02
+
+
+class InlineRunner:
+    def __init__(self, performer: Performer, store: JobStore, source: SessionSource, events: lifecycle.Events) -> None:
+        self._performer, self._store, self._source, self._events = performer, store, source, events
+
+    def run(self, job: NewJob, caller: Caller | None) -> Run:
+        """One attempt. Inside the caller's transaction, if there is one, the job's writes are a savepoint."""
+        if caller and caller.session:
+            caller.session.flush()
+        connection = caller.connection() if caller else None
+        claim = Claim(0.0, 0, *job[:6], None, None, None, 1, 0, 0, None, 0.0)
+        plan = plan_for(job.name, job.options)
+        with self._holding(claim, plan.options.timeout or Defaults.timeout) as admitted:
+            run = self._new_run(claim, connection)
+            if admitted:
+                contextvars.copy_context().run(self._attempt, run, plan, connection)
+        return run
+
+    def _attempt(self, run: Run, plan: Plan, connection: Connection | None) -> None:
+        about = (None, run.name, run.claim.queue, 1)
+        lifecycle.announce(self._events, lifecycle.JobProcessing(*about))
+        try:
+            with self._as_job(run, connection):
+                try:
+                    self._performer.rebuild(run, plan)
+                except ModelNotFoundError:
+                    if plan.options.delete_when_missing_models:
+                        return
+                    raise
+                self._performer.perform(run, plan)
+            if run.error:
+                raise run.error
+        except Exception as error:
+            hook_run = self._new_run(run.claim, connection)
+            with self._as_job(hook_run, connection):
+                hook_run.keeps_writes = self._performer.call_failed_hook(hook_run, plan, error)
+            lifecycle.announce(self._events, lifecycle.JobFailed(*about, error))
+            raise
+        if run.outcome is Outcome.RELEASED:
+            raise DispatchError(
+                f"{run.name} was released ({run.reason or 'by itself'}), but it runs synchronously and has no queue to "
+                "go back to. Dispatch it with QUEUE_CONNECTION=database."
+            )
+        lifecycle.announce(self._events, lifecycle.JobProcessed(*about))
+
+    def _new_run(self, claim: Claim, connection: Connection | None) -> Run:
+        def open_session(run: Run) -> Session:
+            return self._source.job_session(connection, join_transaction_mode="create_savepoint")
+
+        outer = job_scope.get()
+        if isinstance(outer, Run):
+            return Run(claim, outer.worker_id, outer.clock, open_session)
+        return Run(claim, None, Clock(), open_session)
+
+    @contextmanager
+    def _as_job(self, run: Run, connection: Connection | None) -> Iterator[None]:
+        token = job_scope.set(run)
+        try:
+            with self._source.job_context() or nullcontext(), callers.block(run.session() if connection else None):
+                try:
+                    yield
+                    if run.opened_session and run.keeps_writes:
+                        run.opened_session.commit()
+                finally:
+                    if run.opened_session:
+                        run.opened_session.rollback()
+                        run.opened_session.close()
+        finally:
+            job_scope.reset(token)
+
+    @contextmanager
+    def _holding(self, claim: Claim, patience: float) -> Iterator[bool]:
+        """Hold the job's keys, like a worker would. Yields False if the job is dropped instead."""
+        already_held = _held_keys.get() | _keys_of_enclosing_job()
+        keys = [key for key in Guards.load(claim.guards).keys if key.number not in already_held]
+        if not keys:
+            yield True
+            return
+        holder = -secrets.randbits(62)
+        if not self._wait_for(keys, holder, patience):
+            yield False
+            return
+        token = _held_keys.set(already_held | {key.number for key in keys})
+        try:
+            yield True
+        finally:
+            _held_keys.reset(token)
+            self._store.database.write(lambda connection: self._free(connection, holder, keys))
+            self._store.bell.ring()
+
+    def _wait_for(self, keys: list[Key], holder: int, patience: float) -> bool:
+        database, give_up_at = self._store.database, time.monotonic() + patience
+        while busy := database.write(lambda c: self._store.keys.hold_without_job(c, holder, keys, patience)):
+            if busy.drop:
+                return False
+            # The key's holder could not finish while this caller has SQLite's write lock.
+            if time.monotonic() > give_up_at or database.held_connection():
+                raise LockTimeoutError(f"Another job holds the key [{busy.label}], so this one cannot run right now.")
+            bridge.sleep(_KEY_POLL_INTERVAL)
+        return True
+
+    def _free(self, connection: Connection, holder: int, keys: list[Key]) -> None:
+        self._store.keys.lock(connection, (key.number for key in keys))
+        self._store.keys.leave(connection, holder, keys, for_good=True)
+
+
+_held_keys: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar("artisan_held_keys", default=frozenset())
+
+
+def _keys_of_enclosing_job() -> set[int]:
+    outer = job_scope.get()
+    return {key.number for key in Guards.load(outer.claim.guards).keys} if isinstance(outer, Run) else set()

@@ -1,0 +1,144 @@
+"""What jobs and queued listeners inherit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import artisan_py.database.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
+from artisan_py import bridge, runtime
+from artisan_py.dispatching import conditional, dispatch_method
+from artisan_py.durations import Delay, Duration, seconds_until
+from artisan_py.queue.options import Backoff, refuse_misspelt_options
+from artisan_py.queue.running import active_runs
+
+if TYPE_CHECKING:
+    from artisan_py.database.callers import AnySession
+    from artisan_py.queue.middleware import Middleware
+
+
+class ShouldQueue:
+    """Makes a listener run in a worker. A listener's hooks take the event first; a job's do not."""
+
+    __slots__ = ()
+
+    queue: str = "default"
+    delay: Delay | None = None
+    tries: int | None = None
+    """How many exceptions and timeouts make the job fail. 0 is unlimited; None leaves it to the worker's --tries."""
+    max_exceptions: int | None = None
+    backoff: Backoff | None = None
+    timeout: Duration | None = None
+    fail_on_timeout: bool = False
+    delete_when_missing_models: bool = False
+    keep_result: Duration | None = None
+    """For how long `Queue.find` still knows the job, and what `handle` returned, after it is done."""
+    with_relations: ClassVar[Mapping[type, Sequence[str]]] = {}
+    """The relationships to load with each model, as in `{Note: ["author", "tags.owner"]}`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        refuse_misspelt_options(cls)
+
+    def middleware(self, *args: Any, **kwargs: Any) -> Sequence["Middleware"]:
+        """Called at dispatch, for the keys, and again around each run. The first is outermost."""
+        return ()
+
+    def retry_until(self, *args: Any, **kwargs: Any) -> datetime | Duration | None:
+        """Retry until then, however many tries that takes."""
+        return None
+
+    def should_queue(self, *args: Any, **kwargs: Any) -> bool:
+        """For a listener: False skips it for this event."""
+        return True
+
+    def failed(self, *args: Any, **kwargs: Any) -> Any:
+        """Called with the error once the job has failed for good, on a fresh copy and in a fresh session."""
+
+    @property
+    def job_id(self) -> int | None:
+        run = active_runs.get(id(self))
+        return run.job_id if run else None
+
+    def attempts(self) -> int:
+        """How often `handle` has been entered, this time included."""
+        run = active_runs.get(id(self))
+        return run.claim.attempts if run else 1
+
+    def release(self, delay: Delay = 0) -> None:
+        """Put the job back at the end of its queue once `handle` returns. It costs no try."""
+        if run := active_runs.get(id(self)):
+            run.release(seconds_until(delay, "The delay of release"))
+
+    def delete(self) -> None:
+        """End the job without failing it once `handle` returns."""
+        if run := active_runs.get(id(self)):
+            run.skip()
+
+    def fail(self, error: BaseException | str | None = None) -> None:
+        """Fail the job once `handle` returns, whatever tries it has left."""
+        if run := active_runs.get(id(self)):
+            run.fail(error)
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Tell `Queue.find` and the dashboard how far the job is."""
+        if run := active_runs.get(id(self)):
+            runtime.application().queue.report_progress(run, done, total, message)
+
+
+class Job(ShouldQueue):
+    """A unit of work. Its attributes are its payload, and the parameters of its `handle` come from the container.
+
+    The `dispatch` methods take the constructor's arguments on the class, and options on an instance.
+    """
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+        handle: Callable[..., Any]
+
+    @dispatch_method
+    def dispatch(
+        self, *, queue: str | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+    ) -> int | None:
+        """Queue the job and return its id, or None for a skipped duplicate."""
+        return runtime.application().queue.push(self, queue, delay=delay, session=session)
+
+    @dispatch_method
+    async def adispatch(
+        self, *, queue: str | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+    ) -> int | None:
+        """`dispatch` for async code. It never blocks the event loop."""
+        return await bridge.run_async(self.dispatch, queue=queue, delay=delay, session=session)
+
+    @dispatch_method
+    def dispatch_sync(self, *, session: "AnySession | None" = None) -> Any:
+        """Run the job here and now, once, and return what `handle` returns. Its error reaches the caller."""
+        return runtime.application().queue.run_now(self, session=session)
+
+    dispatch_if = conditional(dispatch, when=True)
+    dispatch_unless = conditional(dispatch, when=False)
+
+
+class ShouldBeUnique:
+    """While one such job is queued or running, dispatching its twin does nothing."""
+
+    __slots__ = ()
+
+    unique_for: Duration | None = None
+    """After this long a twin is accepted even if the first job is still there."""
+
+    if TYPE_CHECKING:
+        unique_id: Any
+        """An attribute, property or method that says which jobs are twins. By default, all their arguments."""
+
+
+class ShouldBeUniqueUntilProcessing(ShouldBeUnique):
+    """A twin is accepted as soon as the first job has started."""
+
+    __slots__ = ()
+
+
+class ShouldBeEncrypted:
+    """The job's payload is stored encrypted with APP_KEY."""
+
+    __slots__ = ()

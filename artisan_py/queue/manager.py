@@ -1,0 +1,176 @@
+"""What the `Queue` facade offers."""
+
+import inspect
+import json
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sqlalchemy import Connection
+
+from artisan_py import bridge
+from artisan_py.container import Container
+from artisan_py.database.jobs import JobStore
+from artisan_py.database.models import References
+from artisan_py.database.operations import Operations
+from artisan_py.database.records import ALL_QUEUES, NewJob, storable
+from artisan_py.database.sessions import Sessions
+from artisan_py.database.settle import Settler
+from artisan_py.durations import Delay
+from artisan_py.errors import DispatchError
+from artisan_py.payload import display_name
+from artisan_py.queue import lifecycle
+from artisan_py.queue.encryption import Cipher
+from artisan_py.queue.inline import InlineRunner
+from artisan_py.queue.job import Job, ShouldQueue
+from artisan_py.queue.options import queue_name
+from artisan_py.queue.performing import Performer
+from artisan_py.queue.preparing import Preparer
+from artisan_py.queue.running import Run
+from artisan_py.queue.spool import Spool
+from artisan_py.queue.status import JobStatus, find_status
+from artisan_py.settings import Settings
+
+if TYPE_CHECKING:
+    from artisan_py.database.callers import AnySession
+
+T = TypeVar("T")
+
+_PROGRESS_INTERVAL = 0.1
+
+
+class QueueManager:
+    def __init__(
+        self, settings: Settings, container: Container, store: JobStore, sessions: Sessions, events: lifecycle.Events
+    ) -> None:
+        self.store = store
+        self.sessions = sessions
+        self.events = events
+        self.is_sync = settings.queue_connection == "sync"
+        self.cipher = Cipher(settings)
+        self.preparer = Preparer(container, self.cipher)
+        self.performer = Performer(container, self.preparer, self.cipher)
+        self.inline = InlineRunner(self.performer, store, sessions.source, events)
+
+    @cached_property
+    def settler(self) -> Settler:
+        return Settler(self.store)
+
+    @cached_property
+    def operations(self) -> Operations:
+        return Operations(self.settler)
+
+    def push(
+        self, job: Job, queue: str | None = None, *, delay: Delay | None = None, session: "AnySession | None" = None
+    ) -> int | None:
+        """Queue a job and return its id, or None for a skipped duplicate."""
+        references = References(self.sessions.source)
+        return self._push(self.preparer.prepare(job, references, queue, delay), session, references)
+
+    def later(
+        self, delay: Delay, job: Job, queue: str | None = None, *, session: "AnySession | None" = None
+    ) -> int | None:
+        return self.push(job, queue, delay=delay, session=session)
+
+    def bulk(self, jobs: Iterable[Job], queue: str | None = None, *, session: "AnySession | None" = None) -> int:
+        """Queue all of the jobs or, if one is refused, none. Returns how many were queued."""
+        if self.is_sync:
+            return sum(self.push(job, queue, session=session) is not None for job in jobs)
+        references = References(self.sessions.source)
+        with Spool(self.preparer.prepare(job, references, queue) for job in jobs) as spool:
+            return self.within_transaction(
+                lambda connection: self.store.insert_many(connection, spool), "a bulk of jobs", session, references
+            )
+
+    def within_transaction(
+        self, operation: Callable[[Connection], T], what: str, session: Any, references: References
+    ) -> T:
+        """Insert jobs, all or none: in the transaction that a dispatch would join, or else in one of our own."""
+        if caller := self.sessions.caller(session, references.sessions):
+            return operation(self.store.join(caller, what))
+        result = self.store.database.write(operation)
+        self.store.bell.ring()
+        return result
+
+    def push_listener(self, listener: type[ShouldQueue], method: str, arguments: Sequence[object]) -> None:
+        if arguments and isinstance(arguments[0], lifecycle.JobEvent) and arguments[0].name == listener.__name__:
+            return  # Hearing of its own jobs, a queued listener would queue itself for ever.
+        instance = self.performer.container.make(listener)
+        wanted: object = instance.should_queue(*arguments)
+        if inspect.iscoroutine(wanted):
+            wanted = bridge.wait_for(wanted)
+        if wanted:
+            references = References(self.sessions.source)
+            self._push(
+                self.preparer.prepare(instance, references, method=method, arguments=arguments), None, references
+            )
+
+    def run_now(self, job: Job, *, session: "AnySession | None" = None) -> Any:
+        references = References(self.sessions.source)
+        prepared = self.preparer.prepare(job, references)
+        return self.inline.run(prepared, self.sessions.data_caller(session, references.sessions)).result
+
+    def middleware(self, *middleware: object) -> None:
+        """Put middleware around every job and queued listener, outside their own. A class is built for each job."""
+        self.preparer.global_middleware += middleware
+
+    def size(self, queue: str = "default") -> int:
+        """How many jobs are neither finished nor failed. `"*"` counts all queues."""
+        return 0 if self.is_sync else self.operations.size(_name_or_all(queue))
+
+    def clear(self, queue: str = "default") -> int:
+        """Delete a queue's jobs, running ones included, and return how many there were."""
+        return 0 if self.is_sync else self.operations.clear(_name_or_all(queue))
+
+    def pause(self, queue: str = "default") -> None:
+        """Keep workers from starting this queue's jobs. `"*"` pauses all queues."""
+        self.operations.pause(_name_or_all(queue))
+
+    def resume(self, queue: str = "default") -> None:
+        """Undo `pause`. `"*"` undoes every pause."""
+        self.operations.resume(_name_or_all(queue))
+
+    def is_paused(self, queue: str = "default") -> bool:
+        return not {_name_or_all(queue), ALL_QUEUES}.isdisjoint(self.operations.paused())
+
+    def cancel(self, job_id: int) -> bool:
+        """Fail a waiting job, or have its worker stop a running one. False if there is no such job."""
+        return self.operations.cancel(job_id) is not None
+
+    def find(self, job_id: int) -> JobStatus | None:
+        """Where a job stands. None for one that is unknown, or done and without `keep_result`."""
+        return find_status(self.store.database, self.cipher, job_id)
+
+    def report_progress(self, run: Run, done: float, total: float | None, message: str) -> None:
+        if not isinstance(done, int | float) or not isinstance(total, int | float | None):
+            raise DispatchError(f"progress takes numbers for done and total, not {done!r} and {total!r}.")
+        now, last = time.monotonic(), run.progress_written_at
+        is_news = last is None or now - last >= _PROGRESS_INTERVAL or done == total or message != run.progress_message
+        if run.job_id and is_news:
+            run.progress_written_at, run.progress_message = now, message
+            self.operations.set_progress(run.job_id, json.dumps([done, total, storable(str(message), 1000)]))
+
+    apush = bridge.async_form(push)
+    alater = bridge.async_form(later)
+    abulk = bridge.async_form(bulk)
+    asize = bridge.async_form(size)
+    aclear = bridge.async_form(clear)
+    apause = bridge.async_form(pause)
+    aresume = bridge.async_form(resume)
+    acancel = bridge.async_form(cancel)
+    afind = bridge.async_form(find)
+
+    def _push(self, job: NewJob, session: Any, references: References) -> int | None:
+        if self.is_sync:
+            self.inline.run(job, self.sessions.data_caller(session, references.sessions))
+            return 0
+        job_id = self.store.push(job, self.sessions.caller(session, references.sessions))
+        event = lifecycle.UniqueJobSkipped if job_id is None else lifecycle.JobQueued
+        if self.events.has_listeners(event):
+            lifecycle.announce(self.events, event(job_id, display_name(job.name), job.queue, 0))
+        return job_id
+
+
+def _name_or_all(queue: str) -> str:
+    return queue if queue == ALL_QUEUES else queue_name(queue)

@@ -1,0 +1,93 @@
+"""Keeps jobs on the same data apart. Workers enforce it before a job starts, so there is nothing to do around it."""
+
+import json
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Self
+from uuid import UUID
+
+from artisan_py.database.records import Key, key_number, storable
+from artisan_py.durations import Duration, seconds
+from artisan_py.errors import DispatchError
+from artisan_py.payload import class_name, display_name
+from artisan_py.queue.middleware import Middleware
+
+KeyPart = str | float | UUID | Decimal | Enum
+_LONGEST_LABEL = 200
+
+
+class WithoutOverlapping(Middleware):
+    """At most `limit` jobs with this key run at once. The others wait in the database, in order and at no cost."""
+
+    def __init__(
+        self,
+        key: KeyPart | tuple[KeyPart, ...] = "",
+        *,
+        release_after: Duration | None = None,
+        expires_after: Duration | None = None,
+        limit: int = 1,
+    ) -> None:
+        if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
+            raise DispatchError(f"WithoutOverlapping's limit must be a whole number of at least 1, not {limit!r}.")
+        self.key = key
+        self.limit = limit
+        self._prefix = ""
+        self._shared = self._drops = False
+        self._release_after: float | None = None
+        self._expires_after: float | None = None
+        if release_after is not None:
+            self.release_after(release_after)
+        if expires_after is not None:
+            self.expire_after(expires_after)
+
+    def shared(self) -> Self:
+        """Share the key with other job classes."""
+        self._shared = True
+        return self
+
+    def dont_release(self) -> Self:
+        """Drop a job that finds the key held."""
+        self._drops, self._release_after = True, None
+        return self
+
+    def release_after(self, delay: Duration) -> Self:
+        """Send a job that finds the key held back for this long. With 0 it waits for the key."""
+        self._drops, self._release_after = False, seconds(delay, "release_after") or None
+        return self
+
+    def expire_after(self, duration: Duration) -> Self:
+        """Let the next job in after this long, even if the holder still runs. With 0 the key never expires."""
+        self._expires_after = seconds(duration, "expires_after") or None
+        return self
+
+    def with_prefix(self, prefix: str) -> Self:
+        self._prefix = prefix
+        return self
+
+    def lock_key(self, job: Any) -> KeyPart | tuple[KeyPart, ...]:
+        """The whole key. Jobs for which this is equal exclude each other."""
+        parts = self.key if isinstance(self.key, tuple) else (self.key,)
+        return parts if self._shared else (class_name(type(job)), *parts)
+
+    def stored_key(self, job: Any) -> Key:
+        whole = self.lock_key(job)
+        parts = [_text(part) for part in (whole if isinstance(whole, tuple) else (whole,))]
+        owner = class_name(type(job))
+        label = self._prefix + ":".join(display_name(part) if part == owner else part for part in parts)
+        number = key_number(json.dumps(["overlap", self._prefix, *parts]))
+        return Key(
+            number, storable(label, _LONGEST_LABEL), self.limit, self._release_after, self._expires_after, self._drops
+        )
+
+
+def _text(part: object) -> str:
+    """7, 7.0 and "7" are one key: an id that came from a URL must exclude the same id from the database."""
+    if isinstance(part, Enum):
+        return _text(part.value)
+    if isinstance(part, float | Decimal) and part == part and abs(part) < 1e300 and part == int(part):
+        return str(int(part))
+    if isinstance(part, str | int | float | UUID | Decimal):
+        return str(part)
+    raise DispatchError(
+        f"A key of WithoutOverlapping must be a string, a number or a tuple of them, not {type(part).__name__}."
+    )

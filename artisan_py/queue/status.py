@@ -1,0 +1,48 @@
+"""Where one job stands, for `Queue.find`."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from artisan_py import payload
+from artisan_py.database import lookup
+from artisan_py.database.database import Database
+from artisan_py.queue.encryption import Cipher
+
+JobState = Literal["ready", "delayed", "waiting", "running", "done", "failed", "cancelled"]
+
+
+class Progress(NamedTuple):
+    done: float
+    total: float | None
+    message: str
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    id: int
+    name: str
+    queue: str
+    state: JobState
+    attempts: int | None
+    progress: Progress | None
+    error: str | None
+    """The last exception, as "Type: message"."""
+    result: Any
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("done", "failed", "cancelled")
+
+
+def find_status(database: Database, cipher: Cipher, job_id: int) -> JobStatus | None:
+    job = lookup.find_job(database, job_id)
+    if job is None:
+        return None
+    result = job.result
+    if result is not None:
+        encrypted, text = json.loads(result)
+        result = payload.decode(cipher.decrypt(text) if encrypted else text)
+    progress = Progress(*json.loads(job.progress)) if job.progress else None
+    name = payload.display_name(job.name)
+    return JobStatus(job.id, name, job.queue, job.state, job.attempts, progress, job.error, result)

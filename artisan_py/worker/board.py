@@ -1,0 +1,149 @@
+"""What a worker's loop and its supervisor tell each other, in shared memory.
+
+It can be read while the loop's process is stuck in C code, and after it has died.
+"""
+
+import math
+import mmap
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from artisan_py.database.records import CANCELLED, Verdict
+from artisan_py.queue.running import Clock
+from artisan_py.worker.options import Stop
+
+_JOB, _DEADLINE, _TIMEOUT, _THREAD, _FLAGS, _CANCELLED_JOB, _CANCELLED_AT = range(7)
+_SLOT_SIZE = 7
+_HEADER_SIZE = 8
+_LOOP_SILENCE = 10.0
+
+IS_ASYNC, HOLDS_KEY, FINISHED = 1, 2, 4
+
+
+class _Cell:
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __get__(self, board: "Board", owner: object = None) -> float:
+        value: float = board.cells[self._index]
+        return value
+
+    def __set__(self, board: "Board", value: float) -> None:
+        board.cells[self._index] = value
+
+
+class Reading(NamedTuple):
+    """A busy slot, as seen from outside."""
+
+    slot: "Slot"
+    job_id: int
+    deadline: float
+    timeout: float
+    thread: int
+    flags: int
+    cancelled_at: float | None
+
+    def verdict(self, stack: str = "") -> Verdict:
+        return Verdict.load(CANCELLED) if self.cancelled_at is not None else timed_out(self.timeout, stack)
+
+
+def timed_out(timeout: float, stack: str = "") -> Verdict:
+    return Verdict("timeout", f"The job timed out after {timeout:g} s.", stack)
+
+
+class Slot(Clock):
+    """Room for one running job."""
+
+    __slots__ = ("_cells",)
+
+    def __init__(self, cells: Any) -> None:
+        self._cells = cells
+
+    def occupy(self, job_id: int) -> None:
+        self._cells[_JOB] = job_id
+
+    def start(self, timeout: float, flags: int, now: float) -> None:
+        cells = self._cells
+        cells[_TIMEOUT], cells[_THREAD], cells[_FLAGS] = timeout or math.inf, threading.get_ident(), flags
+        cells[_DEADLINE] = now + cells[_TIMEOUT]
+
+    def restart(self) -> None:
+        self._cells[_DEADLINE] = time.monotonic() + self._cells[_TIMEOUT]
+
+    def finish(self) -> Verdict | None:
+        cells = self._cells
+        cells[_FLAGS] = int(cells[_FLAGS]) & IS_ASYNC | FINISHED
+        if cells[_CANCELLED_JOB] == cells[_JOB]:
+            return Verdict.load(CANCELLED)
+        return timed_out(cells[_TIMEOUT]) if time.monotonic() > cells[_DEADLINE] else None
+
+    def stop(self) -> None:
+        self._cells[_DEADLINE] = math.inf
+
+    def vacate(self) -> None:
+        self._cells[_JOB] = self._cells[_CANCELLED_JOB] = 0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        cells = self._cells
+        job_id, left = cells[_JOB], cells[_DEADLINE] - time.monotonic()
+        cells[_DEADLINE] = math.inf
+        try:
+            yield
+        finally:
+            # Of two overlapping pauses, the later found the clock stopped and leaves it to the earlier.
+            if cells[_JOB] == job_id and left != math.inf:
+                cells[_DEADLINE] = time.monotonic() + left
+
+    def cancel(self, job_id: int) -> None:
+        if self._cells[_CANCELLED_JOB] != job_id:
+            self._cells[_CANCELLED_AT] = time.monotonic()
+            self._cells[_CANCELLED_JOB] = job_id
+
+    def read(self) -> Reading | None:
+        job_id = self._cells[_JOB]
+        if not job_id:
+            return None
+        _, deadline, timeout, thread, flags, cancelled_job, cancelled_at = self._cells.tolist()
+        if self._cells[_JOB] != job_id:
+            return None
+        cancelled = cancelled_at if cancelled_job == job_id and not int(flags) & FINISHED else None
+        return Reading(self, int(job_id), deadline, timeout, int(thread), int(flags), cancelled)
+
+
+class Board:
+    stop_request = _Cell(0)
+    stop_reason = _Cell(1)
+    booted = _Cell(2)
+    registered = _Cell(3)
+    jobs_started = _Cell(4)
+    looped_at = _Cell(5)
+    in_trouble = _Cell(6)
+    taken_over = _Cell(7)
+
+    def __init__(self, slots: int, descriptor: int = -1) -> None:
+        """Without a file's `descriptor`, the board is this process's alone."""
+        self.cells: Any = memoryview(mmap.mmap(descriptor, self.size(slots))).cast("d")
+        starts = range(_HEADER_SIZE, len(self.cells), _SLOT_SIZE)
+        self.slots = [Slot(self.cells[start : start + _SLOT_SIZE]) for start in starts]
+        for slot in self.slots:
+            slot.stop()
+
+    @staticmethod
+    def size(slots: int) -> int:
+        return 8 * (_HEADER_SIZE + slots * _SLOT_SIZE)
+
+    def ask_to_stop(self, reason: Stop) -> None:
+        if not self.stop_request:
+            self.stop_request = reason
+
+    def readings(self) -> list[Reading]:
+        return [reading for slot in self.slots if (reading := slot.read())]
+
+    def is_consuming(self) -> bool:
+        """Whether the loop is taking jobs, or is kept from it only by the ones that it runs."""
+        is_alive = time.monotonic() - self.looped_at < _LOOP_SILENCE or bool(self.readings())
+        return is_alive and not (self.stop_request or self.in_trouble)

@@ -1,0 +1,128 @@
+"""One child process, as its supervisor sees it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+from artisan_py.database.records import Claim, Settlement, Verdict
+from artisan_py.worker import recovery, stacks
+from artisan_py.worker.board import HOLDS_KEY, IS_ASYNC, Board, Reading
+from artisan_py.worker.keeper import Keeper
+from artisan_py.worker.options import Stop, WorkerOptions
+
+GRACE = 5.0
+"""How long the other jobs of a child may go on once one of them has overrun."""
+_CANCEL_GRACE = 1.0  # An async job is cancelled first, and gets this long to unwind.
+_EXIT_GRACE = 10.0
+
+
+class Child:
+    def __init__(self, command: Sequence[str], options: WorkerOptions, keeper: Keeper, conclude: Sequence[int]) -> None:
+        self.options = options
+        self._keeper = keeper
+        self._stacks = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (closed by `close`)
+        self._verdicts: dict[int, Verdict] = {}
+        self._kill_at: float | None = None
+        self._killed = False
+        lifeline, self._lifeline = os.pipe()
+        with tempfile.TemporaryFile() as memory:
+            memory.truncate(Board.size(options.concurrency))
+            self.board = Board(options.concurrency, memory.fileno())
+            self.worker_id = keeper.admit(self.board)
+            descriptors = [lifeline, memory.fileno(), self._stacks.fileno()]
+            orders = {"id": self.worker_id, "options": asdict(options), "files": descriptors, "conclude": conclude}
+            # In a session of its own, so that Ctrl-C spares a job's subprocesses and a kill reaches them.
+            self._process = subprocess.Popen(
+                [*command, json.dumps(orders)], pass_fds=descriptors, start_new_session=True
+            )
+        os.close(lifeline)
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    @property
+    def stop_reason(self) -> Stop | None:
+        """None if the loop did not end by itself. An exit code cannot tell: a job may call `os._exit(0)`."""
+        return Stop(int(self.board.stop_reason)) if self.board.stop_reason else None
+
+    @property
+    def failed_to_boot(self) -> bool:
+        return not self.board.booted and not self._killed and (self._process.returncode or 0) >= 0
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+
+    def kill(self) -> None:
+        """The jobs that are still running go back at no cost, except those that overran."""
+        self._killed = True
+        self.signal(signal.SIGKILL)
+
+    def close(self) -> None:
+        self.signal(signal.SIGKILL)
+        os.close(self._lifeline)
+        self._stacks.close()
+
+    def watch(self) -> None:
+        now, readings = time.monotonic(), self.board.readings()
+        holds_key = any(reading.flags & HOLDS_KEY for reading in readings)
+        if self.board.taken_over or (holds_key and self._keeper.lease_is_ending()):
+            self.kill()
+        elif any(_is_stuck(reading, now) for reading in readings):
+            self._stop_overruns(now)
+        elif self.board.stop_reason:
+            # Threads that a job left behind would keep the process from ending.
+            self._kill_at = self._kill_at or now + _EXIT_GRACE
+            if now > self._kill_at:
+                self.kill()
+        else:
+            self._kill_at = None
+
+    def judge(self, claim: Claim) -> Settlement:
+        """What becomes of a job that the child still held when it ended."""
+        if verdict := self._verdicts.get(claim.id):
+            return recovery.condemned(claim, verdict)
+        if claim.id not in {reading.job_id for reading in self.board.readings()}:
+            return recovery.never_started(claim)
+        return recovery.handed_back(claim) if self._killed else recovery.crashed(claim, self.describe_end())
+
+    def describe_end(self) -> str:
+        code = self._process.returncode
+        if code >= 0:
+            return f"exited with code {code}"
+        hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+        return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"
+
+    def _stop_overruns(self, now: float) -> None:
+        # Read again after the request: from then on the child claims nothing, so the kill cannot hit the next job.
+        self.board.ask_to_stop(Stop.TIMED_OUT)
+        readings = self.board.readings()
+        stuck = [reading for reading in readings if _is_stuck(reading, now)]
+        # An async job that overruns during the grace may only be starved by the one that blocks the event loop.
+        blamed = [r for r in stuck if r.job_id not in self._verdicts and not (self._kill_at and r.flags & IS_ASYNC)]
+        if blamed:
+            stacks.request(self._process.pid, self._stacks.fileno())
+            for reading in blamed:
+                self._verdicts[reading.job_id] = reading.verdict(stacks.read(self._stacks.fileno(), reading.thread))
+        self._kill_at = self._kill_at or now + GRACE
+        if stuck and (len(stuck) == len(readings) or now > self._kill_at):
+            self.kill()
+
+
+def _is_stuck(reading: Reading, now: float) -> bool:
+    due = reading.deadline if reading.cancelled_at is None else min(reading.deadline, reading.cancelled_at)
+    return now > due + (_CANCEL_GRACE if reading.flags & IS_ASYNC else 0)
+
+
+def python_command(module: str) -> list[str]:
+    """Runs `module` in a new interpreter that finds the same packages as this one."""
+    start = f"import sys; sys.path[:] = {sys.path!r}; from {module} import main; main()"
+    return [sys.executable, "-P", "-c", start]

@@ -1,0 +1,274 @@
+"""One run of a claimed job, from its row to its one outcome."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from sqlalchemy import Engine
+from sqlalchemy.orm import Session
+
+from artisan_py import bridge, payload
+from artisan_py.database.job_session import ClaimGuard, roll_back_leftovers
+from artisan_py.database.records import Claim, Guards, Outcome, Settlement, Verdict
+from artisan_py.database.scope import job_scope
+from artisan_py.errors import (
+    ClaimLostError,
+    DatabaseUnavailableError,
+    JobCancelledError,
+    JobCrashedError,
+    JobExpiredError,
+    JobTimeoutError,
+    ModelNotFoundError,
+    PayloadError,
+)
+from artisan_py.queue import failures, lifecycle
+from artisan_py.queue.manager import QueueManager
+from artisan_py.queue.performing import Plan, read_side_columns
+from artisan_py.queue.running import Run
+from artisan_py.worker.board import HOLDS_KEY, IS_ASYNC, Slot
+from artisan_py.worker.outages import Outage
+
+logger = logging.getLogger("artisan_py.worker")
+
+NOT_OURS = "taken over, cancelled or cleared meanwhile"
+_AFTER_LOST_CONNECTION = 1.0
+
+
+class SlotRun(Run):
+    """A run in a worker."""
+
+    clock: Slot
+    plan: Plan
+    settlement: Settlement
+    stored = False
+    """Whether the outcome is committed. If not, the loop commits it with its next claim."""
+    hopeless = False
+    exception: BaseException | None = None
+    seconds = 0.0
+    bind: Engine | None = None
+
+
+class Executor:
+    def __init__(self, queue: QueueManager, defaults: failures.Defaults, worker_id: int) -> None:
+        self._queue, self._defaults, self._worker_id = queue, defaults, worker_id
+        self._performer, self._source, self._events = queue.performer, queue.sessions.source, queue.events
+        self._events_version, self._is_observed = -1, False
+        self.stack_of: Callable[[int], str] = lambda thread: ""
+        self.passes_on: tuple[type[BaseException], ...] = ()
+        """What ends the worker and not just the job, where the worker shares its caller's process."""
+
+    def new_run(self, claim: Claim, slot: Slot) -> SlotRun:
+        if claim.verdict:
+            claim = claim._replace(attempts=claim.attempts - 1)
+        return SlotRun(claim, self._worker_id, slot, self._open_session)
+
+    def execute(self, run: SlotRun) -> None:
+        """Call it in a context of its own. It leaves the outcome in `run.settlement`."""
+        plan, started = run.plan, time.monotonic()
+        timeout = plan.options.timeout
+        flags = plan.is_async * IS_ASYNC | (HOLDS_KEY if run.claim.guards and Guards.load(run.claim.guards).keys else 0)
+        run.clock.start(self._defaults.timeout if timeout is None else timeout, flags, started)
+        if self._events_version != self._events.version:
+            self._events_version = self._events.version
+            self._is_observed = any(map(self._events.has_listeners, lifecycle.RUN_EVENTS))
+        job_scope.set(run)
+        self._performer.container.begin_scope()
+        try:
+            if surroundings := self._source.job_context():
+                with surroundings:
+                    self._conclude(run, started)
+            else:
+                self._conclude(run, started)
+        finally:
+            run.clock.stop()
+            run.opener = self._session_after_the_end
+
+    def _conclude(self, run: SlotRun, started: float) -> None:
+        try:
+            self._attempt(run)
+        except BaseException as error:
+            if isinstance(error, self.passes_on):
+                self._clean_up(run)
+                raise
+            verdict = run.clock.finish()
+            run.clock.restart()
+            self._clean_up(run)
+            self._judge(run, self._explain(error, verdict), run.claim.started_at + time.monotonic() - started)
+        else:
+            self._clean_up(run)
+        run.seconds = time.monotonic() - started
+        if self._is_observed or run.exception is not None:
+            self._follow_up(run)
+
+    def _attempt(self, run: SlotRun) -> None:
+        claim, plan = run.claim, run.plan
+        run.hopeless = True
+        if claim.context or claim.guards or claim.verdict:
+            read_side_columns(claim)
+        if claim.verdict:
+            verdict = Verdict.load(claim.verdict)
+            run.hopeless = verdict.kind != "timeout"
+            if verdict.kind != "skip":
+                raise failures.error_for(verdict)
+            run.settlement = Settlement(claim, Outcome.SKIPPED, entered=False, reason=verdict.message)
+            return
+        if claim.retry_until is not None and claim.started_at > claim.retry_until:
+            raise JobExpiredError(f"The retry_until of {run.name} passed before it could run.")
+        if self._is_observed:
+            self._announce(run, lifecycle.JobProcessing)
+        try:
+            self._performer.rebuild(run, plan)
+        except ModelNotFoundError as error:
+            if not plan.options.delete_when_missing_models:
+                raise
+            run.settlement = Settlement(claim, Outcome.SKIPPED, entered=False, reason=str(error), ends_chain=True)
+            return
+        except BaseException as error:
+            run.hopeless = isinstance(error, PayloadError)
+            raise
+        run.hopeless = False
+        if run.opened_session:
+            # Loading wrote nothing, and the job may be long: give the connection back.
+            run.opened_session.commit()
+        self._performer.perform(run, plan)
+        self._succeed(run)
+
+    def _succeed(self, run: SlotRun) -> None:
+        if verdict := run.clock.finish():
+            raise self._explain(None, verdict)
+        outcome = run.outcome or (Outcome.DONE if run.entered else Outcome.SKIPPED)
+        run.settlement = settlement = Settlement(
+            run.claim, outcome, run.entered, run.delay, run.reason, links=run.links
+        )
+        settlement.has_status = run.progress_written_at is not None
+        if run.error:
+            run.exception, settlement.failure = run.error, failures.describe(run.error)
+        elif run.plan.options.keep_result and outcome is Outcome.DONE:
+            settlement.result = self._encode_result(run), run.plan.options.keep_result
+        if run.guard and run.keeps_writes:
+            roll_back_leftovers(run.name, run.opened_session)
+            run.stored = run.guard.commit_with(settlement)
+            if run.stored and not settlement.is_plain():
+                self._queue.store.bell.ring()
+
+    def _encode_result(self, run: SlotRun) -> str:
+        text, encrypted = payload.encode(run.result, name="the value that handle returned"), run.plan.options.encrypted
+        return json.dumps([encrypted, self._queue.cipher.encrypt(text) if encrypted else text])
+
+    def _explain(self, error: BaseException | None, verdict: Verdict | None) -> BaseException:
+        """A job that overran has timed out, whatever it raised or returned after that."""
+        if verdict is None or isinstance(error, JobTimeoutError | JobCancelledError):
+            assert error is not None
+            return error
+        stack = failures.stack_of(error) if error else self.stack_of(threading.get_ident())
+        return failures.error_for(verdict._replace(stack=stack))
+
+    def _judge(self, run: SlotRun, error: BaseException, now: float) -> None:
+        claim, entered = run.claim, run.entered
+        run.stored, run.exception = False, None
+        if isinstance(error, ClaimLostError):
+            # Should a job raise this itself, it is still ours, and failing it is right.
+            run.hopeless = True
+        elif self._lost_its_connection(run, error):
+            reason = f"lost its database connection: {failures.describe(error).message.splitlines()[0]}"
+            run.settlement = Settlement(claim, Outcome.RELEASED, entered, _AFTER_LOST_CONNECTION, reason)
+            return
+        if run.outcome is Outcome.FAIL and run.error:
+            error, run.hopeless = run.error, True
+        hopeless = run.hopeless or isinstance(error, JobCancelledError | JobCrashedError)
+        delay = None if hopeless else failures.retry_delay(claim, run.plan.options, self._defaults, error, now)
+        outcome = Outcome.FAIL if delay is None else Outcome.RETRY
+        run.exception = error
+        run.settlement = Settlement(claim, outcome, entered, delay, failure=failures.describe(error))
+
+    def _lost_its_connection(self, run: SlotRun, error: BaseException) -> bool:
+        if isinstance(error, JobTimeoutError | JobCancelledError):
+            return False
+        ours = (self._source.identity, self._queue.store.database.identity)
+        return failures.is_waiting_trouble(error) or not run.lost_connections.isdisjoint(ours)
+
+    def _follow_up(self, run: SlotRun) -> None:
+        """Logs, hooks and events speak of a stored outcome, so it cannot wait for the loop."""
+        if not run.stored and not self._store(run):
+            return
+        run.clock.restart()
+        error, settlement = run.exception, run.settlement
+        if error is not None:
+            if not isinstance(error, JobCancelledError):
+                what = "failed" if settlement.outcome is Outcome.FAIL else "raised, and will be retried"
+                logger.error("%s (job %s) %s.", run.name, run.claim.id, what, exc_info=error)
+            if isinstance(error, JobTimeoutError):
+                self._announce(run, lifecycle.JobTimedOut, error)
+            if error is not run.error:
+                self._announce(run, lifecycle.JobExceptionOccurred, error)
+        match settlement.outcome:
+            case Outcome.FAIL if error is not None:
+                self._call_failed_hook(run, error)
+                self._announce(run, lifecycle.JobFailed, error)
+            case Outcome.RETRY:
+                self._announce(run, lifecycle.JobReleasedAfterException, settlement.delay)
+            case Outcome.RELEASED:
+                self._announce(run, lifecycle.JobReleased, settlement.delay)
+            case _:
+                self._announce(run, lifecycle.JobProcessed)
+        self._clean_up(run)
+
+    def _store(self, run: SlotRun) -> bool:
+        settler, outage = self._queue.settler, Outage()
+        with run.off_the_clock():
+            while True:
+                try:
+                    lost = settler.store.database.write(lambda c: settler.settle(c, [run.settlement], self._worker_id))
+                    break
+                except DatabaseUnavailableError as error:
+                    bridge.sleep(outage.note(error, quietly=True))
+        run.stored = True
+        settler.store.bell.ring()
+        # After an outage, "lost" may only mean that the first commit went through and its reply did not.
+        if lost and not outage.failures:
+            run.settlement = Settlement(run.claim, Outcome.SKIPPED, reason=NOT_OURS)
+            return False
+        return True
+
+    def _call_failed_hook(self, run: SlotRun, error: BaseException) -> None:
+        if not isinstance(error, JobCancelledError) and self._performer.call_failed_hook(run, run.plan, error):
+            self._commit_afterwards(run)
+        self._clean_up(run)
+
+    def _announce(self, run: SlotRun, event: Callable[..., object], *details: object) -> None:
+        claim = run.claim
+        lifecycle.announce(self._events, event(claim.id, run.name, claim.queue, claim.attempts, *details))
+        if run.stored:
+            self._commit_afterwards(run)
+
+    def _commit_afterwards(self, run: SlotRun) -> None:
+        try:
+            if run.opened_session:
+                run.opened_session.commit()
+        except Exception:
+            logger.exception("What was written after %s ended could not be committed.", run.name)
+            self._clean_up(run)
+
+    def _clean_up(self, run: SlotRun) -> None:
+        if session := run.opened_session:
+            if run.guard:
+                run.guard.remove()
+            run.opened_session = run.guard = None
+            with suppress(Exception):
+                session.rollback()
+            with suppress(Exception):
+                session.close()
+        roll_back_leftovers(run.name)
+
+    def _open_session(self, run: Run) -> Session:
+        assert isinstance(run, SlotRun)
+        session = self._source.job_session(run.bind)
+        if not run.stored:
+            run.guard = ClaimGuard(session, self._queue.settler, run.claim, self._worker_id)
+        return session
+
+    def _session_after_the_end(self, run: Run) -> Session:
+        raise ClaimLostError(f"{run.name} has ended, and its session with it. Await a job's tasks before it returns.")

@@ -1,0 +1,79 @@
+"""The two homes of a loop: a supervisor's child, and the process that calls `Artisan.call("queue:work")`."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import closing, suppress
+from functools import partial
+
+from artisan_py.database.life_locks import LifeLocks
+from artisan_py.queue.manager import QueueManager
+from artisan_py.worker import recovery, stacks
+from artisan_py.worker.board import Board
+from artisan_py.worker.keeper import Keeper
+from artisan_py.worker.loop import Loop, Reporter
+from artisan_py.worker.options import Stop, WorkerOptions
+
+_PARTING_PATIENCE = 5.0
+
+
+def work_here(queue: QueueManager, keeper: Keeper, lease: float, options: WorkerOptions, reporter: Reporter) -> Stop:
+    """With no supervisor nothing can be killed: a plain job that overruns fails when it returns."""
+    board = Board(options.concurrency)
+    keeper.start()
+    worker_id = keeper.admit(board)
+    try:
+        loop = Loop(queue, options, worker_id, board, reporter)
+        loop.executor.passes_on = (KeyboardInterrupt,)
+        return loop.run(lease)
+    finally:
+        with suppress(TimeoutError):
+            keeper.retire(worker_id, recovery.handed_back).result(_PARTING_PATIENCE)
+        keeper.stop()
+
+
+class ChildProcess:
+    """Made first thing in a child, from the orders that its supervisor gave on the command line."""
+
+    def __init__(self, orders_text: str) -> None:
+        orders = json.loads(orders_text)
+        given = orders["options"]
+        self.options = WorkerOptions(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})
+        self._worker_id, self._conclude = orders["id"], orders["conclude"]
+        lifeline, memory, self._stacks = orders["files"]
+        for descriptor in orders["files"]:
+            os.set_inheritable(descriptor, False)
+        self._board = Board(self.options.concurrency, memory)
+        _die_with_supervisor(lifeline)
+        stacks.answer_requests(self._stacks)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._board.ask_to_stop(Stop.INTERRUPTED))
+        # A process that a job forks, as `multiprocessing` does, must be free to be terminated.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+    def work(self, queue: QueueManager, lease: float, reporter: Reporter) -> None:
+        # The supervisor holds this lock too. The child's own covers the moment by which it may outlive it.
+        with closing(LifeLocks(queue.store.database).hold(self._worker_id)):
+            loop = Loop(queue, self.options, self._worker_id, self._board, reporter)
+            loop.executor.stack_of = partial(stacks.read, self._stacks)
+            self._board.booted = True
+            self._board.stop_reason = loop.run(lease, self._conclude)
+
+
+def _die_with_supervisor(lifeline: int) -> None:
+    """The supervisor holds the pipe's other end and never writes, so the pipe stirs only when it is gone."""
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel sends the signal itself, so it works even while a job holds the interpreter's lock.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=watch, name="artisan-lifeline", daemon=True).start()

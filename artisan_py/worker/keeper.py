@@ -1,0 +1,170 @@
+"""A thread beside the loops: their heartbeats, and the recovery of any worker's jobs once it is dead."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from artisan_py.database.life_locks import LifeLocks
+from artisan_py.database.records import Claim, Settlement
+from artisan_py.database.settle import Settler
+from artisan_py.database.workers import WorkerRow, WorkerStore
+from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.payload import display_name
+from artisan_py.worker import recovery
+from artisan_py.worker.board import HOLDS_KEY, Board
+
+logger = logging.getLogger("artisan_py.worker")
+
+Judge = Callable[[Claim], Settlement]
+
+_ROUND_INTERVAL = 1.0
+_CHORE_INTERVAL = 60.0
+
+
+class Keeper:
+    def __init__(self, settler: Settler, lease: float, chores: Sequence[Callable[[], object]] = ()) -> None:
+        self._settler, self._lease, self._chores = settler, lease, chores
+        self._database = settler.store.database
+        self._store = WorkerStore(settler)
+        self._locks = LifeLocks(self._database)
+        self._interval = min(_ROUND_INTERVAL, lease / 5)
+        self._members: dict[int, tuple[Board, Callable[[], None]]] = {}
+        self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="artisan-keeper", daemon=True)
+        self._beat_at = self._beating_since = time.monotonic()
+        self._chores_at = time.monotonic() + _ROUND_INTERVAL
+
+    def start(self) -> None:
+        """Recover what dead workers left, then carry on in the background."""
+        self._sweep()
+        if not self._database.in_memory:
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._requests.put(None)
+        if self._thread.is_alive():
+            self._thread.join(_ROUND_INTERVAL)
+
+    def admit(self, board: Board) -> int:
+        """Answer for a new loop, and return the id under which it registers and claims."""
+        worker_id = secrets.randbits(52) + 1
+        self._members[worker_id] = board, self._locks.hold(worker_id).close
+        return worker_id
+
+    def retire(self, worker_id: int, judge: Judge) -> Future[list[Settlement]]:
+        """Strike off a loop of ours that has ended, as soon as the database allows."""
+        settled: Future[list[Settlement]] = Future()
+
+        def retire() -> None:
+            try:
+                settlements = self._store.retire(worker_id, judge)
+            except DatabaseUnavailableError:
+                time.sleep(self._interval / 2)
+                self._requests.put(retire)
+                return
+            except Exception as error:
+                settled.set_exception(error)
+                return
+            self._members.pop(worker_id)[1]()
+            self._locks.remove(worker_id)
+            settled.set_result(settlements)
+
+        if self._database.in_memory:
+            retire()
+        else:
+            self._requests.put(retire)
+        return settled
+
+    def lease_is_ending(self) -> bool:
+        """Whether other hosts may soon take our workers for dead."""
+        margin = min(2.0, self._lease / 4)
+        return self._database.is_postgres and time.monotonic() - self._beat_at > self._lease - margin
+
+    def _serve(self) -> None:
+        next_round = time.monotonic()
+        while True:
+            if time.monotonic() >= next_round:
+                next_round = time.monotonic() + self._interval
+                self._round()
+            try:
+                request = self._requests.get(timeout=max(0.0, next_round - time.monotonic()))
+            except Empty:
+                continue
+            if request is None:
+                return
+            request()
+
+    def _round(self) -> None:
+        try:
+            self._beat()
+            self._sweep()
+            if time.monotonic() > self._chores_at:
+                self._chores_at = time.monotonic() + _CHORE_INTERVAL
+                # Apart from the heartbeats, which a long clean-up must not hold up.
+                threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
+        except DatabaseUnavailableError:
+            pass  # The loops report it.
+        except Exception:
+            logger.exception("The worker's upkeep failed, and will be tried again.")
+
+    def _do_chores(self) -> None:
+        for chore in self._chores:
+            try:
+                chore()
+            except Exception as error:
+                logger.warning("Pruning failed, and will be tried again: %s", error)
+
+    def _beat(self) -> None:
+        sent_at = time.monotonic()
+        # On SQLite a heartbeat proves nothing. It only feeds `queue:health`, and each one wakes the idle workers.
+        if not self._database.is_postgres and sent_at - self._beat_at < self._lease / 4:
+            return
+        consuming = {worker_id: board.is_consuming() for worker_id, (board, _) in list(self._members.items())}
+        self._database.write(lambda connection: self._store.beat(connection, consuming))
+        if time.monotonic() - self._beat_at > 2.5 * self._interval:
+            self._beating_since = time.monotonic()
+        self._beat_at = sent_at
+
+    def _sweep(self) -> None:
+        members = {worker_id: board for worker_id, (board, _) in list(self._members.items()) if board.registered}
+        before = {worker_id: board.readings() for worker_id, board in members.items()}
+        # Jobs first: a worker that registers and claims in between must not look like one that was struck off.
+        running, rows = self._database.read(lambda c: (self._store.running(c), self._store.all(c)))
+        registered = {row.id for row in rows}
+        cancelled = {job_id: is_cancelled for job_id, _, is_cancelled in running}
+        for worker_id, board in members.items():
+            board.taken_over = worker_id not in registered
+            for reading in before[worker_id]:
+                # A cleared job's key is free, so its code must not go on beside the key's next holder.
+                again = reading.slot.read()
+                cleared = reading.job_id not in cancelled and again is not None and again.flags & HOLDS_KEY
+                if cancelled.get(reading.job_id) or (cleared and not board.taken_over):
+                    reading.slot.cancel(reading.job_id)
+        for row in rows:
+            if row.id not in self._members:
+                self._judge(row)
+        for worker_id in {worker_id for _, worker_id, _ in running} - registered - self._members.keys():
+            self._recover(worker_id, "disappeared")
+        if self._settler.store.keys.expire():
+            self._settler.store.bell.ring()
+
+    def _judge(self, row: WorkerRow) -> None:
+        # After an outage every lease has lapsed, so give the others time to get a heartbeat through as well.
+        may_judge = self._beat_at - self._beating_since >= min(3 * _ROUND_INTERVAL, row.lease)
+        if self._locks.is_dead(row.id):
+            self._recover(row.id, f"died ({row.host}, pid {row.pid})")
+        elif self._database.is_postgres and row.lapsed and may_judge:
+            self._recover(row.id, f"sent no heartbeat for {row.lease:g} s ({row.host}, pid {row.pid})", if_lapsed=True)
+
+    def _recover(self, worker_id: int, cause: str, *, if_lapsed: bool = False) -> None:
+        settlements = self._store.retire(worker_id, partial(recovery.crashed, cause=cause), if_lapsed=if_lapsed)
+        if not if_lapsed:
+            self._locks.remove(worker_id)
+        for settlement in settlements:
+            claim = settlement.claim
+            logger.warning("Recovered %s (job %s): its worker %s.", display_name(claim.name), claim.id, cause)

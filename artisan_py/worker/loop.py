@@ -1,0 +1,272 @@
+"""The worker's loop: settle what finished, claim for the free slots, start those jobs, and otherwise wait."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextvars import Context
+from typing import Protocol
+
+from artisan_py.database import engines
+from artisan_py.database.claims import Claims, Turn
+from artisan_py.database.outlook import Outlook
+from artisan_py.database.records import ALL_QUEUES, Claim, Outcome, Settlement
+from artisan_py.database.workers import WorkerStore
+from artisan_py.queue import lifecycle
+from artisan_py.queue.manager import QueueManager
+from artisan_py.queue.performing import Plan, plan_for
+from artisan_py.worker import recovery
+from artisan_py.worker.board import Board
+from artisan_py.worker.executor import NOT_OURS, Executor, SlotRun
+from artisan_py.worker.link import GaveUp, Link
+from artisan_py.worker.options import Stop, WorkerOptions
+from artisan_py.worker.slots import Finished, Tasks, Threads
+
+# A request to stop arrives through the board and wakes nobody, so no wait is longer than this.
+_LONGEST_WAIT = 0.2
+_QUEUE_LIST_LIFETIME = 0.25
+_RECHECK_INTERVAL = 0.05
+_MOST_PLANS = 4096
+
+
+class Reporter(Protocol):
+    def started(self, claim: Claim) -> None: ...
+    def ended(self, settlement: Settlement, seconds: float | None) -> None: ...
+    def flush(self) -> None: ...
+
+
+class Loop:
+    def __init__(
+        self, queue: QueueManager, options: WorkerOptions, worker_id: int, board: Board, reporter: Reporter
+    ) -> None:
+        self._queue, self._options, self._worker_id, self._board = queue, options, worker_id, board
+        self._reporter = reporter
+        self.executor = Executor(queue, options.defaults, worker_id)
+        self._link = Link(queue.settler, worker_id, board, self._held, self._may_quit)
+        self._finished = Finished()
+        self._threads = Threads(self.executor, self._finished)
+        self._tasks: Tasks | None = None
+        self._plans: dict[tuple[str, str | None], Plan] = {}
+        self._free_slots = list(reversed(board.slots))
+        self._named_queues = [name for name in options.queues if name != ALL_QUEUES]
+        self._queues = self._named_queues
+        self._queues_expire_at = 0.0 if ALL_QUEUES in options.queues else math.inf
+        self._quota = math.inf if options.max_jobs is None else options.max_jobs
+        self._stop_at = math.inf if options.max_time is None else time.monotonic() + options.max_time
+        self._started = 0
+        self._rest_until = 0.0
+        self._one_at_a_time = False
+        self._stop: Stop | None = None
+
+    def run(self, lease: float, conclude: Sequence[int] = ()) -> Stop:
+        """Work until there is a reason to stop. `conclude` are jobs whose verdicts to carry out first."""
+        options, store = self._options, WorkerStore(self._queue.settler)
+        lifecycle.announce(self._queue.events, lifecycle.WorkerStarting(options.name, options.queues))
+        try:
+            description = (options.name, os.getpid(), options.queues, options.concurrency, lease)
+            self._link.call(lambda _: store.register(self._worker_id, *description))
+            self._board.registered = True
+            for job_id in conclude:
+                self._conclude(job_id)
+            while not (self._has_reason_to_stop() and not self._is_busy()):
+                self._step()
+        except GaveUp:
+            pass
+        finally:
+            self._close()
+        assert self._stop is not None
+        stopping = lifecycle.WorkerStopping(options.name, self._stop.name.lower(), self._started)
+        lifecycle.announce(self._queue.events, stopping)
+        return self._stop
+
+    def _conclude(self, job_id: int) -> None:
+        self._start(self._link.call(Claims.take, [job_id]))
+        while self._is_busy():
+            if self._finished.runs:
+                self._turn([self._finished.runs.popleft()], 0)
+            else:
+                self._wait_for_slots()
+
+    def _step(self) -> None:
+        runs = self._finished.runs
+        finished = [runs.popleft() for _ in range(len(runs))]
+        if finished and self._options.rest:
+            self._rest_until = time.monotonic() + self._options.rest
+        if finished and self._options.memory and _peak_megabytes() > self._options.memory:
+            self._stop = self._stop or Stop.MEMORY
+        room = self._room(len(finished))
+        if not finished and not room:
+            self._wait_for_slots()
+        elif not self._turn(finished, room) and room and not self._stop:
+            self._idle()
+
+    def _room(self, finished: int) -> int:
+        now = self._board.looped_at = time.monotonic()
+        if self._stop or now < self._rest_until:
+            return 0
+        if now > self._queues_expire_at:
+            self._look()
+        free = len(self._free_slots) + finished
+        if self._one_at_a_time:
+            free = int(free == len(self._board.slots))
+        return free if free <= self._quota - self._started else int(self._quota - self._started)
+
+    def _turn(self, finished: list[SlotRun], room: int) -> bool:
+        """Says whether there was anything to claim."""
+        done, others = [], []
+        for run in finished:
+            if run.stored:
+                continue
+            if run.settlement.is_plain():
+                done.append(run.claim.id)
+            else:
+                others.append(run.settlement)
+        turn = self._link.call(Claims.turn, done, others, self._queues, room) if done or others or room else Turn([], 0)
+        lost = () if self._link.retried else turn.lost
+        # A worker that was struck off claims nothing, and has settled nothing either.
+        struck_off = not turn.fetched and bool(done) and not self._look().registered
+        for run in finished:
+            settlement = run.settlement
+            if not run.stored and (struck_off or run.claim.id in lost):
+                settlement = Settlement(run.claim, Outcome.SKIPPED, reason=NOT_OURS)
+            self._reporter.ended(settlement, run.seconds)
+            run.clock.vacate()
+            self._free_slots.append(run.clock)
+        for settlement in turn.turned_away:
+            self._reporter.ended(settlement, None)
+        claims = self._without_suspects(turn.claims) if len(self._board.slots) > 1 and room else turn.claims
+        self._started += len(claims) + len(turn.turned_away)
+        self._board.jobs_started = self._started
+        if others or turn.turned_away:
+            self._queue.store.bell.ring()
+        self._start(claims)
+        return turn.fetched > 0
+
+    def _without_suspects(self, claims: list[Claim]) -> list[Claim]:
+        self._one_at_a_time = any(map(recovery.must_run_alone, claims))
+        if not self._one_at_a_time or (len(claims) == 1 and not self._is_busy()):
+            return claims
+        # The suspects go back to their places, to be claimed one by one once the slots have drained.
+        self._link.call(
+            Claims.turn, [], [recovery.never_started(c) for c in claims if recovery.must_run_alone(c)], [], 0
+        )
+        return [claim for claim in claims if not recovery.must_run_alone(claim)]
+
+    def _start(self, claims: list[Claim]) -> None:
+        plain, asynchronous = [], []
+        for claim in claims:
+            slot = self._free_slots.pop()
+            slot.occupy(claim.id)
+            run = self.executor.new_run(claim, slot)
+            run.plan = self._plans.get((claim.name, claim.options)) or self._plan(claim)
+            (asynchronous if run.plan.is_async else plain).append(run)
+            if claim.verdict is None:
+                self._reporter.started(claim)
+        self._reporter.flush()
+        if asynchronous:
+            self._tasks = self._tasks or Tasks(self.executor, self._finished, self._queue.sessions.source)
+            self._tasks.start(asynchronous)
+        for run in plain:
+            if len(self._board.slots) > 1:
+                self._threads.start(run)
+            else:
+                Context().run(self.executor.execute, run)
+                self._finished.runs.append(run)
+
+    def _plan(self, claim: Claim) -> Plan:
+        plan = plan_for(claim.name, claim.options)
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        if plan.problem is None:
+            self._plans[claim.name, claim.options] = plan
+        return plan
+
+    def _idle(self) -> None:
+        """Wait until a job may be due, a slot has finished, or it is time to stop."""
+        options, just_claimed = self._options, True
+        while not self._finished.runs and not self._has_reason_to_stop():
+            may_end = (options.stop_when_empty or options.once) and not self._is_busy()
+            expects_more = may_end and not options.once and self._link.expects_more(options.queues)
+            known = set(self._queues)
+            due_in = self._look().due_in
+            first_due = min((due_in[name] for name in self._queues if name in due_in), default=math.inf)
+            if self._stop:
+                return
+            if first_due <= 0:
+                # A due job that the claim just passed over is locked by somebody, and asking again at once would spin.
+                if just_claimed and known.issuperset(self._queues):
+                    self._link.call(lambda claims: self._wait(claims, claims.listener.retry_after()))
+                return
+            if may_end and not expects_more:
+                self._stop = Stop.EMPTY
+                return
+            timeout = min(first_due, _RECHECK_INTERVAL if expects_more else max(options.sleep, 0.01))
+            if self._link.call(self._wait, timeout) and self._queue.store.database.is_postgres:
+                return  # There, claiming costs no more than looking.
+            just_claimed = False
+
+    def _wait(self, claims: Claims, timeout: float) -> bool:
+        """Says whether a hint of new work ended the wait."""
+        until = time.monotonic() + min(timeout, claims.listener.patience())
+        while not self._finished.runs and not self._has_reason_to_stop():
+            now = self._board.looped_at = time.monotonic()
+            if now >= until:
+                break
+            if claims.listener.wait(min(until - now, _LONGEST_WAIT), self._finished.descriptor):
+                return True
+            self._finished.reset_signal()
+        return False
+
+    def _wait_for_slots(self) -> None:
+        resting = self._rest_until - time.monotonic()
+        engines.readable([self._finished.descriptor], min(resting, _LONGEST_WAIT) if resting > 0 else _LONGEST_WAIT)
+        self._finished.reset_signal()
+
+    def _look(self) -> Outlook:
+        outlook = self._link.outlook()
+        if not outlook.registered:
+            self._stop = Stop.TAKEN_OVER
+        elif outlook.stopping:
+            self._stop = self._stop or Stop.RESTART_SIGNAL
+        if ALL_QUEUES in self._options.queues:
+            # The queue that has waited longest comes first, so that a busy one starves no other.
+            others = sorted(outlook.due_in.keys() - self._named_queues, key=outlook.due_in.__getitem__)
+            self._queues = self._named_queues + others
+            self._queues_expire_at = time.monotonic() + _QUEUE_LIST_LIFETIME
+        return outlook
+
+    def _has_reason_to_stop(self) -> bool:
+        if self._stop is None:
+            if request := self._board.stop_request:
+                self._stop = Stop(int(request))
+            elif self._started >= self._quota:
+                self._stop = Stop.MAX_JOBS
+            elif time.monotonic() >= self._stop_at:
+                self._stop = Stop.MAX_TIME
+        return self._stop is not None
+
+    def _is_busy(self) -> bool:
+        return len(self._free_slots) < len(self._board.slots)
+
+    def _held(self) -> set[int]:
+        return {reading.job_id for reading in self._board.readings()}
+
+    def _may_quit(self) -> bool:
+        return self._has_reason_to_stop() and not self._is_busy()
+
+    def _close(self) -> None:
+        self._reporter.flush()
+        self._threads.close()
+        if self._tasks:
+            self._tasks.close()
+        self._link.close()
+        self._finished.close()
+
+
+def _peak_megabytes() -> float:
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -1,0 +1,149 @@
+"""Where jobs run: in the loop's own thread if there is one slot, else in threads; `async def` jobs on one event loop."""
+
+import asyncio
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import Context
+from queue import SimpleQueue
+
+from artisan_py import bridge
+from artisan_py.database.sources import SessionSource
+from artisan_py.worker.board import FINISHED
+from artisan_py.worker.executor import Executor, SlotRun
+
+_WATCH_INTERVAL = 0.02
+
+
+class Finished:
+    """Runs that are over, and a socket that becomes readable when there are some."""
+
+    def __init__(self) -> None:
+        self.runs: deque[SlotRun] = deque()
+        self.breakdown: BaseException | None = None
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
+        self.descriptor = self._reader.fileno()
+
+    def signal(self) -> None:
+        with suppress(OSError):
+            self._writer.send(b"!")
+
+    def break_down(self, error: BaseException) -> None:
+        """A slot could not even record an outcome. The loop ends with this error, and its jobs are recovered."""
+        self.breakdown = error
+        self.signal()
+
+    def reset_signal(self) -> None:
+        with suppress(BlockingIOError):
+            self._reader.recv(65536)
+        if self.breakdown:
+            raise self.breakdown
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+
+class Threads:
+    def __init__(self, executor: Executor, finished: Finished) -> None:
+        self._executor, self._finished = executor, finished
+        self._runs: SimpleQueue[SlotRun | None] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._count = 0
+
+    def start(self, run: SlotRun) -> None:
+        if not self._idle.acquire(blocking=False):
+            self._count += 1
+            threading.Thread(target=self._work, name=f"artisan-job-{self._count}", daemon=True).start()
+        self._runs.put(run)
+
+    def close(self) -> None:
+        for _ in range(self._count):
+            self._runs.put(None)
+
+    def _work(self) -> None:
+        while run := self._runs.get():
+            try:
+                Context().run(self._executor.execute, run)
+            except BaseException as error:
+                self._finished.break_down(error)
+                return
+            self._idle.release()
+            self._finished.runs.append(run)
+            self._finished.signal()
+            del run
+
+
+class Tasks:
+    def __init__(self, executor: Executor, finished: Finished, source: SessionSource) -> None:
+        self._executor, self._finished = executor, finished
+        self._engine = source.new_async_engine()
+        self._bind = self._engine.sync_engine if self._engine else None
+        # psycopg cannot use the loop that is the default on Windows.
+        self._loop = asyncio.SelectorEventLoop()
+        self._running: dict[SlotRun, asyncio.Task[None]] = {}
+        self._cancelled: set[SlotRun] = set()
+        self._is_watching = self._will_signal = False
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._serve, name="artisan-async-jobs", daemon=True)
+        self._thread.start()
+
+    def start(self, runs: Sequence[SlotRun]) -> None:
+        self._loop.call_soon_threadsafe(self._create_tasks, runs)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join(5)
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            while not self._closing.is_set():
+                # These two end the whole loop when a task that a job started raises them.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    runner.run(self._closing.wait())
+            if self._engine:
+                runner.run(self._engine.dispose())
+
+    def _create_tasks(self, runs: Sequence[SlotRun]) -> None:
+        for run in runs:
+            run.bind = self._bind
+            self._running[run] = self._loop.create_task(bridge.run_async(self._execute, run), context=Context())
+        if not self._is_watching:
+            self._is_watching = True
+            self._loop.call_later(_WATCH_INTERVAL, self._watch)
+
+    def _execute(self, run: SlotRun) -> None:
+        try:
+            self._executor.execute(run)
+        except BaseException as error:
+            self._finished.break_down(error)
+            return
+        finally:
+            del self._running[run]
+        self._finished.runs.append(run)
+        if not self._will_signal:
+            # After the other tasks that are ready, so that one commit settles them all.
+            self._will_signal = True
+            self._loop.call_soon(self._signal)
+
+    def _signal(self) -> None:
+        self._will_signal = False
+        self._finished.signal()
+
+    def _watch(self) -> None:
+        now = time.monotonic()
+        self._cancelled.intersection_update(self._running)
+        for run, task in self._running.items():
+            reading = run.clock.read()
+            overdue = reading and (reading.deadline < now or reading.cancelled_at is not None)
+            if reading and overdue and not reading.flags & FINISHED and run not in self._cancelled:
+                self._cancelled.add(run)
+                task.cancel()
+        self._is_watching = bool(self._running)
+        if self._is_watching:
+            self._loop.call_later(_WATCH_INTERVAL, self._watch)

@@ -1,0 +1,150 @@
+"""Starts the children, watches their deadlines, passes signals on and replaces the dead. It runs no job code."""
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+
+from artisan_py.database.records import Settlement
+from artisan_py.worker.child import Child
+from artisan_py.worker.keeper import Keeper
+from artisan_py.worker.loop import Reporter
+from artisan_py.worker.options import Stop, WorkerOptions
+
+logger = logging.getLogger("artisan_py.worker")
+
+_TICK = 0.05
+_RESPAWN_PAUSE = 1.0
+# After this long without the database, leave the jobs to be recovered by whichever worker comes next.
+_PARTING_PATIENCE = 5.0
+_FINAL = (Stop.EMPTY, Stop.MAX_JOBS, Stop.MAX_TIME)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        command: Sequence[str],
+        options: WorkerOptions,
+        keeper: Keeper,
+        reporter: Reporter,
+        *,
+        reloads: bool = False,
+    ) -> None:
+        """With `reloads`, a child that cannot boot waits for `reload` and does not end the worker."""
+        self._command, self._options, self._keeper, self._reporter = command, options, keeper, reporter
+        self._reloads = reloads
+        self._children: list[Child] = []
+        self._retiring: dict[Child, tuple[Future[list[Settlement]], float]] = {}
+        self._awaiting_reload: list[WorkerOptions] = []
+        self._reload_wanted = False
+        self._stop_at = None if options.max_time is None else time.monotonic() + options.max_time
+        self._stop: Stop | None = None
+        self._signals = 0
+        self.failed = False
+
+    def run(self) -> Stop:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, self._on_signal)
+        signal.signal(signal.SIGTSTP, self._on_suspend)
+        self._keeper.start()
+        for quota in _shares(self._options.max_jobs, self._options.processes):
+            self._spawn(replace(self._options, max_jobs=quota))
+        while self._children or self._retiring or (self._awaiting_reload and not self._stop):
+            self._tick()
+            if self._children or self._retiring or self._awaiting_reload:
+                ending = self._retiring or any(child.board.stop_reason for child in self._children)
+                time.sleep(_TICK / 10 if ending else _TICK)
+        self._keeper.stop()
+        return self._stop or Stop.EMPTY
+
+    def reload(self) -> None:
+        """Replace every child once its jobs are done. Any thread may call this."""
+        self._reload_wanted = True
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._signals += 1
+        self._stop = Stop.INTERRUPTED
+        for child in self._children:
+            child.board.ask_to_stop(Stop.INTERRUPTED)
+
+    def _on_suspend(self, number: int, frame: object) -> None:
+        # The terminal does not reach the children, which must not work on while nobody watches them.
+        for child in self._children:
+            child.signal(signal.SIGSTOP)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        for child in self._children:
+            child.signal(signal.SIGCONT)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        if self._stop_at is not None and now >= self._stop_at:
+            self._stop = self._stop or Stop.MAX_TIME
+        if self._reload_wanted:
+            self._reload_wanted = False
+            for child in self._children:
+                child.board.ask_to_stop(Stop.RELOAD)
+            while self._awaiting_reload:
+                self._spawn(self._awaiting_reload.pop())
+        for child in list(self._children):
+            if child.exit_code is not None:
+                self._children.remove(child)
+                child.close()
+                self._retiring[child] = self._keeper.retire(child.worker_id, child.judge), now
+            elif self._signals > 1:
+                child.kill()
+            else:
+                if self._stop:
+                    child.board.ask_to_stop(self._stop)
+                child.watch()
+        for child, (settled, since) in list(self._retiring.items()):
+            # A child that dies with no job to blame would do so again at once.
+            died_idle = not child.stop_reason and not child.board.jobs_started and not child.failed_to_boot
+            if settled.done() and (self._stop or not died_idle or now - since > _RESPAWN_PAUSE):
+                del self._retiring[child]
+                self._succeed(child, settled.result())
+            elif self._stop and now - since > _PARTING_PATIENCE:
+                del self._retiring[child]
+
+    def _succeed(self, child: Child, settlements: list[Settlement]) -> None:
+        """Report how the child's jobs ended, and start whoever takes its place."""
+        for settlement in settlements:
+            if settlement.verdict is None and (settlement.entered or settlement.failure):
+                self._reporter.ended(settlement, None)
+        self._reporter.flush()
+        reason = child.stop_reason
+        if child.failed_to_boot and self._reloads:
+            if child.board.stop_request == Stop.RELOAD:
+                self._spawn(child.options)
+            else:
+                self._awaiting_reload.append(child.options)
+            return
+        if child.failed_to_boot:
+            self.failed, self._stop = True, Stop.INTERRUPTED
+            return
+        if reason is Stop.RESTART_SIGNAL:
+            self._stop = self._stop or reason
+        elif reason is Stop.MEMORY:
+            logger.warning("A child outgrew %s MB, and is replaced.", child.options.memory)
+        elif reason is Stop.TAKEN_OVER or child.board.taken_over:
+            logger.warning("A child was taken for dead by another worker, and is replaced.")
+        elif reason is None and not settlements and not self._stop:
+            logger.warning("A child %s, and is replaced.", child.describe_end())
+
+        quota = child.options.max_jobs
+        left = 0 if self._stop or reason in _FINAL else quota and quota - int(child.board.jobs_started)
+        conclude = [settlement.claim.id for settlement in settlements if settlement.verdict]
+        if (left != 0 or conclude) and self._signals < 2:
+            self._spawn(replace(child.options, max_jobs=left), conclude)
+
+    def _spawn(self, options: WorkerOptions, conclude: Sequence[int] = ()) -> None:
+        left = None if self._stop_at is None else self._stop_at - time.monotonic()
+        self._children.append(Child(self._command, replace(options, max_time=left), self._keeper, conclude))
+
+
+def _shares(quota: int | None, processes: int) -> list[int | None]:
+    if quota is None:
+        return [None] * processes
+    return [len(range(index, quota, processes)) for index in range(min(processes, quota))]

@@ -1,0 +1,130 @@
+import os
+import secrets
+import shutil
+import sys
+from contextlib import ExitStack, contextmanager
+
+import psycopg
+import pytest
+from sqlalchemy import make_url
+
+from artisan_py import Application, Artisan, runtime
+from artisan_py.database import urls
+from artisan_py.database.database import Database
+from tests.support.postgres import PostgresServer
+from tests.support.projects import ProjectFolder
+
+SETTINGS = ("ARTISAN_", "DATABASE_", "QUEUE_", "CACHE_", "REDIS_", "APP_")
+for name in [name for name in os.environ if name.startswith(SETTINGS)]:
+    del os.environ[name]
+
+
+def migrate(url, root):
+    database = Database(urls.parse(url, root, "the test's URL"))
+    database.migrate()
+    database.close()
+
+
+@contextmanager
+def new_postgres_database(server_url, template="template1"):
+    name = f"artisan_test_{secrets.token_hex(6)}"
+    url = make_url(server_url).set(drivername="postgresql")
+    with psycopg.connect(url.render_as_string(hide_password=False), autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        yield url.set(database=name).render_as_string(hide_password=False)
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url():
+    with ExitStack() as stack:
+        yield os.environ.get("TEST_DATABASE_URL") or stack.enter_context(PostgresServer("fsync=off")).url
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres_server_url, tmp_path_factory):
+    with new_postgres_database(postgres_server_url) as url:
+        migrate(url, tmp_path_factory.getbasetemp())
+        yield make_url(url).database
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    file = tmp_path_factory.mktemp("template") / "template.sqlite"
+    migrate(f"sqlite:///{file}", file.parent)
+    return file
+
+
+@pytest.fixture
+def empty_postgres_url(postgres_server_url):
+    """A database without our tables."""
+    with new_postgres_database(postgres_server_url) as url:
+        yield url
+
+
+def pytest_generate_tests(metafunc):
+    """A test that needs a database runs on both, unless it is marked `@pytest.mark.only("sqlite")` or so."""
+    if "dialect" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only")
+        metafunc.parametrize("dialect", only.args if only else ("sqlite", "postgres"))
+
+
+@pytest.fixture
+def database_url(dialect, request, tmp_path):
+    """A new database with our tables."""
+    if dialect == "sqlite":
+        shutil.copy(request.getfixturevalue("sqlite_template"), tmp_path / "test.sqlite")
+        yield f"sqlite:///{tmp_path / 'test.sqlite'}"
+    else:
+        template = request.getfixturevalue("postgres_template")
+        with new_postgres_database(request.getfixturevalue("postgres_server_url"), template) as url:
+            yield url
+
+
+@pytest.fixture
+def project(database_url, tmp_path):
+    folder = ProjectFolder(tmp_path / "project", database_url)
+    yield folder
+    folder.close()
+
+
+@pytest.fixture
+def boot(project):
+    """Boot the project in this process, with any settings: `boot(queue_connection="sync")`."""
+    apps = []
+
+    def boot(**settings):
+        apps.append(Application(project.root, **{"database_url": project.database_url, **settings}).boot())
+        return apps[-1]
+
+    yield boot
+    for app in apps:
+        app.close()
+
+
+@pytest.fixture
+def app(boot):
+    """The project, booted in this process. Its `app` package may still be written and imported afterwards."""
+    return boot()
+
+
+@pytest.fixture
+def work():
+    """Work all queues in this process until nothing is due, and return what the worker printed."""
+
+    def work(*flags):
+        assert Artisan.call(" ".join(["queue:work --stop-when-empty --queue=*", *flags])) == 0
+        return Artisan.output()
+
+    return work
+
+
+@pytest.fixture(autouse=True)
+def forget_the_project():
+    path = list(sys.path)
+    yield
+    runtime.install(None)
+    sys.path[:] = path
+    sys.path_importer_cache.clear()
+    for name in [name for name in sys.modules if name.partition(".")[0] == "app"]:
+        del sys.modules[name]
