@@ -4,6 +4,7 @@ import ast
 from difflib import get_close_matches
 from pathlib import Path
 
+import artisan_py
 from artisan_py.console import output
 from artisan_py.console.environment import current_project
 from artisan_py.console.naming import Name, pascal_case
@@ -39,7 +40,7 @@ class Generator:
         output.info(f"{self.label} [{shown}] created successfully.")
 
     def find_class(self, kind: str, typed: str, advice: str) -> SourceClass:
-        """The class that `--event` or `--model` names: from its usual folder, else from anywhere in the package."""
+        """The class that `--event` or `--model` names: from its usual folder, else the package, else our own."""
         *qualifiers, wanted = _comparable_parts(typed.strip().removesuffix(".py"))
         unreadable: list[str] = []
         usual = list(source_classes(self.project, f"{kind}s", unreadable))
@@ -50,6 +51,9 @@ class Generator:
                 found for found in elsewhere if _NEITHER_EVENTS_NOR_MODELS.isdisjoint(found.module.split("."))
             ]
             matches = _matching(candidates, qualifiers, wanted)
+        if not matches and kind == "event":
+            built_in = [SourceClass("artisan_py", name) for name in artisan_py._HOMES["queue.lifecycle"]]
+            matches = _matching(built_in, qualifiers, wanted)
         if len(matches) == 1:
             return matches[0]
         if matches:

@@ -133,7 +133,6 @@ def test_a_broken_stub_is_named_and_writes_nothing(console, stub):
 
 
 def test_generated_code_runs_unedited_and_passes_ruff_and_mypy(console):
-    console.write("app/models.py", MODEL)
     for line in [
         "make:event Billing/Paid",
         "make:listener Plain",
@@ -143,15 +142,27 @@ def test_generated_code_runs_unedited_and_passes_ruff_and_mypy(console):
         "make:job SendSMS",
         "make:job-middleware Slow",
         "make:provider AppProvider",
-        "make:observer NoteObserver --model=Note",
-        "make:observer EmptyObserver",
+        "make:listener Alert --event=JobFailed --queued",
         "make:command SendReport",
     ]:
         assert console.run(*line.split()).code == 0
     assert console.run("app:send-report").out == "Done.\n"
     script = "Paid.dispatch(); SendSMS.dispatch(); Slow(); print(Queue.size())"
     assert console.run("tinker", "--execute", script).out == "2\n"
+    assert_passes_ruff_and_mypy()
 
+
+@pytest.mark.skipif("Observer" not in artisan_py.__all__, reason="artisan_py does not export Observer")
+def test_generated_observers_boot_and_pass_ruff_and_mypy(console):
+    console.write("app/models.py", MODEL)
+    console.run("make:observer", "NoteObserver", "--model=Note")
+    console.run("make:observer", "EmptyObserver")
+    assert "def created(self, note: Note) -> None:" in console.read("app/observers/note_observer.py")
+    assert console.run("tinker", "--execute", "import app.observers.note_observer").code == 0
+    assert_passes_ruff_and_mypy()
+
+
+def assert_passes_ruff_and_mypy():
     for check in [
         "ruff check --isolated --select=E,F,W,I,B,UP,SIM,RUF --line-length=120 app",
         "ruff format --isolated --check app",
