@@ -7,6 +7,7 @@ import secrets
 import threading
 import time
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Self
 
 from artisan_py import bridge, durations
@@ -21,9 +22,19 @@ logger = logging.getLogger("artisan_py")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
 _jitter = random.SystemRandom()
 
-# The owners of locks whose blocks have ended and that only wait for their caller's commit, by key, thread and task.
-# That caller may take them again, or a loop of such blocks in one transaction would wait for itself.
-_lingering: ContextVar[dict[tuple[str, int, object], str] | None] = ContextVar("artisan_lingering_locks", default=None)
+
+@dataclass
+class _Lingering:
+    """A lock whose block has ended, and that only waits for its caller's commit."""
+
+    holder: tuple[str, int, object]
+    owner: str
+    freed: bool = False
+
+
+# That caller may take the lock again, or a loop of such blocks in one transaction would wait for itself. A tuple,
+# because requests that start from copies of one context, on one pooled thread, must not see each other's entries.
+_lingering: ContextVar[tuple[_Lingering, ...]] = ContextVar("artisan_lingering_locks", default=())
 
 
 class Lock:
@@ -71,16 +82,15 @@ class Lock:
         raise LockTimeoutError(f"The lock {shown(self.name)} {advice}.")
 
     def __exit__(self, *_: object) -> None:
-        owner, holder = self.owner, self._holder()
-        assert owner is not None
-        lingering = _lingering.get() or {}
-        _lingering.set(lingering)
-        lingering[holder] = owner
+        assert self.owner is not None
+        entry = _Lingering(self._holder(), self.owner)
+        _lingering.set(
+            (*(other for other in _lingering.get() if not other.freed and other.holder != entry.holder), entry)
+        )
 
         def free() -> None:
-            if lingering.get(holder) == owner:
-                del lingering[holder]
-            _release_quietly(self._store, self._key, owner)
+            entry.freed = True
+            _release_quietly(self._store, self._key, entry.owner)
 
         # Freed any earlier, the next holder would read what this one has not committed yet.
         self._sessions.after_settled(free)
@@ -93,8 +103,8 @@ class Lock:
 
     def _try_once(self) -> bool:
         # A token for each acquisition, so that threads which share this object still exclude each other.
-        owner = secrets.token_hex(16)
-        replacing = (_lingering.get() or {}).get(self._holder(), owner)
+        owner, holder = secrets.token_hex(16), self._holder()
+        replacing = next((entry.owner for entry in _lingering.get() if entry.holder == holder), owner)
         try:
             acquired = self._store.locks.acquire(self._key, owner, self.seconds, replacing)
         except asyncio.CancelledError:

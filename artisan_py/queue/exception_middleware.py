@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from artisan_py import runtime
 from artisan_py.cache.rate_limiter import Limit
+from artisan_py.database.job_session import roll_back_leftovers
 from artisan_py.database.rate_limits import Window
 from artisan_py.database.records import Outcome
 from artisan_py.durations import Duration, seconds
@@ -141,9 +142,11 @@ class ThrottlesExceptions(Middleware):
             run.fail(error)
             return False
         run.discard_writes()
+        # On SQLite the count would otherwise join a transaction of the job's, and be discarded with it.
         if run.opened_session:
-            # On SQLite the count would otherwise join the job's transaction, and be discarded with it.
             run.opened_session.rollback()
+        if run.job_id is not None:
+            roll_back_leftovers(run.name, run.opened_session)
         runtime.application().rate_limiter.store.limits.charge([window])
         if self._gives_up(run):
             return False
@@ -161,7 +164,10 @@ class ThrottlesExceptions(Middleware):
 
 def _is_the_jobs_own(error: Exception, run: Run) -> bool:
     """Losing the claim or the job's connection says nothing about the job, and is the worker's to deal with."""
-    return not (isinstance(error, ClaimLostError) or is_waiting_trouble(error) or run.lost_connections)
+    if isinstance(error, ClaimLostError) or is_waiting_trouble(error):
+        return False
+    app = runtime.application()
+    return run.lost_connections.isdisjoint((app.source.identity, app.database.identity))
 
 
 def _predicate(match: Any, owner: str) -> Predicate:

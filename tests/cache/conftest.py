@@ -1,3 +1,4 @@
+import inspect
 import os
 import shutil
 import subprocess
@@ -20,6 +21,17 @@ from artisan_py.database.database import Database
 from artisan_py.database.sessions import Sessions
 from artisan_py.database.sources import SessionSource
 from artisan_py.settings import Settings
+
+
+def pytest_collection_modifyitems(items):
+    """With Redis as the store, the database's dialect matters only to tests that write to it themselves."""
+
+    def is_repeat(item):
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        on_both = chosen.get("settings") == "redis" and chosen.get("dialect") == "postgres"
+        return on_both and "sessions" not in inspect.signature(item.function).parameters
+
+    items[:] = [item for item in items if not is_repeat(item)]
 
 
 def _wait_until(condition):

@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import contextvars
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import text
@@ -66,22 +65,19 @@ def test_eight_processes_lose_no_update_under_a_lock(cache, in_eight_processes):
 
 @pytest.mark.parametrize("ending", ["commit", "rollback", "close"])
 def test_a_block_left_with_uncommitted_writes_frees_the_lock_when_they_are_settled(cache, sessions, ending):
+    def rival():
+        with sessions.join(session):  # on SQLite no other transaction could even try
+            return is_free(cache, "stock")
+
+    with cache.lock("used at start-up", 60):
+        pass
+    next_request_on_this_thread = contextvars.copy_context()
     with sessions.session() as session:
         with cache.lock("stock", 60):
             session.execute(WRITE)
-        if sessions.engine().dialect.name != "sqlite":
-            with ThreadPoolExecutor() as pool:
-                assert not pool.submit(is_free, cache, "stock").result()
-        # The same thread in another context, as the next request on a pooled thread is.
-        with_session = contextvars.Context().run
-        assert not with_session(lambda: _inside(sessions, session, lambda: is_free(cache, "stock")))
+        assert not next_request_on_this_thread.run(rival)
         getattr(session, ending)()
-        assert contextvars.Context().run(is_free, cache, "stock")
-
-
-def _inside(sessions, session, function):
-    with sessions.join(session):
-        return function()
+        assert next_request_on_this_thread.run(is_free, cache, "stock")
 
 
 def test_read_modify_write_under_a_lock_loses_nothing_when_the_commit_comes_later(cache, sessions, together):
