@@ -32,7 +32,7 @@ _HOMES = {
     ),
     "events.dispatchable": ("Dispatchable", "ShouldDispatchAfterCommit", "ShouldHandleEventsAfterCommit"),
     "events.dispatcher": ("Dispatcher",),
-    "facades": ("Cache", "DB", "Event", "Queue", "RateLimiter"),
+    "facades": ("Bus", "Cache", "DB", "Event", "Queue", "RateLimiter", "Schedule"),
     "providers": ("ServiceProvider",),
     "queue.exception_middleware": ("FailOnException", "ThrottlesExceptions"),
     "queue.job": ("Job", "ShouldBeEncrypted", "ShouldBeUnique", "ShouldBeUniqueUntilProcessing", "ShouldQueue"),
@@ -85,7 +85,7 @@ if TYPE_CHECKING:
     )
     from artisan_py.events.dispatchable import Dispatchable, ShouldDispatchAfterCommit, ShouldHandleEventsAfterCommit
     from artisan_py.events.dispatcher import Dispatcher
-    from artisan_py.facades import DB, Cache, Event, Queue, RateLimiter
+    from artisan_py.facades import DB, Bus, Cache, Event, Queue, RateLimiter, Schedule
     from artisan_py.providers import ServiceProvider
     from artisan_py.queue.exception_middleware import FailOnException, ThrottlesExceptions
     from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
@@ -123,6 +123,7 @@ __all__ = [
     "Application",
     "Artisan",
     "ArtisanError",
+    "Bus",
     "Cache",
     "CacheError",
     "ClaimLostError",
@@ -163,6 +164,7 @@ __all__ = [
     "RateLimited",
     "RateLimiter",
     "ResolutionError",
+    "Schedule",
     "ServiceProvider",
     "ShouldBeEncrypted",
     "ShouldBeUnique",

@@ -25,6 +25,8 @@ from artisan_py.settings import Settings
 if TYPE_CHECKING:
     from artisan_py.cache.cache import Cache
     from artisan_py.cache.rate_limiter import RateLimiter
+    from artisan_py.queue.bus import Bus
+    from artisan_py.schedule.schedule import Schedule
     from artisan_py.worker.keeper import Keeper
 
 T = TypeVar("T")
@@ -132,6 +134,18 @@ class Application:
         from artisan_py.cache.rate_limiter import RateLimiter
 
         return RateLimiter(self.cache_store)
+
+    @_part
+    def bus(self) -> "Bus":
+        from artisan_py.queue.bus import Bus
+
+        return Bus(self.queue)
+
+    @_part
+    def schedule(self) -> "Schedule":
+        from artisan_py.schedule.schedule import Schedule
+
+        return Schedule()
 
     def keeper(self) -> "Keeper":
         """The upkeep for one worker."""

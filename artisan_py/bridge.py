@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 async def run_async(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a plain function so that it may suspend the current task."""
-    return await greenlet_spawn(function, *args, **kwargs)
+    return await greenlet_spawn(lambda: function(*args, **kwargs))
 
 
 def can_suspend() -> bool:
@@ -74,7 +74,8 @@ def wait_for(coroutine: Coroutine[Any, Any, T], advice: str = "Use `await ....ad
     if asyncio._get_running_loop() is None:
         return asyncio.run(coroutine)
     coroutine.close()
-    raise DispatchError(f"{coroutine.__qualname__} is async, and a plain call cannot await it. {advice}")
+    name = getattr(coroutine, "__qualname__", "This")
+    raise DispatchError(f"{name} is async, and a plain call cannot await it. {advice}")
 
 
 def _drive(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -108,7 +109,7 @@ def async_form(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
     """The awaitable twin of a plain function or method."""
 
     async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return await greenlet_spawn(function, *args, **kwargs)
+        return await run_async(function, *args, **kwargs)
 
     twin.__doc__ = f"`{function.__name__}` for async code. It never blocks the event loop."
     return twin

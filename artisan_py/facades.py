@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from artisan_py.cache import cache, rate_limiter
     from artisan_py.database.sessions import Sessions
     from artisan_py.events.dispatcher import Dispatcher
+    from artisan_py.queue import bus
     from artisan_py.queue.manager import QueueManager
+    from artisan_py.schedule import schedule
 
 
 class _Facade:
@@ -32,8 +34,10 @@ class _Facade:
         return f"<facade of the application's {self._part}>"
 
 
+Bus = cast("bus.Bus", _Facade("bus"))
 Cache = cast("cache.Cache", _Facade("cache"))
 DB = cast("Sessions", _Facade("sessions"))
 Event = cast("Dispatcher", _Facade("events", "listen"))
 Queue = cast("QueueManager", _Facade("queue"))
 RateLimiter = cast("rate_limiter.RateLimiter", _Facade("rate_limiter"))
+Schedule = cast("schedule.Schedule", _Facade("schedule"))

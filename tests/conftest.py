@@ -1,8 +1,10 @@
+import compileall
 import os
 import secrets
 import shutil
 import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -17,6 +19,13 @@ from tests.support.projects import ProjectFolder
 SETTINGS = ("ARTISAN_", "DATABASE_", "QUEUE_", "CACHE_", "REDIS_", "APP_")
 for name in [name for name in os.environ if name.startswith(SETTINGS)]:
     del os.environ[name]
+
+
+def pytest_configure():
+    # Tests start many interpreters, which should not each compile the package. A test's own files change too
+    # quickly to be cached.
+    compileall.compile_dir(Path(runtime.__file__).parent, quiet=2)
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
 
 def migrate(url, root):

@@ -50,7 +50,7 @@ def error(message: str) -> None:
 
 def line(text: object = "", *, color: Color | None = None, stderr: bool = False) -> None:
     target = error_stream() if stderr else stream()
-    _write(_paint(clean(text, multiline=True), color, target) + "\n", target)
+    write(paint(clean(text, multiline=True), color, target) + "\n", target)
 
 
 def bullet(text: object) -> None:
@@ -66,8 +66,8 @@ def two_columns(
     middle = f" {clean(detail)}" if detail else ""
     columns = min(shutil.get_terminal_size().columns, MAX_WIDTH) if target.isatty() else 80
     dots = "." * max(columns - len(first) - len(middle) - len(last) - (6 if last else 5), 2)
-    ending = f" {_paint(last, color, target)}" if last else ""
-    _write(f"  {_paint(first, left_color, target)} {_paint(dots + middle, 'gray', target)}{ending}\n", target)
+    ending = f" {paint(last, color, target)}" if last else ""
+    write(f"  {paint(first, left_color, target)} {paint(dots + middle, 'gray', target)}{ending}\n", target)
 
 
 @contextmanager
@@ -92,7 +92,7 @@ def duration(seconds: float) -> str:
 
 def json_output(value: object) -> None:
     """One line of JSON. Dates are written in ISO 8601, and other unknown values as their text."""
-    _write(_to_json(value) + "\n", stream())
+    write(_to_json(value) + "\n", stream())
 
 
 def json_list(items: Iterable[object]) -> None:
@@ -101,7 +101,7 @@ def json_list(items: Iterable[object]) -> None:
     target.write("[")
     for index, item in enumerate(items):
         target.write((", " if index else "") + _to_json(item))
-    _write("]\n", target)
+    write("]\n", target)
 
 
 def confirm(question: str, force: bool = False) -> None:
@@ -110,7 +110,7 @@ def confirm(question: str, force: bool = False) -> None:
         return
     answer = ""
     if not called_in_process() and sys.stdin is not None and sys.stdin.isatty():
-        _write(f"\n  {clean(question)} [y/N] ", error_stream())
+        write(f"\n  {clean(question)} [y/N] ", error_stream())
         answer = sys.stdin.readline()
     if not answer:
         raise ArtisanError(f"{question} There is no terminal to answer on: pass --force to go ahead.")
@@ -131,10 +131,10 @@ def _badge(label: str, message: str, target: TextIO) -> None:
     if _has_color(target):
         badge = f"\x1b[{_BADGES[label]}m{badge}\x1b[0m"
         text = re.sub(r"\[[^\[\]\n]+\]", "\x1b[1m\\g<0>\x1b[0m", text)
-    _write(f"\n  {badge} {text}\n\n", target)
+    write(f"\n  {badge} {text}\n\n", target)
 
 
-def _paint(text: str, color: Color | None, target: TextIO) -> str:
+def paint(text: str, color: Color | None, target: TextIO) -> str:
     return f"\x1b[{_CODES[color]}m{text}\x1b[0m" if color and _has_color(target) else text
 
 
@@ -142,7 +142,7 @@ def _has_color(target: TextIO) -> bool:
     return target.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def _write(text: str, target: TextIO) -> None:
+def write(text: str, target: TextIO) -> None:
     """One write and one flush, so that lines from several threads or processes do not mix."""
     if not text.isascii():
         encoding = getattr(target, "encoding", None) or "utf-8"

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from artisan_py.console import output
@@ -28,10 +29,9 @@ class _Lines:
     def flush(self) -> None:
         if self._lines:
             text, self._lines = "".join(self._lines), []
-            try:
-                output._write(text, self._stream)
-            except OSError:
-                pass  # A full disk or a closed pipe must not keep jobs from being worked.
+            # A full disk or a closed pipe must not keep jobs from being worked.
+            with suppress(OSError):
+                output.write(text, self._stream)
 
 
 class TextLines(_Lines):
@@ -58,8 +58,8 @@ class TextLines(_Lines):
         name = self._names.get(claim.name) or self._name(claim.name)
         middle = "." * max(self._width - 26 - len(name) - len(detail) - len(status), 2) + detail
         if self._is_terminal:
-            middle = output._paint(middle, "gray", self._stream)
-            status = output._paint(status, _COLORS.get(status, "yellow"), self._stream)
+            middle = output.paint(middle, "gray", self._stream)
+            status = output.paint(status, _COLORS.get(status, "yellow"), self._stream)
         self._lines.append(f"  {self._timestamp} {name} {middle} {status}\n")
 
     def _name(self, stored: str) -> str:

@@ -69,7 +69,8 @@ def _reload_on_change(app: Application, reload: Callable[[], None]) -> None:
 
     watcher = threading.Thread(target=watch, name="artisan-watcher", daemon=True)
     watcher.start()
-    atexit.register(lambda: (stop.set(), watcher.join()))
+    atexit.register(watcher.join)
+    atexit.register(stop.set)
 
 
 def _say_what_is_left(app: Application, worked: tuple[str, ...], as_json: bool) -> None:

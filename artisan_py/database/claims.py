@@ -1,5 +1,6 @@
 """A worker's turn at the database: settle the slots that finished and claim for the free ones, in one commit."""
 
+import typing
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -61,7 +62,7 @@ class Claims:
         )
         self.connection = database.connect()
         try:
-            self._cursor: Any = self.connection.connection.cursor()
+            self._cursor = typing.cast(Any, self.connection.connection.cursor())
             self._pooled = database.is_postgres and self.connection.info["pooled"]
             if database.is_postgres and not self._pooled:
                 isolation = "SET default_transaction_isolation = 'read committed'"

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Table, literal_column
 from sqlalchemy.exc import DBAPIError
@@ -18,6 +18,7 @@ from artisan_py.database.scope import connection_tag, job_scope
 from artisan_py.database.work import Work, autocommits, take_write_lock, work_of
 from artisan_py.errors import ConfigurationError, DatabaseUnavailableError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _CLOCKS = {
@@ -76,9 +77,9 @@ class Database:
             return operation(held)
         return self.off_loop(self._read, operation)
 
-    def off_loop(self, function: Callable[..., T], *arguments: object) -> T:
+    def off_loop(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         # An engine in memory may give each thread a database of its own.
-        return function(*arguments) if self.in_memory else bridge.blocking(function, *arguments)
+        return function(*args, **kwargs) if self.in_memory else bridge.blocking(function, *args, **kwargs)
 
     def held_connection(self) -> Connection | None:
         """The caller's connection, if it holds SQLite's write lock, so that no other could write."""

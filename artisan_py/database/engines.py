@@ -91,7 +91,7 @@ def _create(factory: Any, url: URL, **options: Any) -> Any:
         Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
         options["connect_args"] = {"timeout": BUSY_SLICE, "isolation_level": None, "check_same_thread": False}
     elif url.get_backend_name() == "postgresql":
-        url = url.update_query_dict({**_DEAD_PEER_LIMITS, **url.query})  # type: ignore[arg-type]
+        url = url.update_query_dict({**_DEAD_PEER_LIMITS, **url.query})
     try:
         return factory(url, execution_options={OURS: True}, **options)
     except (ImportError, NoSuchModuleError) as error:

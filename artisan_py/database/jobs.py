@@ -38,8 +38,7 @@ class JobStore:
         if caller is not None:
             return self.insert(self.join(caller, display_name(job.name)), job)
         if job.guards is None and not self.database.in_memory:
-            job_id: int | None = self.database.off_loop(self._commit_plain, job)
-            return job_id
+            return self.database.off_loop(self._commit_plain, job)
         job_id = self.database.write(lambda connection: self._insert_exclusively(connection, job))
         self.bell.ring()
         return job_id

@@ -22,14 +22,15 @@ class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
         jobs, keys, now = database.tables.jobs, database.tables.job_keys, database.now
-        number, job, queue = bindparam("number"), bindparam("job"), bindparam("in_queue", type_=Text)
+        number, job = bindparam("number", type_=BigInteger), bindparam("job", type_=BigInteger)
+        queue = bindparam("in_queue", type_=Text)
 
         numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
         self._lock = select(func.pg_advisory_xact_lock(numbers))
         self._try_lock = select(func.bool_and(func.pg_try_advisory_xact_lock(numbers)))
 
         place = tuple_(keys.c.due_at, keys.c.job_id)
-        own_place = tuple_(bindparam("due", type_=Double), bindparam("job", type_=BigInteger))
+        own_place = tuple_(bindparam("due", type_=Double), job)
         in_line = (keys.c.key == number) & (keys.c.held == constant(0))
         holders = select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)).scalar_subquery()
         line = select(keys.c.job_id).where(in_line, keys.c.queue == queue).order_by(keys.c.due_at, keys.c.job_id)
@@ -40,7 +41,7 @@ class Keys:
             ["job_id", "key", "label", "queue", "due_at", "waits"],
             select(
                 jobs.c.id,
-                bindparam("number", type_=BigInteger),
+                number,
                 bindparam("text", type_=Text),
                 jobs.c.queue,
                 jobs.c.available_at,
@@ -65,8 +66,7 @@ class Keys:
         followers = followers.where(jobs.c.verdict.is_(None)).with_for_update(skip_locked=True, of=jobs)
         self._park_followers = update(jobs).where(jobs.c.id.in_(followers.correlate(None))).values(**parked)
 
-        next_queue = select(func.min(keys.c.queue)).where(in_line, keys.c.queue > queue).correlate(None)
-        self._first_queue = next_queue
+        self._next_queue = select(func.min(keys.c.queue)).where(in_line, keys.c.queue > queue)
         heads = line.limit(bindparam("most")).correlate(None)
         self._wake = (
             update(jobs)
@@ -122,7 +122,7 @@ class Keys:
     def wake(self, connection: Connection, number: int, most: int) -> None:
         """Make the head of each queue's line ready. Reserving nothing for it, a paused queue holds up no other."""
         queue = ""
-        while queue := connection.scalar(self._first_queue, {"number": number, "in_queue": queue}):
+        while queue := connection.scalar(self._next_queue, {"number": number, "in_queue": queue}):
             connection.execute(self._wake, {"number": number, "in_queue": queue, "most": most})
 
     def hold_without_job(self, connection: Connection, holder: int, keys: Sequence[Key], seconds: float) -> Key | None:

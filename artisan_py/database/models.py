@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import inspect
-from sqlalchemy.orm import InstanceState, Session, selectinload
+from sqlalchemy.orm import InstanceState, Session, class_mapper, selectinload
 
 from artisan_py.database import callers, urls
 from artisan_py.database.sources import SessionSource
@@ -54,7 +54,7 @@ def sessions_of(subject: object) -> list[Session]:
 
 
 def load(session: Session, model: type, key: Key, relationships: Mapping[type, Sequence[str]] = {}) -> object:
-    mapper = inspect(model, raiseerr=False)
+    mapper: Any = inspect(model, raiseerr=False)
     if mapper is None:
         raise PayloadError(f"{model.__name__} is stored as a model, but is not a mapped class.")
     paths = [path for base, names in relationships.items() if issubclass(model, base) for path in names]
@@ -79,7 +79,7 @@ def load_or_placeholder(session: Session, model: type, key: Key) -> object:
 def _eager(model: type, path: str) -> Any:
     option = None
     for name in path.split("."):
-        relationship = inspect(model).relationships.get(name)
+        relationship = class_mapper(model).relationships.get(name)
         if relationship is None:
             raise PayloadError(f"{model.__name__} has no relationship named {name!r}.")
         attribute = getattr(model, name)

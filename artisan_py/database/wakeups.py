@@ -46,7 +46,8 @@ class Bell:
 
 class PostgresListener:
     def __init__(self, database: Database, connection: Connection) -> None:
-        self._driver: Any = connection.connection.driver_connection
+        driver: Any = connection.connection.driver_connection
+        self._driver = driver
         self._heard = False
         self._heard_at = time.monotonic()
         # Behind a pooler LISTEN succeeds and delivers nothing.

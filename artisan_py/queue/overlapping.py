@@ -1,6 +1,7 @@
 """Keeps jobs on the same data apart. Workers enforce it before a job starts, so there is nothing to do around it."""
 
 import json
+import math
 from decimal import Decimal
 from enum import Enum
 from typing import Any, Self
@@ -84,7 +85,7 @@ def _text(part: object) -> str:
     """7, 7.0 and "7" are one key: an id that came from a URL must exclude the same id from the database."""
     if isinstance(part, Enum):
         return _text(part.value)
-    if isinstance(part, float | Decimal) and part == part and abs(part) < 1e300 and part == int(part):
+    if isinstance(part, float | Decimal) and math.isfinite(part) and part == int(part):
         return str(int(part))
     if isinstance(part, str | int | float | UUID | Decimal):
         return str(part)

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CoroutineType, GeneratorType
 from typing import Any
 
@@ -28,7 +28,7 @@ class Plan:
     """What all rows of one class and one set of options have in common."""
 
     cls: type[ShouldQueue] = ShouldQueue
-    options: Options = Options()
+    options: Options = field(default_factory=Options)
     method: str = "handle"
     is_async: bool = False
     problem: str | None = None

@@ -39,9 +39,9 @@ def find_status(database: Database, cipher: Cipher, job_id: int) -> JobStatus | 
     job = lookup.find_job(database, job_id)
     if job is None:
         return None
-    result = job.result
-    if result is not None:
-        encrypted, text = json.loads(result)
+    result = None
+    if job.result is not None:
+        encrypted, text = json.loads(job.result)
         result = payload.decode(cipher.decrypt(text) if encrypted else text)
     progress = Progress(*json.loads(job.progress)) if job.progress else None
     name = payload.display_name(job.name)

@@ -160,7 +160,9 @@ class Executor:
 
     def _explain(self, error: BaseException | None, verdict: Verdict | None) -> BaseException:
         """A job that overran has timed out, whatever it raised or returned after that."""
-        if verdict is None or isinstance(error, JobTimeoutError | JobCancelledError):
+        if isinstance(error, JobTimeoutError | JobCancelledError | JobCrashedError):
+            return error.with_traceback(None)
+        if verdict is None:
             assert error is not None
             return error
         stack = failures.stack_of(error) if error else self.stack_of(threading.get_ident())

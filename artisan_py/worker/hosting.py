@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 
 from artisan_py.database.life_locks import LifeLocks
@@ -39,8 +40,8 @@ class ChildProcess:
 
     def __init__(self, orders_text: str) -> None:
         orders = json.loads(orders_text)
-        given = orders["options"]
-        self.options = WorkerOptions(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})
+        given = WorkerOptions(**orders["options"])
+        self.options = replace(given, queues=tuple(given.queues), backoff=tuple(given.backoff))
         self._worker_id, self._conclude = orders["id"], orders["conclude"]
         lifeline, memory, self._stacks = orders["files"]
         for descriptor in orders["files"]:

@@ -154,7 +154,8 @@ class Loop:
         return [claim for claim in claims if not recovery.must_run_alone(claim)]
 
     def _start(self, claims: list[Claim]) -> None:
-        plain, asynchronous = [], []
+        plain: list[SlotRun] = []
+        asynchronous: list[SlotRun] = []
         for claim in claims:
             slot = self._free_slots.pop()
             slot.occupy(claim.id)

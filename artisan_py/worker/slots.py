@@ -1,4 +1,4 @@
-"""Where jobs run: in the loop's own thread if there is one slot, else in threads; `async def` jobs on one event loop."""
+"""Where jobs run: in threads (the loop's own, if there is one slot), or as tasks on one event loop."""
 
 import asyncio
 import socket
