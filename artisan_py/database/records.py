@@ -93,6 +93,38 @@ class NewJob(NamedTuple):
     chain_id: str | None = None
 
 
+class Link(NamedTuple):
+    """A job that a running one adds to its chain."""
+
+    job: NewJob
+    in_front: bool
+
+
+class Caught(NamedTuple):
+    """The failure that a catch callback was queued for."""
+
+    job_id: int | None
+    name: str
+    exception: str
+    message: str
+
+
+class Occasion(NamedTuple):
+    """What a callback is about. It travels in the options: a job with `batch_id` would count as a member."""
+
+    batch_id: str | None
+    caught: Caught | None
+
+    def given_to(self, job: NewJob) -> NewJob:
+        options = json.loads(job.options or "{}") | {"occasion": self}
+        return job._replace(options=json.dumps(options), batch_id=None, chain_id=None)
+
+    @classmethod
+    def load(cls, options: str | None) -> "Occasion | None":
+        stored = json.loads(options or "{}").get("occasion")
+        return cls(stored[0], stored[1] and Caught(*stored[1])) if stored else None
+
+
 class Claim(NamedTuple):
     """A row as its worker got it. The first two fields are the order in which claims start."""
 
@@ -130,6 +162,8 @@ class Verdict(NamedTuple):
 
 
 CANCELLED = Verdict("cancel", "The job was cancelled.").dump()
+CLEARED = "cleared"
+"""The reason of a job that `queue:clear` removed."""
 
 
 class Failure(NamedTuple):
@@ -161,8 +195,10 @@ class Settlement:
     has_status: bool = False
     result: tuple[str, float] | None = None
     """The encoded return value, and for how long to keep it."""
-    links: Sequence[NewJob] = ()
+    links: Sequence[Link] = ()
+    """They count only if this run ends the job without failing it. Any other run would add them again."""
     ends_chain: bool = False
+    """Whether the links behind this job are dropped with it."""
 
     def is_plain(self) -> bool:
         """Whether deleting the row is all there is to do."""

@@ -1,10 +1,13 @@
 """Ending a run. Everything that follows from it happens in the one transaction that the caller holds."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, Double, Integer, Text, bindparam, case, cast, delete, func, insert, select, update
 
+from artisan_py.database import sequels
+from artisan_py.database.batches import Batches
 from artisan_py.database.jobs import JobStore
 from artisan_py.database.records import CANCELLED, Claim, Guards, Outcome, Settlement
 from artisan_py.database.schema import State
@@ -54,15 +57,22 @@ class Settler:
             select(*kept, attempts, now, *texts).where(is_ours),
         )
 
+    @cached_property
+    def batches(self) -> Batches:
+        return Batches(self.store)
+
     def confirm(self, connection: Connection, claim: Claim, worker_id: int | None) -> bool:
         """Whether the job is still this worker's. If so it stays so until the transaction ends."""
         return connection.scalar(self._confirm, _token(claim, worker_id)) is not None
 
     def settle(self, connection: Connection, settlements: Sequence[Settlement], worker_id: int | None) -> list[int]:
-        """Store the outcomes, and return the ids of the jobs that were no longer this worker's."""
+        """Store the outcomes, and return the ids of the jobs that were no longer this worker's.
+
+        Locks come in one order: keys, jobs, batches. After settling a batch's member, wait for no other lock.
+        """
         guards = {settlement.claim.id: Guards.load(settlement.claim.guards) for settlement in settlements}
         self.store.keys.lock(connection, (key.number for guard in guards.values() for key in guard.keys))
-        lost = []
+        lost, tied = [], []
         for settlement in settlements:
             claim = settlement.claim
             requeued = settlement.outcome in (Outcome.RETRY, Outcome.RELEASED)
@@ -71,6 +81,10 @@ class Settler:
                 lost.append(claim.id)
                 continue
             self.store.keys.leave(connection, claim.id, guards[claim.id].keys, for_good=not requeued)
+            if claim.batch_id or claim.chain_id or settlement.links:
+                tied.append(settlement)
+        if tied:
+            sequels.follow(connection, self.batches, tied)
         return lost
 
     def _store_requeued(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> bool:

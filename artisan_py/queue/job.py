@@ -2,18 +2,37 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import artisan_py.database.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until
 from artisan_py.queue.options import Backoff, refuse_misspelt_options
-from artisan_py.queue.running import active_runs
+from artisan_py.queue.running import active_runs, run_of
 
 if TYPE_CHECKING:
     from artisan_py.database.callers import AnySession
+    from artisan_py.database.records import Caught
+    from artisan_py.queue.batch import Batch
     from artisan_py.queue.middleware import Middleware
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class _InstanceOnly:
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __get__(self, job: object, owner: type) -> Any:
+        if job is None:
+            raise AttributeError(self._method.__name__)
+        return self._method.__get__(job, owner)
+
+
+def _leaves_its_name_free(method: Method) -> Method:
+    """A dataclass would otherwise take the method for the default of a field of the same name."""
+    return cast(Method, _InstanceOnly(method))
 
 
 class ShouldQueue:
@@ -117,6 +136,30 @@ class Job(ShouldQueue):
 
     dispatch_if = conditional(dispatch, when=True)
     dispatch_unless = conditional(dispatch, when=False)
+
+    @_leaves_its_name_free
+    def batch(self) -> "Batch | None":
+        """The batch of which this job is a member or a callback, as it stands now."""
+        run = active_runs.get(id(self))
+        return runtime.application().bus.find_batch(run.batch_id) if run and run.batch_id else None
+
+    async def abatch(self) -> "Batch | None":
+        """`batch` for async code. It never blocks the event loop."""
+        return await bridge.run_async(self.batch)
+
+    @_leaves_its_name_free
+    def caught(self) -> "Caught | None":
+        """In a catch callback: which job failed, and why."""
+        run = active_runs.get(id(self))
+        return run.occasion.caught if run and run.occasion else None
+
+    def prepend_to_chain(self, job: "Job") -> None:
+        """Run `job` right after this one, if this run ends it without failing."""
+        runtime.application().bus.extend_chain(run_of(self), job, in_front=True)
+
+    def append_to_chain(self, job: "Job") -> None:
+        """Run `job` at the end of this one's chain, if this run ends it without failing."""
+        runtime.application().bus.extend_chain(run_of(self), job, in_front=False)
 
 
 class ShouldBeUnique:

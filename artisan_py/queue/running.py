@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from artisan_py.database.job_session import ClaimGuard
-from artisan_py.database.records import Claim, NewJob, Outcome, Verdict
+from artisan_py.database.records import Claim, Link, Occasion, Outcome, Verdict
 from artisan_py.errors import DispatchError, ManuallyFailedError
 from artisan_py.payload import display_name
 
@@ -41,7 +41,7 @@ class Run:
     keeps_writes = True
     progress_written_at: float | None = None
     progress_message = ""
-    links: Sequence[NewJob] = ()
+    links: Sequence[Link] = ()
     opened_session: Session | None = None
     guard: ClaimGuard | None = None
     lost_connections: frozenset[object] = frozenset()
@@ -59,6 +59,20 @@ class Run:
     @property
     def name(self) -> str:
         return display_name(self.claim.name)
+
+    @property
+    def occasion(self) -> Occasion | None:
+        return Occasion.load(self.claim.options)
+
+    @property
+    def batch_id(self) -> str | None:
+        """The batch of a member or a callback."""
+        return self.claim.batch_id or (self.occasion or Occasion(None, None)).batch_id
+
+    def add_link(self, link: Link) -> None:
+        if not isinstance(self.links, list):
+            self.links = []
+        self.links.append(link)
 
     def release(self, delay: float, reason: str | None = None) -> None:
         if self.outcome is None:
