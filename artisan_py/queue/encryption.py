@@ -53,7 +53,7 @@ class Cipher:
         fernets = []
         for setting, key in keys:
             try:
-                fernets.append(Fernet(key.removeprefix(_PREFIX)))
+                fernets.append(Fernet(key.removeprefix(_PREFIX).replace("+", "-").replace("/", "_")))
             except ValueError:
                 raise ConfigurationError(
                     f"{setting} must hold 32 bytes in base64, as `artisan-py key:generate` writes them."

@@ -44,4 +44,15 @@ def run_through(stack: Sequence[Any], job: object, innermost: Next) -> Any:
         return stack[0].handle(job, rest)
     # A plain job must not find itself on the event loop that is made for its async middleware.
     leave_loop: Callable[..., Any] = bridge.run_async if bridge.can_suspend() else asyncio.to_thread
-    return bridge.wait_for(stack[0].handle(job, lambda job: leave_loop(rest, job)))
+    handed_out = []
+
+    def awaitable_rest(job: object) -> Any:
+        handed_out.append(leave_loop(rest, job))
+        return handed_out[-1]
+
+    result = bridge.wait_for(stack[0].handle(job, awaitable_rest))
+    for coroutine in handed_out:
+        if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+            coroutine.close()
+            raise DispatchError(f"{type(stack[0]).__name__}.handle is async, so it must `await next(job)`.")
+    return result

@@ -1,7 +1,6 @@
 """A job's models, and its writes, which happen exactly once."""
 
 import asyncio
-import threading
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +10,7 @@ from sqlalchemy.orm import Session, object_session
 
 from artisan_py import DB, Cache, Job, ModelNotFoundError, PayloadError, Queue
 from tests.support.models import Comment, Note, Seat, saved, titles
+from tests.support.waiting import in_another_thread
 
 seen = []
 pytestmark = pytest.mark.usefixtures("tables")
@@ -19,14 +19,6 @@ pytestmark = pytest.mark.usefixtures("tables")
 @pytest.fixture(autouse=True)
 def forget():
     seen.clear()
-
-
-def in_another_thread(function):
-    results = []
-    thread = threading.Thread(target=lambda: results.append(function()))
-    thread.start()
-    thread.join()
-    return results[0]
 
 
 def execute(statement):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import threading
 from dataclasses import dataclass
 
 import pytest
@@ -12,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from artisan_py import DB, ConfigurationError, Dispatchable, DispatchError, Event, Job, Queue, ShouldQueue
 from tests.support.models import Base, Note, saved, titles
+from tests.support.waiting import in_another_thread
 
 
 @dataclass
@@ -23,12 +23,7 @@ class Index(Job):
 
 
 def committed_jobs():
-    """As a worker would see it: from another thread, which shares no transaction with the test."""
-    sizes = []
-    thread = threading.Thread(target=lambda: sizes.append(Queue.size()))
-    thread.start()
-    thread.join()
-    return sizes[0]
+    return in_another_thread(Queue.size)
 
 
 def add_and_flush(session):

@@ -1,4 +1,5 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 
 def wait_until(condition, timeout=30, describe=None):
@@ -9,3 +10,9 @@ def wait_until(condition, timeout=30, describe=None):
             raise AssertionError(f"Still false after {timeout} s.\n{describe() if describe else ''}")
         time.sleep(0.01)
     return result
+
+
+def in_another_thread(function):
+    """For what must not share the test's transaction."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()

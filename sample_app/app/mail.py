@@ -1,0 +1,10 @@
+from typing import Protocol
+
+
+class Mailer(Protocol):
+    def send(self, subject: str) -> None: ...
+
+
+class ConsoleMailer:
+    def send(self, subject: str) -> None:
+        print(f"  mail: {subject}")
