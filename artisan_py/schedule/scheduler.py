@@ -1,0 +1,154 @@
+"""Turns the ticks that are due into jobs, by the database's clock."""
+
+import contextvars
+import logging
+import math
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from artisan_py.database.models import References
+from artisan_py.database.schedule import Advance, ScheduleStore, Ticks
+from artisan_py.errors import ArtisanError, DatabaseUnavailableError
+from artisan_py.payload import display_name
+from artisan_py.queue import lifecycle
+from artisan_py.schedule.jobs import call
+from artisan_py.schedule.task import Task
+
+if TYPE_CHECKING:
+    from artisan_py.application import Application
+
+logger = logging.getLogger("artisan_py.schedule")
+
+# A sleep does not count the time that a host is suspended, and the database's clock may be set meanwhile.
+_LONGEST_SLEEP = 30.0
+_OUTAGE_SLEEP = 1.0
+
+
+class Report(NamedTuple):
+    """What became of one tick."""
+
+    task: Task
+    status: Literal["QUEUED", "DONE", "SKIPPED", "FAIL"]
+    detail: str = ""
+    queue: str | None = None
+
+
+class TaskListing(NamedTuple):
+    expression: str
+    description: str
+    timezone: str
+    last_tick: datetime | None
+    """The last one that a scheduler has dealt with, by queueing a job or by letting it pass."""
+    next_due: datetime
+    """In the past if a tick is waiting for a scheduler."""
+    due_in: float
+    without_overlapping: bool
+    problem: str | None
+    """Why the task cannot run at all."""
+
+
+class Scheduler:
+    def __init__(self, app: "Application") -> None:
+        self._app = app
+        self._schedule = app.schedule
+        self._store = ScheduleStore(app.queue.store)
+
+    def run_due(self, report: Callable[[Report], object]) -> None:
+        """Deal with each task's latest tick, unless some scheduler has."""
+        self._round(self._store.ticks(), report)
+
+    def run_minute(self, report: Callable[[Report], object]) -> None:
+        """For cron, which calls once a minute: also stay for the ticks that fall within this one."""
+        ticks = self._store.ticks()
+        minute_ends = ticks.now - ticks.now % 60 + 60
+        while True:
+            upcoming = self._round(ticks, report)
+            if upcoming >= minute_ends:
+                return
+            time.sleep(max(0.0, upcoming - self._store.ticks().now))
+            ticks = self._store.ticks()
+
+    def work(self, report: Callable[[Report], object], wait: Callable[[float], bool]) -> None:
+        """Carry on, through outages too, until `wait` returns true, as that of a `threading.Event` does."""
+        pause, in_outage = 0.0, False
+        while not wait(pause):
+            try:
+                upcoming = self._round(self._store.ticks(), report)
+                pause, in_outage = min(max(0.0, upcoming - self._store.ticks().now), _LONGEST_SLEEP), False
+            except DatabaseUnavailableError as error:
+                if not in_outage:
+                    logger.warning("%s The scheduler keeps trying, and then runs what it has missed.", error)
+                pause, in_outage = _OUTAGE_SLEEP, True
+
+    def listing(self) -> list[TaskListing]:
+        ticks = self._store.ticks()
+        return [self._describe(task, ticks) for task in self._schedule.tasks]
+
+    def _round(self, ticks: Ticks, report: Callable[[Report], object]) -> float:
+        """Returns when the next tick is."""
+        for task in self._schedule.tasks:
+            try:
+                # Nothing that one task's conditions add to the context travels with the next one's job.
+                outcome = contextvars.copy_context().run(self._tick, task, ticks)
+            except DatabaseUnavailableError:
+                raise
+            except (Exception, SystemExit) as error:
+                cause = None if isinstance(error, ArtisanError) else error
+                logger.error("The scheduled task [%s] failed: %s", task.description, error, exc_info=cause)
+                outcome = Report(task, "FAIL")
+            if outcome:
+                report(outcome)
+        return min((task.timing.next_after(ticks.now) for task in self._schedule.tasks), default=math.inf)
+
+    def _tick(self, task: Task, ticks: Ticks) -> Report | None:
+        """An error before the row advances leaves the tick due, so the next round tries it again."""
+        identity, queue = self._schedule.identity(task), self._app.queue
+        last = ticks.of(identity)
+        if last is None:
+            self._store.enrol(identity, last := _before_this_minute(ticks.now))
+        tick = task.timing.latest(last, ticks.now)
+        if tick is None:
+            return None
+        wanted = task.is_in_its_hours(ticks.now) and self._meets_conditions(task)
+        job = None
+        if wanted and not queue.is_sync:
+            job = queue.preparer.prepare(task.as_job(), References(queue.sessions.source), task.queue)
+        advance, job_id = self._store.advance(identity, tick, job, task.may_overlap)
+        if advance is Advance.TAKEN:
+            return None
+        if not wanted or advance is not Advance.ADVANCED:
+            return Report(task, "SKIPPED", advance.value if wanted else "its conditions do not hold")
+        if job is None:
+            queue.push(task.as_job(), task.queue)
+            return Report(task, "DONE")
+        lifecycle.announce(queue.events, lifecycle.JobQueued(job_id, display_name(job.name), job.queue, 0))
+        return Report(task, "QUEUED", f"job {job_id}", job.queue)
+
+    def _meets_conditions(self, task: Task) -> bool:
+        container = self._app.container
+        scope = container.begin_scope()
+        try:
+            return all(bool(call(container, condition)) is wanted for condition, wanted in task.conditions)
+        finally:
+            container.end_scope(scope)
+
+    def _describe(self, task: Task, ticks: Ticks) -> TaskListing:
+        timing, last, problem = task.timing, None, None
+        try:
+            last = ticks.of(self._schedule.identity(task))
+        except ArtisanError as error:
+            problem = str(error)
+        since = ticks.now if last is None else last
+        due = timing.latest(since, ticks.now) or timing.next_after(max(since, ticks.now))
+        # Until its first tick, a task's row holds the moment of its enrolment, which is no whole second.
+        last_tick = datetime.fromtimestamp(last, timing.zone) if last and last % 1 == 0 else None
+        next_due = datetime.fromtimestamp(due, timing.zone)
+        about = timing.expression, task.description, str(timing.zone)
+        return TaskListing(*about, last_tick, next_due, due - ticks.now, not task.may_overlap, problem)
+
+
+def _before_this_minute(now: float) -> float:
+    """A new task has missed nothing, but cron starts `schedule:run` a little after the tick that it means."""
+    return now - now % 60 - 0.5

@@ -1,0 +1,65 @@
+"""When a task's ticks are. Moments are seconds since 1970, since local times repeat at a clock change."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+
+from cronsim import CronSim, CronSimError
+
+from artisan_py.errors import ConfigurationError
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_LOOK_BACKS = (60, 3600, 86_400, 31 * 86_400, math.inf)
+
+
+@dataclass(frozen=True)
+class Timing:
+    expression: str = "* * * * *"
+    zone: tzinfo = UTC
+
+    def __str__(self) -> str:
+        return f"{self.expression} {self.zone}"
+
+    @property
+    def has_seconds(self) -> bool:
+        return len(self.expression.split()) == 6
+
+    def next_after(self, moment: float) -> float:
+        return next(self._ticks_after(moment))
+
+    def latest(self, after: float, until: float) -> float | None:
+        """The last tick in between, `until` included. A long gap is searched from its end."""
+        for look_back in _LOOK_BACKS:
+            ticks = self._ticks_after(max(after, until - look_back))
+            found = max(itertools.takewhile(lambda tick: tick <= until, ticks), default=None)
+            if found is not None or until - look_back <= after:
+                break
+        return found
+
+    def _ticks_after(self, moment: float) -> Iterator[float]:
+        ticks = (tick.timestamp() for tick in CronSim(self.expression, datetime.fromtimestamp(moment, self.zone)))
+        # In an hour that repeats, cronsim offers the first 01:30 even when asked during the second 01:10.
+        return (tick for tick in ticks if tick > moment)
+
+
+def checked_expression(text: str) -> str:
+    """The expression in the one spelling that a task's identity has."""
+    expression = _SHORTHANDS.get(str(text).strip().lower()) or " ".join(str(text).upper().split())
+    try:
+        next(CronSim(expression, datetime.now(UTC)))
+    except (CronSimError, StopIteration) as error:
+        raise ConfigurationError(
+            f"[{text}] cannot be a schedule: {str(error).lower() or 'no such day ever comes'}. "
+            "Cron's fields are minute, hour, day of the month, month and day of the week."
+        ) from None
+    return expression
