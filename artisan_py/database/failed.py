@@ -92,6 +92,10 @@ class FailedJobs:
         found = {job_id for chunk in self._chunks(wanted, true()) for job_id in chunk}
         return [job_id for job_id in wanted if job_id not in found]
 
+    def within(self, ranges: Iterable[range]) -> list[int]:
+        """The ids in the ranges that failed jobs have."""
+        return [job_id for ids in ranges for chunk in self._chunks(ids, true()) for job_id in chunk]
+
     def retry(
         self,
         ids: Iterable[int] | None = None,
@@ -148,9 +152,10 @@ class FailedJobs:
 
     def _older_than(self, seconds: float) -> Condition:
         """The moment is fixed now, so that a job which fails again meanwhile is left alone."""
-        now: float = self._rows(select(self._database.now))[0][0]
+        failed_at = self._failed.c.failed_at
+        latest = self._rows(select(self._database.now - seconds if seconds else func.max(failed_at)))[0][0]
         # Adding zero keeps the planner on the primary key, along which the chunks are cut.
-        return self._failed.c.failed_at + 0 <= now - seconds
+        return false() if latest is None else failed_at + 0 <= latest
 
     def _page(self, chosen: Condition, limit: int, after: Cursor | None) -> list[FailedJob]:
         failed = self._failed

@@ -1,0 +1,80 @@
+"""Clearing, pausing and restarting, and cancelling one job."""
+
+from typing import Annotated
+
+import typer
+
+from artisan_py.console import output
+from artisan_py.console.operating import Force, counted, queue_manager, queues_meant
+from artisan_py.errors import ArtisanError
+
+commands = typer.Typer()
+
+Queues = Annotated[str | None, typer.Argument(help="The queue, or several: a,b.")]
+Everything = Annotated[bool, typer.Option("--all", help="All queues, those that do not exist yet included.")]
+
+
+@commands.command("queue:clear")
+def clear(
+    queues: Annotated[str, typer.Option("--queue", help="The queues to clear: a,b. '*' is all.")] = "default",
+    force: Force = False,
+) -> None:
+    """Delete all the jobs of a queue, delayed and running ones included."""
+    from artisan_py.queue.options import queue_list
+
+    names, operations = queue_list(queues), queue_manager().operations
+    output.confirm(f"Delete {counted(sum(map(operations.size, names)), 'job')} from {_named(names)}?", force)
+    output.info(f"Cleared {counted(sum(map(operations.clear, names)), 'job')} from {_named(names)}.")
+
+
+@commands.command("queue:pause")
+def pause(queue: Queues = None, everything: Everything = False) -> None:
+    """Keep workers from starting a queue's jobs. Running jobs finish, and dispatching goes on."""
+    names = _chosen(queue, everything)
+    for name in names:
+        queue_manager().pause(name)
+    output.info(f"Job processing on {_named(names)} has been paused.")
+
+
+@commands.command("queue:resume")
+def resume(queue: Queues = None, everything: Everything = False) -> None:
+    """Let workers start a paused queue's jobs again."""
+    names, manager = _chosen(queue, everything), queue_manager()
+    paused = manager.operations.paused()
+    if "*" in paused and "*" not in names:
+        raise ArtisanError("All queues are paused together. Resume them with `artisan-py queue:resume --all`.")
+    for name in names:
+        manager.resume(name)
+    if "*" in names or set(names) & set(paused):
+        output.info(f"Job processing on {_named(names)} has been resumed.")
+    else:
+        output.info(f"Job processing on {_named(names)} was not paused.")
+
+
+@commands.command("queue:restart")
+def restart() -> None:
+    """Have every worker finish its running jobs and exit, for its process manager to start it again."""
+    from artisan_py.database.workers import WorkerStore
+
+    WorkerStore(queue_manager().settler).request_restart()
+    output.info("Broadcasting queue restart signal.")
+
+
+@commands.command("queue:cancel")
+def cancel(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.")]) -> None:
+    """Cancel a waiting or running job. It becomes a failed job, which can be retried."""
+    outcome = queue_manager().operations.cancel(job_id)
+    if outcome is None:
+        raise ArtisanError(f"No waiting or running job has the ID [{job_id}].")
+    stopping = f"Job [{job_id}] is running. Its worker has been told to stop it."
+    output.info(f"Job [{job_id}] has been cancelled." if outcome == "cancelled" else stopping)
+
+
+def _chosen(queue: str | None, everything: bool) -> tuple[str, ...]:
+    if everything == (queue is not None):
+        raise ArtisanError("Give either a queue's name or --all.")
+    return ("*",) if queue is None else queues_meant(queue)
+
+
+def _named(queues: tuple[str, ...]) -> str:
+    return "all queues" if "*" in queues else f"the [{', '.join(queues)}] queue{'s' * (len(queues) > 1)}"

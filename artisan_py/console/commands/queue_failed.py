@@ -1,0 +1,173 @@
+"""Listing, retrying and deleting failed jobs."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from artisan_py.console import output
+from artisan_py.console.operating import (
+    Force,
+    Json,
+    confirm_at_terminal,
+    counted,
+    local_time,
+    moment,
+    queue_manager,
+    some,
+)
+from artisan_py.durations import seconds
+from artisan_py.errors import ArtisanError
+
+if TYPE_CHECKING:
+    from artisan_py.database.failed import FailedJob, FailedJobs, RetryReport
+
+commands = typer.Typer()
+
+OnQueue = Annotated[str | None, typer.Option("--queue", help="Only the jobs of this queue.")]
+OfClass = Annotated[str | None, typer.Option("--class", help="Only the jobs of this class.")]
+WithException = Annotated[str | None, typer.Option("--exception", help="Only the jobs that failed with this one.")]
+
+_LONGEST_MESSAGE = 200
+
+
+@commands.command("queue:failed")
+def list_failed(
+    queue: OnQueue = None,
+    name: OfClass = None,
+    exception: WithException = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=2**31, help="Only the newest so many.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the failed jobs, newest first."""
+    from itertools import islice
+
+    from artisan_py.payload import display_name
+
+    jobs = islice(_failed_jobs().stream(**_selectors(queue, name, exception)), limit)
+    if as_json:
+        output.json_list(map(_as_json, jobs))
+        return
+    listed = 0
+    for listed, job in enumerate(jobs, 1):
+        if listed == 1:
+            output.line()
+        output.two_columns(f"{local_time(moment(job.failed_at))} {job.id}", display_name(job.name), detail=job.queue)
+        summary = job.message.strip().partition("\n")[0][:_LONGEST_MESSAGE]
+        output.bullet(f"{job.exception}: {summary}" if summary else job.exception)
+    if listed:
+        output.line()
+    else:
+        output.info("No failed jobs found.")
+
+
+@commands.command("queue:retry")
+def retry(
+    ids: Annotated[list[str] | None, typer.Argument(help="The ids of failed jobs, or 'all'.")] = None,
+    queue: OnQueue = None,
+    ranges: Annotated[list[str] | None, typer.Option("--range", help="Ids such as 1-5. May be repeated.")] = None,
+    name: OfClass = None,
+    exception: WithException = None,
+) -> None:
+    """Put failed jobs back on their queues."""
+    selectors, words = _selectors(queue, name, exception), _words(ids or [])
+    if not (words or ranges or selectors):
+        raise ArtisanError("Say which jobs to retry: their ids, `all`, --queue, --range, --class or --exception.")
+    named, spans = [_id(word) for word in words if word != "all"], [_range(text) for text in ranges or []]
+    failed = _failed_jobs()
+    missing = failed.missing(named)
+    means_all = "all" in words or not (named or spans)
+    report = failed.retry(None if means_all else named + failed.within(spans), **selectors)
+    _tell(report, missing)
+    if missing or report.refused:
+        raise typer.Exit(1)
+
+
+@commands.command("queue:forget")
+def forget(ids: Annotated[list[str], typer.Argument(help="The ids of failed jobs.")], force: Force = False) -> None:
+    """Delete failed jobs by id."""
+    named, failed = list(dict.fromkeys(map(_id, _words(ids)))), _failed_jobs()
+    missing = failed.missing(named)
+    if len(missing) < len(named):
+        confirm_at_terminal(f"Delete {counted(len(named) - len(missing), 'failed job')}?", force)
+        count = failed.forget(named)
+        output.info(f"{'Failed job' if count == 1 else counted(count, 'failed job')} deleted successfully.")
+    if missing:
+        raise ArtisanError(f"No failed job matches the given ID {some(missing)}.")
+
+
+@commands.command("queue:flush")
+def flush(
+    hours: Annotated[float, typer.Option(min=0, help="Only the jobs that failed at least this long ago.")] = 0,
+    queue: OnQueue = None,
+    name: OfClass = None,
+    exception: WithException = None,
+    force: Force = False,
+) -> None:
+    """Delete all failed jobs."""
+    selectors, age = _selectors(queue, name, exception), seconds(hours, "--hours") * 3600
+    which = f"jobs that failed more than {hours:g} hours ago" if hours else "failed jobs"
+    which = f"matching {which}" if selectors else which
+    output.confirm(f"Delete all {which}?", force)
+    count = _failed_jobs().forget(None, older_than=age, **selectors)
+    output.info(f"All {which} deleted successfully ({counted(count, 'job')}).")
+
+
+@commands.command("queue:prune-failed")
+def prune(
+    hours: Annotated[float, typer.Option(min=0, help="Keep the jobs that failed within this many hours.")] = 24,
+    force: Force = False,
+) -> None:
+    """Delete the jobs that failed long ago."""
+    age = seconds(hours, "--hours") * 3600
+    confirm_at_terminal(f"Delete the jobs that failed more than {hours:g} hours ago?", force)
+    count = _failed_jobs().forget(older_than=age)
+    output.info(f"{count} {'entry' if count == 1 else 'entries'} deleted.")
+
+
+def _failed_jobs() -> "FailedJobs":
+    from artisan_py.database.failed import FailedJobs
+
+    return FailedJobs(queue_manager().settler)
+
+
+def _selectors(queue: str | None, name: str | None, exception: str | None) -> dict[str, str]:
+    from artisan_py.queue.options import queue_name
+
+    given = {"queue": queue and queue_name(queue), "name": name, "exception": exception}
+    return {key: text.strip() for key, text in given.items() if text is not None}
+
+
+def _words(arguments: list[str]) -> list[str]:
+    return " ".join(arguments).replace(",", " ").lower().split()
+
+
+def _id(word: str) -> int:
+    if not re.fullmatch("[0-9]{1,30}", word):
+        raise ArtisanError(f"[{word}] is not a job's id. `artisan-py queue:failed` lists the failed jobs with theirs.")
+    return int(word)
+
+
+def _range(text: str) -> range:
+    ends = re.fullmatch(r"\s*([0-9]{1,30})\s*-\s*([0-9]{1,30})\s*", text)
+    if not ends or int(ends[1]) > int(ends[2]):
+        raise ArtisanError(f"--range takes a first and a last id, such as 1-5, not [{text}].")
+    return range(int(ends[1]), int(ends[2]) + 1)
+
+
+def _tell(report: "RetryReport", missing: list[int]) -> None:
+    if report.retried:
+        output.info(f"Pushed {counted(report.retried, 'failed job')} back onto the queue.")
+    elif not (report.duplicates or report.refused or missing):
+        output.info("No retryable jobs found.")
+    if report.duplicates:
+        output.warn(f"Left as failed, being unique while a twin is queued: {some(report.duplicates)}.")
+    for job_id, reason in report.refused.items():
+        output.error(f"Job [{job_id}] stays failed, because its row cannot be queued: {reason}")
+    if missing:
+        output.error(f"Unable to find failed job with ID {some(missing)}.")
+
+
+def _as_json(job: "FailedJob") -> dict[str, object]:
+    fields = job._asdict() | {"failed_at": moment(job.failed_at)}
+    return {"class" if key == "name" else key: value for key, value in fields.items()}
