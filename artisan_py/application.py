@@ -1,11 +1,13 @@
 """Wires the parts together. Each is built on first use, so a program pays only for what it touches."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from artisan_py import payload, runtime
+from artisan_py import bridge, payload, runtime
 from artisan_py.container import Container
 from artisan_py.database import models, urls
 from artisan_py.database.database import Database
@@ -18,13 +20,16 @@ from artisan_py.events.discovery import discover
 from artisan_py.events.dispatcher import Dispatcher
 from artisan_py.project import Project
 from artisan_py.providers import ServiceProvider
-from artisan_py.queue.injection import bind_sessions
+from artisan_py.queue.injection import SessionContainer
 from artisan_py.queue.manager import QueueManager
 from artisan_py.settings import Settings
 
 if TYPE_CHECKING:
+    from flask import Flask
+
     from artisan_py.cache.cache import Cache
     from artisan_py.cache.rate_limiter import RateLimiter
+    from artisan_py.database.flask_source import FlaskApplications
     from artisan_py.queue.bus import Bus
     from artisan_py.schedule.schedule import Schedule
     from artisan_py.worker.keeper import Keeper
@@ -39,12 +44,27 @@ class _part(Generic[T]):
         self._build = build
 
     def __get__(self, app: "Application", owner: object = None) -> T:
-        with app.building:
-            name = self._build.__name__
-            if name not in vars(app):
-                vars(app)[name] = self._build(app)
-            built: T = vars(app)[name]
-            return built
+        parts, name = self._home(app), self._build.__name__
+        if name not in parts:
+            with app.building:
+                if name not in parts:
+                    parts[name] = bridge.without_suspending(lambda: self._build(app))
+        built: T = parts[name]
+        return built
+
+    def _home(self, app: "Application") -> dict[str, Any]:
+        return vars(app)
+
+
+class _database_part(_part[T]):
+    """A part that stands on the database, and so exists once for each Flask application that the process makes."""
+
+    def _home(self, app: "Application") -> dict[str, Any]:
+        flask = None if "source" in vars(app) else app.flask()
+        if flask is None:
+            return vars(app)
+        parts: dict[str, Any] = flask.extensions.setdefault("artisan_py", {}).setdefault(app, {})
+        return parts
 
 
 class Application:
@@ -63,10 +83,15 @@ class Application:
             # Events need no root, and neither does a database that is named in full.
             self.project, self._no_root = Project.find(root), error
         self.settings = Settings.load(self.project, **settings)
-        self.container = Container()
+        self.container: Container = SessionContainer(lambda: self.sessions)
         self.events = Dispatcher(self.container, self._enqueue, self._after_commit)
         self.building = threading.RLock()
         self._providers = list(providers)
+        self._url_wins = bool(settings.get("database_url"))
+        self._flasks_used: weakref.WeakSet[Flask] = weakref.WeakSet()
+        # What providers register once, and every Flask application's parts must know.
+        self._global_middleware: list[Any] = []
+        self._limiters: dict[str, Any] = {}
 
     def boot(self) -> Self:
         runtime.boot(self)
@@ -76,11 +101,29 @@ class Application:
         """Close the connections, and stop being the running application."""
         if runtime.running() is self:
             runtime.install(None)
-        for name in ("source", "database"):
-            if name in vars(self):
-                vars(self)[name].close()
+        for parts in (vars(self), *(flask.extensions["artisan_py"].pop(self, {}) for flask in self._flasks_used)):
+            for name in ("source", "database"):
+                if name in parts:
+                    parts[name].close()
+
+    def flask(self) -> "Flask | None":
+        """The running Flask application, if the setting `flask` names one. It is made only if there is none."""
+        if not self.settings.flask:
+            return None
+        if flask := self._flasks.existing():
+            return flask
+        with self.building:
+            return self._flasks.existing() or bridge.without_suspending(self._flasks.load)
+
+    def surroundings(self) -> AbstractContextManager[object]:
+        """What must be entered around a command's code: Flask's application context, or nothing."""
+        flask = self.flask()
+        return flask.app_context() if flask and not self._flasks.is_active(flask) else nullcontext()
 
     def load_project(self) -> None:
+        bridge.without_suspending(self._load_project)
+
+    def _load_project(self) -> None:
         project = self.project
         project.make_importable()
         payload.trust(project.root)
@@ -89,7 +132,6 @@ class Application:
         self.container.instance(Application, self)
         self.container.instance(Container, self.container)
         self.container.instance(Dispatcher, self.events)
-        bind_sessions(self.container, lambda: self.sessions)
 
         found = [cls for cls in project.classes("providers") if issubclass(cls, ServiceProvider)]
         providers = [cls(self.container) for cls in dict.fromkeys([*self._providers, *found])]
@@ -100,42 +142,56 @@ class Application:
         discover(project, self.events)
 
     @_part
+    def _flasks(self) -> "FlaskApplications":
+        try:
+            from artisan_py.database.flask_source import FlaskApplications
+        except ModuleNotFoundError as error:
+            raise ConfigurationError(f"The setting flask needs Flask: {error}.") from None
+        return FlaskApplications(self.project, self.settings.flask or "")
+
+    @_database_part
     def source(self) -> SessionSource:
         if self._no_root and urls.depends_on_root(self.settings.database_url):
             raise self._no_root
-        return open_source(self.project, self.settings)
+        if flask := self.flask():
+            self._flasks_used.add(flask)
+        return open_source(self.project, self.settings, flask, url_wins=self._url_wins)
 
-    @_part
+    @_database_part
     def database(self) -> Database:
         return open_database(self.project, self.settings, lambda: self.source)
 
-    @_part
+    @_database_part
     def sessions(self) -> Sessions:
         return Sessions(self.source, self.database)
 
-    @_part
+    @_database_part
     def queue(self) -> QueueManager:
-        return QueueManager(self.settings, self.container, JobStore(self.database), self.sessions, self.events)
+        queue = QueueManager(self.settings, self.container, JobStore(self.database), self.sessions, self.events)
+        queue.preparer.global_middleware = self._global_middleware
+        return queue
 
-    @_part
+    @_database_part
     def cache_store(self) -> Any:
         from artisan_py.cache.stores import open_store
 
         return open_store(self.settings, self.database)
 
-    @_part
+    @_database_part
     def cache(self) -> "Cache":
         from artisan_py.cache.cache import Cache
 
         return Cache(self.cache_store, self.sessions)
 
-    @_part
+    @_database_part
     def rate_limiter(self) -> "RateLimiter":
         from artisan_py.cache.rate_limiter import RateLimiter
 
-        return RateLimiter(self.cache_store)
+        limiter = RateLimiter(self.cache_store)
+        limiter._limiters = self._limiters
+        return limiter
 
-    @_part
+    @_database_part
     def bus(self) -> "Bus":
         from artisan_py.queue.bus import Bus
 

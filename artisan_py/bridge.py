@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
+import greenlet
 from sqlalchemy.util import await_only, greenlet_spawn
 from sqlalchemy.util.concurrency import in_greenlet
 
@@ -26,6 +27,16 @@ T = TypeVar("T")
 async def run_async(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a plain function so that it may suspend the current task."""
     return await greenlet_spawn(lambda: function(*args, **kwargs))
+
+
+def without_suspending(function: Callable[[], T]) -> T:
+    """Call a function so that no other task runs meanwhile. A thread's lock would not keep them out."""
+    if not in_greenlet():
+        return function()
+    plain = greenlet.greenlet(function)
+    plain.gr_context = greenlet.getcurrent().gr_context
+    result: T = plain.switch()
+    return result
 
 
 def can_suspend() -> bool:

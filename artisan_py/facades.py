@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, cast
 
-import artisan_py.database.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import runtime
+from artisan_py.database import tracking
 
 if TYPE_CHECKING:
     from artisan_py.cache import cache, rate_limiter
@@ -34,9 +34,14 @@ class _Facade:
         return f"<facade of the application's {self._part}>"
 
 
+class _DB(_Facade):
+    # Named while the web application's modules are imported, when nothing may be loaded for it yet.
+    request_scope = staticmethod(tracking.request_scope)
+
+
 Bus = cast("bus.Bus", _Facade("bus"))
 Cache = cast("cache.Cache", _Facade("cache"))
-DB = cast("Sessions", _Facade("sessions"))
+DB = cast("Sessions", _DB("sessions"))
 Event = cast("Dispatcher", _Facade("events", "listen"))
 Queue = cast("QueueManager", _Facade("queue"))
 RateLimiter = cast("rate_limiter.RateLimiter", _Facade("rate_limiter"))

@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import Connection, Engine, func, inspect, select
+from sqlalchemy import Connection, Engine, inspect
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, scoped_session
 
 from artisan_py import bridge
-from artisan_py.database import tracking, urls
+from artisan_py.database import earlier, tracking, urls
 from artisan_py.database.scope import job_scope
-from artisan_py.database.work import Work, in_sqlite_transaction, work_of
+from artisan_py.database.work import Work, work_of
 from artisan_py.errors import DispatchError
 
 if TYPE_CHECKING:
@@ -51,11 +51,11 @@ class _Block:
 _block: ContextVar[_Block | None] = ContextVar("artisan_block", default=None)
 
 
-def require_usable(bind: Connection | Engine) -> None:
+def require_usable(bind: Connection | Engine, form: str = "`await job.adispatch()` or `await Cache.aput(...)`") -> None:
     if bind.dialect.is_async and not bridge.can_suspend():
         raise DispatchError(
             "The caller's transaction is async, and a plain call cannot take part in it. "
-            "Use the async form, such as `await job.adispatch()` or `await Cache.aput(...)`."
+            f"Use the async form, such as {form}."
         )
 
 
@@ -113,6 +113,7 @@ def explicit(target: Target, database: object) -> Caller | None:
 
 def writers(database: object, carried: Sequence[Session] = (), *, pending: bool = True) -> list[Caller]:
     """Whoever has uncommitted writes on `database` (None: on any): carried models' sessions, else the caller's."""
+    earlier.catch_up(carried)
     found = [caller for session in carried if (caller := _session_writer(session, database, pending))]
     if not found:
         scope = job_scope.get()
@@ -139,7 +140,7 @@ def _connection_writers(works: list[Work], database: object) -> list[Caller]:
 def _session_writer(session: Session, database: object, pending: bool) -> Caller | None:
     record = tracking.session_work.get(session)
     if record is None:
-        return _unobserved_writer(session, database) if session.in_transaction() else None
+        return None
     for caller in _connection_writers(record.works, database):
         return Caller(session, caller.bind, implicit=True)
     return _pending_writer(session, database) if pending else None
@@ -157,17 +158,6 @@ def _pending_writer(session: Session, database: object) -> Caller | None:
         if _matches(bind, database):
             return Caller(session, bind, implicit=True)
     return None
-
-
-def _unobserved_writer(session: Session, database: object) -> Caller | None:
-    """A transaction that began before artisan-py was imported. Only the database knows whether it has written."""
-    caller = _pending_writer(session, database)
-    if caller or not session.is_active or not (caller := explicit(session, database)):
-        return caller
-    connection = caller.connection()
-    if connection.dialect.name == "sqlite":
-        return caller if in_sqlite_transaction(connection) else None
-    return caller if connection.scalar(select(func.txid_current_if_assigned())) else None
 
 
 def _matches(bind: Connection | Engine, database: object) -> bool:

@@ -31,11 +31,7 @@ class Database:
     def __init__(self, url: URL, prefix: str = "", memory: Engine | None = None) -> None:
         """`memory` is the engine of a SQLite database in memory, which no second engine could reach."""
         dialect = url.get_backend_name()
-        if dialect not in _CLOCKS:
-            raise ConfigurationError(
-                f"The queue runs on SQLite or Postgres, not on {dialect}. "
-                "Set QUEUE_DATABASE_URL to give it a database apart from the application's."
-            )
+        migrate.require_supported(dialect)
         self.url = url
         self.is_postgres = dialect == "postgresql"
         self.in_memory = not self.is_postgres and not url.database
@@ -116,10 +112,19 @@ class Database:
             with self.transaction(connection):
                 return migrate.upgrade(connection, self.tables)
 
+    def migrate_beside(self, connection: Connection) -> None:
+        """Migrate in the transaction of `connection` if that is on this database, and otherwise at once."""
+        if urls.identity(connection.engine) == self.identity:
+            migrate.upgrade(connection, self.tables)
+        else:
+            self.migrate()
+
     def require_tables(self) -> None:
         if self._ready:
             return
         with self._ready_lock:
+            if self._ready:
+                return
             if not self.is_postgres:
                 self.migrate()
             else:

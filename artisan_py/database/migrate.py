@@ -1,13 +1,23 @@
 """Creating and upgrading our tables. Alembic is imported only when there is something to do."""
 
+from importlib import import_module
 from pathlib import Path
 
 from sqlalchemy import Connection, column, func, inspect, select, table
 
+from artisan_py import bridge
 from artisan_py.database.schema import REVISION, Tables
 from artisan_py.errors import ConfigurationError
 
 _MIGRATION_LOCK = 0x6172746973616E
+
+
+def require_supported(dialect: str) -> None:
+    if dialect not in ("sqlite", "postgresql"):
+        raise ConfigurationError(
+            f"The queue runs on SQLite or Postgres, not on {dialect}. "
+            "Set QUEUE_DATABASE_URL to give it a database apart from the application's."
+        )
 
 
 def stored_revision(connection: Connection, tables: Tables) -> str | None:
@@ -31,13 +41,20 @@ def upgrade(connection: Connection, tables: Tables) -> bool:
     if revision is None:
         refuse_foreign_tables(connection, tables)
 
-    from alembic import command
+    bridge.blocking(import_module, "alembic.command")
+    from alembic import command, context, op
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection, "prefix": tables.prefix})
     config.attributes["version_table"] = tables.version_table
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    command.upgrade(config, "head")
+    # Alembic keeps its state in these modules and clears it when done, but the application's migration may be running.
+    outer = [(vars(module), dict(vars(module))) for module in (context, op)]
+    try:
+        command.upgrade(config, "head")
+    finally:
+        for names, before in outer:
+            names.update(before)
     return True
 
 

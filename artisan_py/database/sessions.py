@@ -1,14 +1,15 @@
 """Sessions on the application's data, and the transaction that a dispatch joins. This is what `DB` offers."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.ext.asyncio import AsyncSession, async_session
+from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
-from artisan_py.database import callers, tracking, urls
+from artisan_py.database import callers, earlier, tracking, urls
+from artisan_py.database.blocks import Block
 from artisan_py.database.callers import Caller
 from artisan_py.database.database import Database
 from artisan_py.database.scope import job_scope
@@ -18,9 +19,12 @@ from artisan_py.errors import DispatchError
 
 
 class Sessions:
+    request_scope = staticmethod(tracking.request_scope)
+
     def __init__(self, source: SessionSource, database: Database) -> None:
         self.source = source
         self._database = database
+        source.queue_identity = database.identity
 
     def engine(self) -> Engine:
         """The engine of the application's data."""
@@ -32,38 +36,18 @@ class Sessions:
 
     def async_session(self) -> AsyncSession:
         """The same session as `session()`, for async code."""
-        session = self.session()
-        return async_session(session) or self.source.as_async(session)
+        return self.source.as_async(self._current() or self.source.new_session(self.source.async_bind))
 
-    @contextmanager
-    def transaction(self) -> Iterator[Session]:
+    def transaction(self) -> Block[Session, AsyncSession]:
         """Commit on leaving, or roll back on an error. Inside another block or a job it is a savepoint."""
-        session = self._current()
-        if session is not None:
-            with callers.block(session), session.begin_nested():
-                yield session
-            return
-        with self.source.new_session(expire_on_commit=False) as session:
-            try:
-                with callers.block(session):
-                    yield session
-            except BaseException:
-                session.rollback()
-                raise
-            session.commit()
+        return Block(self._transaction, self.source.as_async)
 
-    def join(self, session: Any) -> AbstractContextManager[None]:
+    def join(self, session: Any) -> Block[None, None]:
         """Make every dispatch in the block part of `session`'s transaction. The caller commits it."""
         target = callers.as_target(session)
         if not callers.explicit(target, self._database.identity) and not callers.explicit(target, self.source.identity):
             raise self._other_database(target)
-        return callers.block(target)
-
-    @staticmethod
-    async def request_scope() -> AsyncIterator[None]:
-        """A FastAPI dependency: a request's dependencies and endpoint count as one caller, in whatever threads."""
-        tracking.share_with_threads()
-        yield
+        return Block(lambda is_async: callers.block(target), lambda nothing: None)
 
     def caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction on the queue's database that a dispatch must join, if any."""
@@ -77,6 +61,7 @@ class Sessions:
         """Call back when the caller's transaction commits, or at once if there is none."""
         enclosing = callers.enclosing_block()
         if enclosing is not None:
+            earlier.catch_up([enclosing] if isinstance(enclosing, Session) else ())
             bind = callers.binds_of(enclosing)[0]
             caller: Caller | None = Caller(enclosing if isinstance(enclosing, Session) else None, bind, implicit=False)
         else:
@@ -94,6 +79,26 @@ class Sessions:
             _begun_work(caller).when_settled.append(callback)
             return
         callback()
+
+    @contextmanager
+    def _transaction(self, is_async: bool) -> Iterator[Session]:
+        session = self._current()
+        if session is not None:
+            callers.require_usable(callers.binds_of(session)[0], "`async with DB.transaction():`")
+            with _managed(session), callers.block(session), session.begin_nested():
+                yield session
+            return
+        with ExitStack() as stack:
+            session = self.source.ambient_session() or stack.enter_context(
+                self.source.new_session(self.source.async_bind if is_async else None, expire_on_commit=False)
+            )
+            try:
+                with callers.block(session):
+                    yield session
+                session.commit()
+            except BaseException:
+                session.rollback()
+                raise
 
     def _caller_on(self, database: object, session: Any, carried: Sequence[Session]) -> Caller | None:
         if session is not None:
@@ -120,6 +125,17 @@ class Sessions:
             f"That session is on {theirs}, but the queue is in {self._database.describe()}, so a job cannot join its "
             "transaction. Point DATABASE_URL, or `sessions` in [tool.artisan], at the application's database."
         )
+
+
+@contextmanager
+def _managed(session: Session) -> Iterator[None]:
+    outermost = tracking.MANAGED not in session.info
+    session.info[tracking.MANAGED] = True
+    try:
+        yield
+    finally:
+        if outermost:
+            del session.info[tracking.MANAGED]
 
 
 def _begun_work(caller: Caller) -> Work:

@@ -4,10 +4,12 @@ Importing this module installs listeners on SQLAlchemy's Engine and Session clas
 application's own engines, Core statements and `text()`.
 """
 
+import functools
 import logging
 import re
 import threading
 import weakref
+from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,9 +20,20 @@ from sqlalchemy.orm import Session, SessionTransaction
 from artisan_py import bridge
 from artisan_py.database import engines, urls
 from artisan_py.database.scope import connection_tag, job_scope
-from artisan_py.database.work import Work, autocommits, in_sqlite_transaction, open_work, take_write_lock, work_of
+from artisan_py.database.work import (
+    Callback,
+    Work,
+    autocommits,
+    in_sqlite_transaction,
+    open_work,
+    take_write_lock,
+    work_of,
+)
 
 logger = logging.getLogger("artisan_py")
+
+MANAGED = "artisan_managed"
+"""In a session's `info`: its savepoints on SQLite must lie inside a transaction, whoever made its engine."""
 
 _FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*|/\*.*?\*/)*+(\w+)", re.DOTALL)
 _WRITE_IN_CTE = re.compile(r"\b(?:(?:insert|merge|replace)\s+into|delete\s+from|update\s[^()]{1,200}?\sset)\b", re.I)
@@ -48,9 +61,25 @@ _entries: ContextVar[tuple[_Entry, ...]] = ContextVar("artisan_open_work", defau
 _request: ContextVar[tuple[object, list[Work | SessionWork]] | None] = ContextVar("artisan_request", default=None)
 
 
-def share_with_threads() -> None:
-    """Let this task and the threads that it hands work to, each in a copy of its context, count as one caller."""
-    _request.set((bridge.current_task(), []))
+async def request_scope() -> None:
+    """A FastAPI dependency: a request's dependencies and endpoint count as one caller, in whatever threads."""
+    task, request = bridge.current_task(), _request.get()
+    if request is None or request[0] is not task:
+        _request.set((task, own_records()))
+
+
+def observe(session: Session, connections: Iterable[Connection] = ()) -> None:
+    """Count the session's transaction, with the connections that it has so far, as this caller's."""
+    record = session_work[session] = SessionWork(weakref.ref(session))
+    _remember(record)
+    for connection in connections:
+        _on_session_connection(session, None, connection)
+
+
+def note_write(connection: Connection) -> None:
+    work = work_of(connection)
+    work.note_write()
+    _remember(work)
 
 
 def own_records() -> list[Work | SessionWork]:
@@ -91,8 +120,12 @@ def _is_write(statement: str, sqlite: bool) -> bool:
 
 def _is_managed(connection: Connection) -> bool:
     """Whether we decide when SQLite's transaction begins. Outside jobs, the application's engines are left alone."""
-    ours = engines.OURS in connection.get_execution_options()
-    return (ours or job_scope.get() is not None) and not autocommits(connection)
+    if engines.OURS not in connection.get_execution_options() and job_scope.get() is None:
+        work = open_work.get(connection)
+        session = work.session() if work and work.session else None
+        if session is None or MANAGED not in session.info:
+            return False
+    return not autocommits(connection)
 
 
 @event.listens_for(Engine, "before_cursor_execute")
@@ -109,9 +142,7 @@ def _before_statement(connection: Connection, cursor: Any, statement: str, _: An
             take_write_lock(connection)
             writes = True
     if writes:
-        work = work_of(connection)
-        work.note_write()
-        _remember(work)
+        note_write(connection)
 
 
 @event.listens_for(Engine, "engine_connect")
@@ -178,8 +209,7 @@ def _on_rollback(connection: Connection) -> None:
 @event.listens_for(Session, "after_transaction_create")
 def _on_session_begin(session: Session, transaction: SessionTransaction) -> None:
     if transaction.parent is None:
-        record = session_work[session] = SessionWork(weakref.ref(session))
-        _remember(record)
+        observe(session)
 
 
 @event.listens_for(Session, "after_attach")
@@ -189,7 +219,7 @@ def _on_attach(session: Session, instance: object) -> None:
 
 
 @event.listens_for(Session, "after_begin")
-def _on_session_connection(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
+def _on_session_connection(session: Session, transaction: object, connection: Connection) -> None:
     record, work = session_work.get(session), work_of(connection)
     if record and work not in record.works:
         record.works.append(work)
@@ -236,7 +266,22 @@ def _on_session_end(session: Session, transaction: SessionTransaction) -> None:
 def _run_outside_block(session: Session, work: Work) -> None:
     # Inside `with session.begin()`, SQLAlchemy forbids any use of the session, even reading an expired attribute.
     block, session._trans_context_manager = session._trans_context_manager, None
+    scope = job_scope.get()
     try:
-        work.run_callbacks()
+        if scope and scope.opened_session is session:
+            work.run_callbacks(functools.partial(_run_apart_from_job, session))
+        else:
+            work.run_callbacks()
     finally:
         session._trans_context_manager = block
+
+
+def _run_apart_from_job(session: Session, callback: Callback) -> None:
+    """The job's writes are stored, so an error must not fail it, and nobody else will commit what this writes."""
+    try:
+        callback()
+        if session.in_transaction():
+            session.commit()
+    except Exception:
+        logger.exception("An after-commit listener raised. What the job had committed stays.")
+        session.rollback()

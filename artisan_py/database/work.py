@@ -1,8 +1,10 @@
 """What is known about one open transaction: whether it has written, and what should follow its end."""
 
+import logging
 import threading
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +18,26 @@ from artisan_py.errors import DispatchError
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
+logger = logging.getLogger("artisan_py")
+
 Callback = Callable[[], object]
+
+
+@dataclass(eq=False)
+class _Visit:
+    """One piece of work in a thread. A server's pool runs many in turn, and each may leave its transaction open."""
+
+    thread: int
+
+
+_visit: ContextVar[_Visit | None] = ContextVar("artisan_visit", default=None)
+
+
+def _current_visit() -> _Visit:
+    visit, thread = _visit.get(), threading.get_ident()
+    if visit is None or visit.thread != thread:
+        _visit.set(visit := _Visit(thread))
+    return visit
 
 
 @dataclass(eq=False)
@@ -27,7 +48,7 @@ class Work:
     committed: bool = False
     depth: int = 0
     written_at_depth: int | None = None
-    writer_thread: int | None = None
+    writer: _Visit | None = None
     before_commit: set[Callback] = field(default_factory=set)
     when_settled: list[Callback] = field(default_factory=list)
     # Each entry remembers its savepoint depth, so that rolling a savepoint back takes its entries along.
@@ -35,7 +56,7 @@ class Work:
     implicit_jobs: list[tuple[int, str]] = field(default_factory=list)
 
     def note_write(self) -> None:
-        self.writer_thread = threading.get_ident()
+        self.writer = _current_visit()
         if self.written_at_depth is None:
             self.written_at_depth = self.depth
 
@@ -45,7 +66,7 @@ class Work:
             return False
         if connection.dialect.name == "sqlite":
             # The write lock outlives a savepoint's rollback, and nobody else could write while it is held.
-            return self.writer_thread is not None and in_sqlite_transaction(connection)
+            return self.writer is not None and in_sqlite_transaction(connection)
         return self.written_at_depth is not None and not autocommits(connection)
 
     def leave_savepoint(self, *, kept: bool) -> None:
@@ -55,11 +76,20 @@ class Work:
         self.when_committed = _leave(self.when_committed, inner, kept)
         self.implicit_jobs = _leave(self.implicit_jobs, inner, kept)
 
-    def run_callbacks(self) -> None:
+    def run_callbacks(self, run: Callable[[Callback], object] = lambda callback: callback()) -> None:
+        """One that raises does not keep the others from running."""
         callbacks = self.when_settled + [callback for _, callback in self.when_committed if self.committed]
         self.when_settled, self.when_committed = [], []
+        errors = []
         for callback in callbacks:
-            callback()
+            try:
+                run(callback)
+            except Exception as error:
+                errors.append(error)
+        for later in errors[1:]:
+            logger.error("An after-commit listener raised.", exc_info=later)
+        if errors:
+            raise errors[0]
 
 
 def _leave(entries: list[tuple[int, Any]], depth: int, kept: bool) -> list[tuple[int, Any]]:
@@ -106,16 +136,19 @@ def take_write_lock(connection: Connection) -> None:
 
 
 def refuse_own_lock(database: object) -> None:
-    """Only this thread could end a transaction that this thread began, so waiting for it would never end."""
+    """Waiting for a transaction of this very caller, or of the event loop that it blocks, would never end."""
+    visit, on_loop = _current_visit(), bridge.current_task() is not None
     for reference in open_work.keyrefs():
         connection = reference()
         work = open_work.get(connection) if connection else None
-        if connection is None or work is None or work.writer_thread != threading.get_ident():
+        if connection is None or work is None or work.writer is None:
+            continue
+        if work.writer is not visit and not (on_loop and work.writer.thread == visit.thread):
             continue
         if urls.identity(connection.engine) == database and work.has_writes():
             raise DispatchError(
                 "Another task of this event loop holds SQLite's write lock, and a plain call would wait for it for "
                 "ever. Use the async form, such as `await job.adispatch()`."
-                if bridge.current_task()
+                if on_loop
                 else "Another session of this thread holds SQLite's write lock. Commit it first, or use that session."
             )

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge
@@ -71,9 +71,12 @@ class InlineRunner:
 
     def _new_run(self, claim: Claim, connection: Connection | None) -> Run:
         def open_session(run: Run) -> Session:
-            return self._source.job_session(connection, join_transaction_mode="create_savepoint")
+            bind: Connection | Engine | None = connection
+            if bind is None and can_suspend:
+                bind = getattr(outer, "bind", None) or self._source.async_bind
+            return self._source.job_session(bind, join_transaction_mode="create_savepoint")
 
-        outer = job_scope.get()
+        outer, can_suspend = job_scope.get(), bridge.can_suspend()
         if isinstance(outer, Run):
             return Run(claim, outer.worker_id, outer.clock, open_session)
         return Run(claim, None, Clock(), open_session)
