@@ -32,6 +32,9 @@ class BatchList:
             return None
         return next(iter(self._read(connection, self._rows.where(self._batches.c.id == batch_id))), None)
 
+    def committed(self, batch_id: str) -> BatchRow | None:
+        return self._database.read(lambda connection: self.find(connection, batch_id))
+
     def page(self, limit: int, before: str | None = None) -> list[BatchRow]:
         """The newest first. `before` is the id of the last batch on the page before."""
         batches = self._batches

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py.database.batch_list import BatchList, BatchRow
+from artisan_py.database.batches import BatchOptions
 from artisan_py.database.chains import new_id
+from artisan_py.database.work import autocommits
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
 from artisan_py.queue.composing import Composer
@@ -25,8 +27,8 @@ class StoredBus:
     def dispatch_chain(self, chain: PendingChain, session: Any) -> int | None:
         composer, chains = Composer(self._manager), self._batches.chains
         with Spool(composer.chain(chain)) as spool:
-            return self._manager.within_transaction(
-                lambda connection: chains.insert(connection, spool).first_link, "a chain", session, composer.references
+            return self._atomically(
+                lambda connection: chains.insert(connection, spool).first_link, "a chain", session, composer
             )
 
     def dispatch_batch(self, batch: PendingBatch, session: Any) -> BatchRow:
@@ -40,13 +42,10 @@ class StoredBus:
             return row
 
         with Spool(composer.members(batch.take_jobs(), batch_id, options.queue, batch.delay)) as spool:
-            return self._manager.within_transaction(create, "a batch", session, composer.references)
+            return self._atomically(create, "a batch", session, composer)
 
     def find(self, batch_id: str) -> BatchRow | None:
-        def find(connection: Connection) -> BatchRow | None:
-            return self._list.find(connection, batch_id)
-
-        return self._database.read(find) or self._if_uncommitted(find)
+        return self._list.committed(batch_id) or self._if_uncommitted(lambda own: self._list.find(own, batch_id))
 
     def page(self, limit: int, before: str | None) -> list[BatchRow]:
         return self._list.page(limit, before)
@@ -54,7 +53,7 @@ class StoredBus:
     def add(self, batch_id: str, jobs: Iterable[Member], delay: Delay | None, session: Any) -> BatchRow | None:
         composer = Composer(self._manager)
 
-        def read_options(connection: Connection) -> Any:
+        def read_options(connection: Connection) -> BatchOptions | None:
             return self._batches.options(connection, batch_id)
 
         def add(connection: Connection) -> BatchRow | None:
@@ -67,7 +66,7 @@ class StoredBus:
         if options.halted:
             return self.find(batch_id)
         with Spool(composer.members(jobs, batch_id, options.queue, delay)) as spool:
-            return self._manager.within_transaction(add, "jobs for a batch", session, composer.references)
+            return self._atomically(add, "jobs for a batch", session, composer)
 
     def cancel(self, batch_id: str) -> None:
         """It commits at once. In the caller's transaction it would hold up every other member until that ends."""
@@ -78,6 +77,15 @@ class StoredBus:
         if not self._database.write(cancel):
             self._if_uncommitted(cancel)
         self._manager.store.bell.ring()
+
+    def _atomically(self, operation: Callable[[Connection], T], what: str, session: Any, composer: Composer) -> T:
+        caller = self._manager.sessions.caller(session, composer.references.sessions)
+        if caller is None or not autocommits(caller.connection()):
+            return self._manager.within_transaction(operation, what, session, composer.references)
+        # There a worker could finish the first job before the others, and their count, are stored.
+        result = self._database.write(operation)
+        self._manager.store.bell.ring()
+        return result
 
     def _if_uncommitted(self, operation: Callable[[Connection], T], session: Any = None) -> T | None:
         """For a batch that only the transaction which dispatched it can see so far."""

@@ -1,0 +1,56 @@
+from typing import Annotated
+
+import typer
+
+from artisan_py.console import output
+from artisan_py.errors import ArtisanError
+
+commands = typer.Typer()
+
+
+@commands.command("queue:retry-batch")
+def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the batches.")]) -> None:
+    """Retry the failed jobs of a batch."""
+    from artisan_py import runtime
+    from artisan_py.database.batch_list import BatchList
+    from artisan_py.database.failed import FailedJobs
+
+    app = runtime.unbooted()
+    failed, batches = FailedJobs(app.queue.settler), BatchList(app.database)
+    wanted = list(dict.fromkeys(batch_id.strip().lower() for batch_id in ids))
+    for batch_id in wanted:
+        if not batches.committed(batch_id) and not failed.count(batch_id=batch_id):
+            raise ArtisanError(f"Unable to find a batch with ID [{batch_id}].")
+    refused = 0
+    for batch_id in wanted:
+        report = failed.retry(batch_id=batch_id)
+        if report.retried:
+            output.info(f"Pushed {report.retried} failed job(s) of the batch [{batch_id}] back onto the queue.")
+        elif not report.duplicates and not report.refused:
+            output.info(f"The batch [{batch_id}] does not contain any failed jobs.")
+        for job_id in report.duplicates:
+            output.warn(f"The job [{job_id}] stays failed, because it is unique and its twin is queued.")
+        for job_id, reason in report.refused.items():
+            output.error(f"The job [{job_id}] cannot be retried: {reason}")
+        refused += len(report.refused)
+    if refused:
+        raise typer.Exit(1)
+
+
+@commands.command("queue:prune-batches")
+def prune_batches(
+    hours: Annotated[float, typer.Option(min=0, help="Hours for which to keep a finished batch.")] = 24,
+    unfinished: Annotated[float | None, typer.Option(min=0, help="Hours for which to keep an unfinished one.")] = None,
+    cancelled: Annotated[float | None, typer.Option(min=0, help="Hours for which to keep a cancelled one.")] = None,
+) -> None:
+    """Delete the records of old batches."""
+    from artisan_py import runtime
+    from artisan_py.database.batch_list import BatchList
+    from artisan_py.durations import seconds
+
+    count = BatchList(runtime.unbooted().database).prune(
+        seconds(hours, "--hours") * 3600,
+        None if unfinished is None else seconds(unfinished, "--unfinished") * 3600,
+        None if cancelled is None else seconds(cancelled, "--cancelled") * 3600,
+    )
+    output.info(f"{count} {'entry' if count == 1 else 'entries'} deleted.")
