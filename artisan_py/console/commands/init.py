@@ -1,0 +1,68 @@
+"""`init`."""
+
+import os
+from contextlib import chdir
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from artisan_py.console import output
+
+commands = typer.Typer()
+
+
+@commands.command("init")
+def init(
+    package: Annotated[str | None, typer.Option("--package", help="Your package, such as src/shop.")] = None,
+    sessions: Annotated[str | None, typer.Option("--sessions", help="Your sessions, as app.db:SessionLocal.")] = None,
+    flask: Annotated[str | None, typer.Option("--flask", help="Your Flask application, as blog:create_app.")] = None,
+) -> None:
+    """Find the project's package, .env and database, and write [tool.artisan] to pyproject.toml."""
+    from artisan_py.console import initializing
+    from artisan_py.errors import ConfigurationError
+
+    root = initializing.project_root()
+    file = os.path.relpath(root / "pyproject.toml")
+    if not initializing.is_set_up(root):
+        table = initializing.propose(root, package, sessions, flask)
+        initializing.append_table(root, table)
+        output.info(f"Added [tool.artisan] to [{file}].")
+    elif package or sessions or flask:
+        raise ConfigurationError(f"[{file}] has [tool.artisan] already, and init overwrites nothing. Edit it there.")
+    else:
+        output.info(f"[{file}] has [tool.artisan] already.")
+    _describe(root)
+
+
+def _describe(root: Path) -> None:
+    from artisan_py.application import Application
+    from artisan_py.console.environment import prepare_process
+
+    advice = [] if Path.cwd().is_relative_to(root) else [f"Run artisan-py in {os.path.relpath(root)}/ from now on."]
+    if not output.called_in_process():
+        os.environ["ARTISAN_PROJECT"] = str(root)
+    # An application's own settings often name files from the folder that it is started in.
+    with chdir(root):
+        prepare_process()
+        app = Application(root)
+        settings = app.settings
+        facts = {
+            "Package": app.project.relative(app.project.package_path),
+            "Settings": os.path.relpath(settings.env_file) if settings.env_file.is_file() else None,
+            "Sessions": settings.sessions,
+            "Flask application": settings.flask,
+        }
+        for label, value in facts.items():
+            if value:
+                output.two_columns(label, value)
+        database = app.database
+    output.two_columns("Database", database.describe())
+    if database.is_postgres:
+        advice.append("Create the queue's tables: artisan-py migrate")
+    if (root / "alembic.ini").is_file() or (root / "migrations" / "env.py").is_file():
+        advice.append("Keep Alembic from dropping them: pass it include_name=artisan_py.alembic_include_name")
+    output.line()
+    for line in [*advice, "Write a job: artisan-py make:job SendMail", "Start a worker: artisan-py queue:work"]:
+        output.bullet(line)
+    output.line()
