@@ -1,0 +1,58 @@
+"""The queues that are measured: how each is set up, fed and worked."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.interpreters import ARTISAN, PEERS_PYTHON, PROGRAMS
+
+Command = tuple[str | Path, ...]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    settings: str
+    install: Command
+    producer: Command
+    worker: Command
+    unfinished: str
+    """The table, and perhaps a condition, that holds the jobs which are not done."""
+
+
+OURS = Contender(
+    "artisan-py",
+    "`artisan-py queue:work` with default settings (on SQLite: WAL, `synchronous=FULL`), a line a job sent to a file.",
+    install=(ARTISAN, "migrate"),
+    producer=(sys.executable, "-P", PROGRAMS / "with_artisan.py"),
+    worker=(ARTISAN, "queue:work"),
+    unfinished="jobs",
+)
+HUEY = Contender(
+    "Huey",
+    "`SqliteHuey` with WAL, `fsync=True` and `results=False`; its consumer with one thread, `--quiet`, `--no-periodic` "
+    "and default polling (0.1 s, backing off). It deletes a job before running it. Its bulk call is `task.map`.",
+    install=(PEERS_PYTHON, "-c", "import with_huey"),
+    producer=(PEERS_PYTHON, PROGRAMS / "with_huey.py"),
+    worker=(PEERS_PYTHON, "-m", "huey.bin.huey_consumer", "with_huey.huey", "--quiet", "--no-periodic"),
+    unfinished="task",
+)
+PGQUEUER = Contender(
+    "PgQueuer",
+    "asyncpg on uvloop, `batch_size=100`, no limit on concurrency, durability `balanced` (jobs are durable, its log "
+    "is not). It buffers acknowledgements. Its bulk call is one `enqueue` with lists.",
+    install=(PEERS_PYTHON, "-m", "pgqueuer", "install", "--durability", "balanced"),
+    producer=(PEERS_PYTHON, PROGRAMS / "with_pgqueuer.py"),
+    worker=(PEERS_PYTHON, PROGRAMS / "with_pgqueuer.py", "work"),
+    unfinished="pgqueuer",
+)
+_PROCRASTINATE = (PEERS_PYTHON, "-m", "procrastinate", "--app", "with_procrastinate.app", "--log-level", "warning")
+PROCRASTINATE = Contender(
+    "Procrastinate",
+    "psycopg 3, an `async def` task, `worker --concurrency 1`, logging only warnings.",
+    install=(*_PROCRASTINATE, "schema", "--apply"),
+    producer=(PEERS_PYTHON, PROGRAMS / "with_procrastinate.py"),
+    worker=(*_PROCRASTINATE, "worker", "--concurrency", "1"),
+    unfinished="procrastinate_jobs WHERE status <> 'succeeded'",
+)
+PEERS = (HUEY, PGQUEUER, PROCRASTINATE)

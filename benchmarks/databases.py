@@ -1,0 +1,65 @@
+"""A fresh database for one measurement, looked at from outside."""
+
+import sqlite3
+import sys
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+TITLES = {"sqlite": "SQLite", "postgres": "Postgres"}
+
+
+class SqliteDatabase:
+    def __init__(self, folder: Path) -> None:
+        file = folder / "queue.sqlite"
+        self.url = f"sqlite:///{file}"
+        self._connection = sqlite3.connect(file, isolation_level=None, timeout=30)
+        self.execute("PRAGMA journal_mode=WAL").fetchall()
+        self.execute("SELECT * FROM sqlite_master").fetchall()
+        # Open for as long as the connection is: closing any descriptor of a file drops this process's locks on it.
+        self._wal_index = open(f"{file}-shm", "rb", buffering=0)  # noqa: SIM115
+
+    def execute(self, sql: str) -> Any:
+        return self._connection.execute(sql)
+
+    def commits(self) -> int:
+        """The counter `iChange` in the WAL index's header, which SQLite raises with each commit that wrote."""
+        self._wal_index.seek(8)
+        return int.from_bytes(self._wal_index.read(4), sys.byteorder)
+
+    def checkpoint(self) -> None:
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def close(self) -> None:
+        self._connection.close()
+        self._wal_index.close()
+
+
+class PostgresDatabase:
+    def __init__(self, server_url: str, name: str) -> None:
+        self._server_url, self._name = server_url, name
+        self._administer(f'CREATE DATABASE "{name}"')
+        self.url = f"{server_url.rpartition('/')[0]}/{name}"
+        self._connection = psycopg.connect(self.url, autocommit=True)
+
+    def execute(self, sql: str) -> Any:
+        return self._connection.execute(sql)
+
+    def commits(self) -> int:
+        """The server's next transaction id. Only a transaction that writes takes one."""
+        return int(self.execute("SELECT pg_snapshot_xmax(pg_current_snapshot())::text").fetchone()[0])
+
+    def checkpoint(self) -> None:
+        self.execute("CHECKPOINT")
+
+    def close(self) -> None:
+        self._connection.close()
+        self._administer(f'DROP DATABASE "{self._name}" WITH (FORCE)')
+
+    def _administer(self, sql: str) -> None:
+        with psycopg.connect(self._server_url, autocommit=True) as connection:
+            connection.execute(sql)
+
+
+Database = SqliteDatabase | PostgresDatabase

@@ -1,0 +1,2 @@
+class BenchmarkError(Exception):
+    """A measurement went wrong, so that its figure would mean nothing."""

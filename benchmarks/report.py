@@ -1,0 +1,110 @@
+"""The results as Markdown, with what a reader needs to judge them."""
+
+import os
+import platform
+import re
+import sqlite3
+import statistics
+import sys
+import tempfile
+import timeit
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import psutil
+import psycopg
+
+from benchmarks.bench import Bench
+from benchmarks.contenders import OURS, PEERS
+from benchmarks.interpreters import PEERS_PYTHON, versions
+from benchmarks.results import Row
+from benchmarks.scenarios.throughput import JOBS
+
+_VERDICTS = {True: "met", False: "**missed**", None: ""}
+
+
+def markdown(rows: Sequence[Row], bench: Bench) -> str:
+    parts = [_table(("Work", OURS.name, "Compared with", "Ratio", "Target", "Result"), map(cells, rows))]
+    if drains := [row for row in rows if row.our_commits is not None]:
+        parts.append(_table(("Commits a job", OURS.name, "Peer"), map(_commit_cells, drains)))
+    parts.append("\n".join(f"- {note}" for note in (*_method(bench), *_settings(bench), _hardware())))
+    if bench.scale != 1 or bench.rounds < 3:
+        parts.insert(0, f"**A trial run (scale {bench.scale:g}, rounds {bench.rounds}): not for publication.**")
+    return "\n\n".join(parts)
+
+
+def cells(row: Row) -> tuple[str, ...]:
+    rival = "" if row.theirs is None else f"{row.rival} {row.amount(row.theirs)}"
+    ratio = "" if row.ratio is None else f"{row.ratio:.{2 if row.ratio >= 0.1 else 3}f}"
+    target = ""
+    if row.target:
+        target = f"{row.target.sign} {f'{row.target.limit:g}' if row.rival else row.amount(row.target.limit)}"
+    return row.work, row.amount(row.ours), rival, ratio, target, _VERDICTS[row.met]
+
+
+def _commit_cells(row: Row) -> tuple[str, ...]:
+    theirs = "" if row.their_commits is None else f"{row.rival} {row.their_commits:.3f}"
+    return row.work, f"{row.our_commits:.3f}", theirs
+
+
+def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in (headings, ["---"] * len(headings), *lines))
+
+
+def _method(bench: Bench) -> Iterator[str]:
+    yield (
+        f"Method: one run, the sides taking turns, median of {bench.rounds} (of {bench.long_rounds} for the long "
+        f"measurements marked †). Unless stated, {bench.size(JOBS):,} jobs that do nothing, in a fresh database. "
+        "The ratio is our figure divided by the other. A MB is 2²⁰ bytes."
+    )
+    yield (
+        "On every side a job notes its number and the time in shared memory, and each must have run exactly once. "
+        "A drain is timed from its first job to its last, and dispatching from the second job on, so that start-up "
+        "counts for nobody. Nor do acknowledgements that are still buffered when the last job runs."
+    )
+    yield (
+        "A drain in a full table times a few thousand jobs, one at a time, among copies of a real job's rows. "
+        "Those tables are filled once and serve all rounds, with autovacuum off."
+    )
+    yield (
+        "Commits are those that wrote, from the worker's start to its exit, as the database counts them: "
+        "SQLite's change counter in the WAL index, and Postgres's transaction ids."
+    )
+
+
+def _settings(bench: Bench) -> Iterator[str]:
+    for contender in (OURS, *(peer for peer in PEERS if peer.name in bench.peers_used)):
+        yield f"{contender.name}: {contender.settings}"
+    software = [f"Python {platform.python_version()}", versions(sys.executable, OURS.name, "SQLAlchemy", "psycopg")]
+    if bench.peers_used:
+        drivers = ("asyncpg", "uvloop") if "PgQueuer" in bench.peers_used else ()
+        software.append(versions(PEERS_PYTHON, *sorted(bench.peers_used), *drivers))
+    software.append(f"SQLite {sqlite3.sqlite_version}")
+    if "postgres" in vars(bench):
+        with psycopg.connect(bench.postgres.url) as connection:
+            version, fsync, commit = (
+                connection.execute(f"SHOW {name}").fetchone()[0].split()[0]
+                for name in ("server_version", "fsync", "synchronous_commit")
+            )
+        software.append(f"Postgres {version} on the same machine (`fsync={fsync}`, `synchronous_commit={commit}`)")
+    yield f"Versions: {', '.join(software)}."
+
+
+def _hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return (
+        f"Hardware: {os.cpu_count()} cores ({model[1] if model else platform.machine()}), "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GB, {platform.system()} {platform.release()}. "
+        f"Writing 4 kB and syncing it takes {_sync_seconds() * 1e6:,.0f} µs."
+    )
+
+
+def _sync_seconds(repeats: int = 100) -> float:
+    with tempfile.TemporaryFile(buffering=0) as file:
+
+        def write_and_sync() -> None:
+            file.write(bytes(4096))
+            os.fsync(file.fileno())
+
+        return statistics.median(timeit.repeat(write_and_sync, number=1, repeat=repeats))

@@ -1,0 +1,83 @@
+"""Jobs a second, beside the peers: draining, dispatching and bulk."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks.bench import Bench
+from benchmarks.contenders import HUEY, OURS, PGQUEUER, PROCRASTINATE, Contender
+from benchmarks.databases import TITLES
+from benchmarks.results import Row, at_least
+from benchmarks.stage import Stage
+
+JOBS = 10_000
+
+
+class Drain(NamedTuple):
+    rate: float
+    commits: float
+
+
+def time_drain(stage: Stage, count: int, *flags: str) -> Drain:
+    """Work `count` jobs that are already queued."""
+    stage.expect(count)
+    commits = stage.database.commits()
+    stage.start_worker(*flags)
+    stage.wait_for_jobs()
+    stage.stop_workers()
+    return Drain((count - 1) / stage.tally.span(), (stage.database.commits() - commits) / count)
+
+
+def drain_one(bench: Bench) -> Iterator[Row]:
+    """Drain, one job at a time."""
+    rivals = {"sqlite": (HUEY, 1.0), "postgres": (PROCRASTINATE, 4.0)}
+    return _drains(bench, "one job at a time", rivals, "Nothing")
+
+
+def drain_many(bench: Bench) -> Iterator[Row]:
+    """Drain async jobs at --concurrency 100."""
+    rivals = {"sqlite": (HUEY, 4.0), "postgres": (PGQUEUER, 2.0)}
+    return _drains(bench, "`--concurrency 100`, async", rivals, "AsyncNothing", "--concurrency=100")
+
+
+def dispatch(bench: Bench) -> Iterator[Row]:
+    """Dispatch one by one."""
+    return _dispatches(bench, "dispatch one by one", {"sqlite": (HUEY, 0.9), "postgres": (PGQUEUER, 1.3)}, "one-by-one")
+
+
+def bulk(bench: Bench) -> Iterator[Row]:
+    """Queue.bulk."""
+    return _dispatches(bench, "`Queue.bulk`", {"sqlite": (HUEY, 4.0), "postgres": (PGQUEUER, 1.0)}, "bulk")
+
+
+def _drains(bench: Bench, how: str, rivals: dict[str, tuple[Contender, float]], job: str, *flags: str) -> Iterator[Row]:
+    count = bench.size(JOBS)
+
+    def measure(dialect: str, contender: Contender) -> Drain:
+        with bench.stage(dialect, contender) as stage:
+            stage.produce("fill", count, job)
+            drain = time_drain(stage, count, *(flags if contender is OURS else ()))
+            stage.require_rows(0)
+            return drain
+
+    for dialect in bench.dialects:
+        peer, target = rivals[dialect]
+        ours, theirs = bench.versus(peer, partial(measure, dialect))
+        rate, commits = theirs or (None, None)
+        work = f"{TITLES[dialect]}, drain, {how}"
+        yield Row(work, "/s", ours.rate, peer.name, rate, at_least(target), ours.commits, commits)
+
+
+def _dispatches(bench: Bench, how: str, rivals: dict[str, tuple[Contender, float]], action: str) -> Iterator[Row]:
+    count = bench.size(JOBS)
+
+    def measure(dialect: str, contender: Contender) -> float:
+        with bench.stage(dialect, contender) as stage:
+            rate = float(stage.produce(action, count))
+            stage.require_rows(count)
+            return rate
+
+    for dialect in bench.dialects:
+        peer, target = rivals[dialect]
+        ours, theirs = bench.versus(peer, partial(measure, dialect))
+        yield Row(f"{TITLES[dialect]}, {how}", "/s", ours, peer.name, theirs, at_least(target))

@@ -1,0 +1,37 @@
+"""Which jobs ran and when, as `programs/stamps.py` notes it."""
+
+from array import array
+from pathlib import Path
+
+from benchmarks.errors import BenchmarkError
+
+
+class Tally:
+    """Processes map the files as they start, so a new tally is for new processes."""
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self._times, self._runs = folder / "tally.times", folder / "tally.runs"
+        self._times.write_bytes(bytes(8 * size))
+        self._runs.write_bytes(bytes(size))
+
+    def clear(self) -> None:
+        """In place, so that running processes keep their mapping."""
+        with self._runs.open("r+b") as file:
+            file.write(bytes(self._runs.stat().st_size))
+
+    def missing(self) -> int:
+        return self._runs.read_bytes().count(0)
+
+    def require_each_once(self) -> None:
+        runs = self._runs.read_bytes()
+        if wrong := len(runs) - runs.count(1):
+            raise BenchmarkError(f"{wrong} of {len(runs)} jobs did not run exactly once.")
+
+    def times(self) -> list[float]:
+        """By job number, on the monotonic clock, which the processes of one machine share."""
+        self.require_each_once()
+        return array("d", self._times.read_bytes()).tolist()
+
+    def span(self) -> float:
+        times = self.times()
+        return max(times) - min(times)
