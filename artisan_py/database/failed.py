@@ -1,4 +1,8 @@
-"""Jobs that have failed: reading them, retrying them and deleting them, a chunk at a time."""
+"""Jobs that have failed: reading them, retrying them and deleting them, a chunk at a time.
+
+Walks over the table select their condition and do not filter by it. As a filter it would tempt the planner to another
+index, and to sort all the matches again for each chunk.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -66,14 +70,15 @@ class FailedJobs:
 
     def page(self, limit: int = 50, *, after: Cursor | None = None, **selectors: str | None) -> list[FailedJob]:
         """Newest first. `after` is the `cursor` of the last job on the page before."""
-        return self._page(self._matching(**selectors), limit, after)
+        newest = self._newest(after).where(self._matching(**selectors)).limit(limit)
+        return [FailedJob._make(row) for row in self._rows(newest)]
 
     def stream(self, **selectors: str | None) -> Iterator[FailedJob]:
         """Newest first. No transaction stays open while the reader takes its time."""
         chosen, after = self._matching(**selectors), None
-        while jobs := self._page(chosen, _CHUNK, after):
-            yield from jobs
-            after = jobs[-1].cursor
+        while rows := self._rows(self._newest(after).add_columns(chosen.label("chosen")).limit(_CHUNK)):
+            yield from (FailedJob._make(row[:-1]) for row in rows if row.chosen)
+            after = rows[-1].failed_at, rows[-1].id
 
     def count(self, **selectors: str | None) -> int:
         counting = select(func.count()).select_from(self._failed).where(self._matching(**selectors))
@@ -154,39 +159,44 @@ class FailedJobs:
         """The moment is fixed now, so that a job which fails again meanwhile is left alone."""
         failed_at = self._failed.c.failed_at
         latest = self._rows(select(self._database.now - seconds if seconds else func.max(failed_at)))[0][0]
-        # Adding zero keeps the planner on the primary key, along which the chunks are cut.
-        return false() if latest is None else failed_at + 0 <= latest
+        return false() if latest is None else failed_at <= latest
 
-    def _page(self, chosen: Condition, limit: int, after: Cursor | None) -> list[FailedJob]:
+    def _newest(self, after: Cursor | None) -> Any:
         failed = self._failed
-        newest = select(*(failed.c[name] for name in FailedJob._fields)).where(chosen)
+        newest = select(*(failed.c[name] for name in FailedJob._fields))
         if after is not None:
             newest = newest.where(tuple_(failed.c.failed_at, failed.c.id) < after)
-        newest = newest.order_by(failed.c.failed_at.desc(), failed.c.id.desc()).limit(limit)
-        return [FailedJob._make(row) for row in self._rows(newest)]
+        return newest.order_by(failed.c.failed_at.desc(), failed.c.id.desc())
 
     def _chunks(self, ids: Iterable[int] | None, chosen: Condition) -> Iterator[list[int]]:
-        """The ids that match, in ascending order. A `range` is never spelled out."""
+        """The ids that match, in ascending order."""
         key = self._failed.c.id
-        found = select(key).where(chosen).order_by(key)
+        for rows in self._walk(select(key, chosen.label("chosen")).order_by(key), ids):
+            if chunk := [row.id for row in rows if row.chosen]:
+                yield chunk
+
+    def _walk(self, rows: Any, ids: Iterable[int] | None) -> Iterator[Sequence[Row[Any]]]:
+        """A `range` is never spelled out."""
+        key = self._failed.c.id
         if ids is None or (isinstance(ids, range) and ids.step == 1):
             bounds = range(1, LARGEST_ID + 1) if ids is None else ids
             after, last = (max(0, min(bound - 1, LARGEST_ID)) for bound in (bounds.start, bounds.stop))
-            while chunk := [row[0] for row in self._rows(found.where(key > after, key <= last).limit(_CHUNK))]:
-                yield chunk
-                after = chunk[-1]
-            return
-        possible = sorted({job_id for job_id in ids if 0 < job_id <= LARGEST_ID})
-        for start in range(0, len(possible), _CHUNK):
-            if chunk := [row[0] for row in self._rows(found.where(key.in_(possible[start : start + _CHUNK])))]:
-                yield chunk
+            while found := self._rows(rows.where(key > after).limit(_CHUNK)) if after < last else ():
+                yield [row for row in found if row.id <= last]
+                after = found[-1].id
+        else:
+            possible = sorted({job_id for job_id in ids if 0 < job_id <= LARGEST_ID})
+            for start in range(0, len(possible), _CHUNK):
+                yield self._rows(rows.where(key.in_(possible[start : start + _CHUNK])))
 
     def _change(self, ids: list[int], chosen: Condition, change: Callable[[Connection, Sequence[Any]], Any]) -> Any:
         failed = self._failed
         # Whoever locks a row second finds it gone, so two retries cannot both queue it.
-        locking = select(failed.c.id, failed.c.batch_id, failed.c.chain_id, failed.c.guards).with_for_update()
-        locking = locking.where(failed.c.id.in_(ids), chosen).order_by(failed.c.id)
-        result = self._database.write(lambda connection: change(connection, connection.execute(locking).all()))
+        locking = select(failed.c.id, failed.c.batch_id, failed.c.chain_id, failed.c.guards, chosen.label("chosen"))
+        locking = locking.where(failed.c.id.in_(ids)).order_by(failed.c.id).with_for_update()
+        result = self._database.write(
+            lambda connection: change(connection, [row for row in connection.execute(locking) if row.chosen])
+        )
         self._store.bell.ring()
         return result
 
