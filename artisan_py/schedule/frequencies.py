@@ -171,7 +171,7 @@ class Frequencies:
 
     def _set(self, **changes: object) -> Self:
         fields = dict(zip(reversed(_FIELDS), reversed(self.timing.expression.split()), strict=False)) | changes
-        return self.cron(" ".join(str(fields[name]) for name in _FIELDS if name in fields))
+        return self.cron(" ".join(_listed(fields[name]) for name in _FIELDS if name in fields))
 
 
 def time_of_day(moment: TimeOfDay) -> time:
@@ -182,7 +182,8 @@ def time_of_day(moment: TimeOfDay) -> time:
 
 
 def _listed(*values: object) -> str:
-    return ",".join(map(str, values))
+    """One field. A space in it would shift the others."""
+    return ",".join(" ".join(map(str, values)).replace(",", " ").split())
 
 
 def _weekday(day: Day) -> Day:

@@ -9,8 +9,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 
-from artisan_py import bridge, runtime
-from artisan_py.container import Container
+from artisan_py import runtime
 from artisan_py.errors import ArtisanError
 from artisan_py.queue.job import Job
 from artisan_py.schedule.processes import start_command
@@ -32,7 +31,13 @@ class ScheduledCall(Job):
         from artisan_py.schedule.task import CallTask
 
         app = runtime.application()
-        return call(app.container, app.schedule.find(CallTask, self.task, self.timing).function)
+        return app.container.call(app.schedule.find(CallTask, self.task, self.timing).function)
+
+
+class ScheduledAsyncCall(ScheduledCall):
+    async def handle(self) -> object:
+        result = super().handle()
+        return await result if inspect.isawaitable(result) else result
 
 
 @dataclass
@@ -55,9 +60,3 @@ class ScheduledCommand(Job):
         if code:
             raise ScheduledCommandError(f"[{self.task}] ended with exit code {code}.\n{printed.strip()}".strip())
         return printed
-
-
-def call(container: Container, function: object) -> object:
-    """The value of a plain or async function, whose parameters come from the container. Anything else is its own."""
-    result = container.call(function) if callable(function) else function
-    return bridge.wait_for(result) if inspect.iscoroutine(result) else result

@@ -1,9 +1,10 @@
 """What the `Schedule` facade offers."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from artisan_py.errors import ConfigurationError
+from artisan_py.queue.functions import FunctionJob
 from artisan_py.queue.job import Job
 from artisan_py.schedule.task import CallTask, CommandTask, JobTask, Task
 
@@ -16,8 +17,8 @@ class Schedule:
     def __init__(self) -> None:
         self.tasks: list[Task] = []
 
-    def job(self, job: Job, queue: str | None = None) -> JobTask:
-        return self._add(JobTask(job, queue))
+    def job(self, job: Job | FunctionJob[[], Any], queue: str | None = None) -> JobTask:
+        return self._add(JobTask(job.job() if isinstance(job, FunctionJob) else job, queue))
 
     def command(self, line: str, queue: str | None = None) -> CommandTask:
         """One of `artisan-py`'s commands or the project's own, which runs in a process of its own."""

@@ -1,20 +1,22 @@
 """Turns the ticks that are due into jobs, by the database's clock."""
 
 import contextvars
+import inspect
 import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from artisan_py import bridge
 from artisan_py.database.models import References
 from artisan_py.database.schedule import Advance, ScheduleStore, Ticks
 from artisan_py.errors import ArtisanError, DatabaseUnavailableError
 from artisan_py.payload import display_name
 from artisan_py.queue import lifecycle
-from artisan_py.schedule.jobs import call
-from artisan_py.schedule.task import Task
+from artisan_py.schedule.task import Condition, Task
 
 if TYPE_CHECKING:
     from artisan_py.application import Application
@@ -88,18 +90,21 @@ class Scheduler:
 
     def _round(self, ticks: Ticks, report: Callable[[Report], object]) -> float:
         """Returns when the next tick is."""
+        outage = None
         for task in self._schedule.tasks:
             try:
                 # Nothing that one task's conditions add to the context travels with the next one's job.
                 outcome = contextvars.copy_context().run(self._tick, task, ticks)
-            except DatabaseUnavailableError:
-                raise
+            except DatabaseUnavailableError as error:
+                outage, outcome = error, None
             except (Exception, SystemExit) as error:
                 cause = None if isinstance(error, ArtisanError) else error
                 logger.error("The scheduled task [%s] failed: %s", task.description, error, exc_info=cause)
                 outcome = Report(task, "FAIL")
             if outcome:
                 report(outcome)
+        if outage:
+            raise outage
         return min((task.timing.next_after(ticks.now) for task in self._schedule.tasks), default=math.inf)
 
     def _tick(self, task: Task, ticks: Ticks) -> Report | None:
@@ -127,10 +132,27 @@ class Scheduler:
         return Report(task, "QUEUED", f"job {job_id}", job.queue)
 
     def _meets_conditions(self, task: Task) -> bool:
-        container = self._app.container
+        return all(self._holds(condition) is wanted for condition, wanted in task.conditions)
+
+    def _holds(self, condition: Condition) -> bool:
+        if not callable(condition):
+            return bool(condition)
+        container, sessions = self._app.container, self._app.sessions
+
+        async def ask() -> object:
+            async with sessions.transaction():
+                answer: Any = container.call(condition)
+                return await answer
+
         scope = container.begin_scope()
         try:
-            return all(bool(call(container, condition)) is wanted for condition, wanted in task.conditions)
+            # The block closes the session that the condition may use, which would otherwise keep its connection.
+            with sessions.source.job_context() or nullcontext():
+                if inspect.iscoroutinefunction(condition):
+                    return bool(bridge.wait_for(ask()))
+                with sessions.transaction():
+                    result = container.call(condition)
+                    return bool(bridge.wait_for(result) if inspect.iscoroutine(result) else result)
         finally:
             container.end_scope(scope)
 

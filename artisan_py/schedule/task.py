@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 import json
 import shlex
 from collections.abc import Callable
@@ -11,11 +12,11 @@ from typing import Any, Self
 from artisan_py import payload
 from artisan_py.database.records import storable
 from artisan_py.durations import Duration, seconds
-from artisan_py.errors import ConfigurationError
+from artisan_py.errors import ConfigurationError, PayloadError
 from artisan_py.queue.job import Job
 from artisan_py.queue.options import queue_name
 from artisan_py.schedule.frequencies import Frequencies, TimeOfDay, time_of_day
-from artisan_py.schedule.jobs import ScheduledCall, ScheduledCommand
+from artisan_py.schedule.jobs import ScheduledAsyncCall, ScheduledCall, ScheduledCommand
 
 Condition = bool | Callable[..., object]
 
@@ -90,13 +91,16 @@ class Task(Frequencies):
 class JobTask(Task):
     def __init__(self, job: Job, queue: str | None) -> None:
         if not isinstance(job, Job):
-            raise ConfigurationError(f"Schedule.job takes an instance of a Job, as in SendReport(), not {job!r}.")
+            raise ConfigurationError(f"Schedule.job takes an instance such as SendReport(), or a @job, not {job!r}.")
         name = payload.class_name(type(job)).partition("@")[0]
         super().__init__(name, payload.display_name(name), queue)
         self._job = job
 
     def fingerprint(self) -> str:
-        fields = _in_one_order(json.loads(payload.encode_fields(self._job)))
+        try:
+            fields = _in_one_order(json.loads(payload.encode_fields(self._job)))
+        except PayloadError:
+            fields = None  # As for one that carries a model. It needs a name.
         return hashlib.sha256(json.dumps([self.queue, fields]).encode()).hexdigest()[:16]
 
     def as_job(self) -> Job:
@@ -141,7 +145,8 @@ class CallTask(_WrappedTask):
         self.function = function
 
     def as_job(self) -> Job:
-        return ScheduledCall(self.label, str(self.timing), self._timeout)
+        kind = ScheduledAsyncCall if inspect.iscoroutinefunction(self.function) else ScheduledCall
+        return kind(self.label, str(self.timing), self._timeout)
 
 
 def _in_one_order(value: Any) -> Any:
