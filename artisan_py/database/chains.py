@@ -40,8 +40,9 @@ class Chains:
         self._store = store
         self._links = links = store.database.tables.job_links
         of_chain = links.c.chain_id == bindparam("chain", type_=Text)
-        self._first = select(func.min(links.c.position)).where(of_chain)
-        self._last = select(func.max(links.c.position)).where(of_chain)
+        # Not min and max: to a planner that has never heard of this chain, reading all its links looks as cheap.
+        one = select(links.c.position).where(of_chain).limit(1)
+        self._first, self._last = one.order_by(links.c.position), one.order_by(links.c.position.desc())
         self._count = select(func.count()).where(of_chain)
         self._delete = delete(links).where(of_chain)
         is_first = links.c.position == self._first.correlate(None).scalar_subquery()
