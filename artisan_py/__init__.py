@@ -12,6 +12,7 @@ _HOMES = {
     "console.artisan": ("Artisan",),
     "container": ("Container",),
     "context": ("Context",),
+    "database.records": ("Caught",),
     "errors": (
         "ArtisanError",
         "CacheError",
@@ -34,7 +35,10 @@ _HOMES = {
     "events.dispatcher": ("Dispatcher",),
     "facades": ("Bus", "Cache", "DB", "Event", "Queue", "RateLimiter", "Schedule"),
     "providers": ("ServiceProvider",),
+    "queue.batch": ("Batch",),
     "queue.exception_middleware": ("FailOnException", "ThrottlesExceptions"),
+    "queue.function_calls": ("INJECTED",),
+    "queue.functions": ("FunctionJob", "job"),
     "queue.job": ("Job", "ShouldBeEncrypted", "ShouldBeUnique", "ShouldBeUniqueUntilProcessing", "ShouldQueue"),
     "queue.lifecycle": (
         "JobExceptionOccurred",
@@ -51,13 +55,18 @@ _HOMES = {
         "WorkerStopping",
     ),
     "queue.middleware": ("Middleware", "Next"),
+    "queue.observer": ("Change", "Changes", "Observer"),
     "queue.options": ("Exponential",),
     "queue.overlapping": ("WithoutOverlapping",),
+    "queue.pending": ("PendingBatch", "PendingChain"),
     "queue.rate_limited": ("RateLimited",),
     "queue.skip": ("Skip",),
-    "queue.status": ("JobStatus",),
+    "queue.status": ("JobStatus", "Progress"),
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
+# The project boots on first use, but a program flushes models and writes log records before that.
+_HOOKS = ("events.flushes", "queue.log_records")
+_FOR_COMMANDS = ("console.artisan", "errors")
 
 if TYPE_CHECKING:
     from artisan_py.application import Application
@@ -65,6 +74,7 @@ if TYPE_CHECKING:
     from artisan_py.console.artisan import Artisan
     from artisan_py.container import Container
     from artisan_py.context import Context
+    from artisan_py.database.records import Caught
     from artisan_py.errors import (
         ArtisanError,
         CacheError,
@@ -87,7 +97,10 @@ if TYPE_CHECKING:
     from artisan_py.events.dispatcher import Dispatcher
     from artisan_py.facades import DB, Bus, Cache, Event, Queue, RateLimiter, Schedule
     from artisan_py.providers import ServiceProvider
+    from artisan_py.queue.batch import Batch
     from artisan_py.queue.exception_middleware import FailOnException, ThrottlesExceptions
+    from artisan_py.queue.function_calls import INJECTED
+    from artisan_py.queue.functions import FunctionJob, job
     from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
     from artisan_py.queue.lifecycle import (
         JobExceptionOccurred,
@@ -104,28 +117,38 @@ if TYPE_CHECKING:
         WorkerStopping,
     )
     from artisan_py.queue.middleware import Middleware, Next
+    from artisan_py.queue.observer import Change, Changes, Observer
     from artisan_py.queue.options import Exponential
     from artisan_py.queue.overlapping import WithoutOverlapping
+    from artisan_py.queue.pending import PendingBatch, PendingChain
     from artisan_py.queue.rate_limited import RateLimited
     from artisan_py.queue.skip import Skip
-    from artisan_py.queue.status import JobStatus
+    from artisan_py.queue.status import JobStatus, Progress
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        if _MODULE_OF[name] not in _FOR_COMMANDS:
+            for module in _HOOKS:
+                import_module(f"{__name__}.{module}")
         return value
 
 
 __all__ = [
     "DB",
+    "INJECTED",
     "Application",
     "Artisan",
     "ArtisanError",
+    "Batch",
     "Bus",
     "Cache",
     "CacheError",
+    "Caught",
+    "Change",
+    "Changes",
     "ClaimLostError",
     "ConfigurationError",
     "Container",
@@ -138,6 +161,7 @@ __all__ = [
     "Event",
     "Exponential",
     "FailOnException",
+    "FunctionJob",
     "Job",
     "JobCancelledError",
     "JobCrashedError",
@@ -158,7 +182,11 @@ __all__ = [
     "Middleware",
     "ModelNotFoundError",
     "Next",
+    "Observer",
     "PayloadError",
+    "PendingBatch",
+    "PendingChain",
+    "Progress",
     "Queue",
     "QueueBusy",
     "RateLimited",
@@ -178,4 +206,5 @@ __all__ = [
     "WithoutOverlapping",
     "WorkerStarting",
     "WorkerStopping",
+    "job",
 ]

@@ -1,4 +1,4 @@
-"""Finds the listeners in a project's `listeners` package by their type hints."""
+"""Finds the listeners and observers in a project's packages of those names, by their type hints."""
 
 import inspect
 import logging
@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from artisan_py.errors import DiscoveryError, DispatchError
+from artisan_py.events import observers
 from artisan_py.events.dispatcher import Dispatcher
 from artisan_py.events.listener import describe, has_method
 from artisan_py.queue.job import Job
@@ -21,10 +22,11 @@ logger = logging.getLogger("artisan_py")
 
 def discover(project: "Project", dispatcher: Dispatcher) -> None:
     """Register the project's listeners, sorted by path, after those that are registered already."""
-    modules = list(project.modules("listeners"))
+    modules = [(_Scan, module) for module in project.modules("listeners")]
+    modules += [(_ObserverScan, module) for module in project.modules("observers")]
     registered = _registered(dispatcher)
-    for module in modules:
-        scan = _Scan(project, module, dispatcher)
+    for kind, module in modules:
+        scan = kind(project, module, dispatcher)
         if _is_importing(module):
             # Its own `Event.listen` may be what booted the project, so most of it may not exist yet.
             dispatcher.repeat_until_finished(scan.catch_up)
@@ -74,6 +76,17 @@ class _Scan:
                 if not forgiving:
                     raise DiscoveryError(f"{self._file}: {error}") from error
         return unhinted
+
+
+class _ObserverScan(_Scan):
+    def _register_all(self, forgiving: bool = False) -> list[object]:
+        try:
+            for target in observers.observer_methods(self._module):
+                self._register(*observers.observe(describe(target), self._dispatcher))
+        except DispatchError as error:
+            if not forgiving:
+                raise DiscoveryError(f"{self._file}: {error}") from error
+        return []
 
 
 def _registered(dispatcher: Dispatcher) -> set[Hashable]:

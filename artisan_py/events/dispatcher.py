@@ -2,7 +2,9 @@
 
 import functools
 import threading
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from types import UnionType
 
     from artisan_py.container import Container
+    from artisan_py.events.fake import EventFake
 
     Events = type[Any] | str | UnionType | list[Any] | tuple[Any, ...]
 
@@ -43,9 +46,12 @@ class Dispatcher:
         """Changes whenever the registrations do."""
         self.intercept: Callable[[object, tuple[Any, ...]], bool] | None = None
         """Sees each event and payload just before the listeners would, and returns True to keep it from them."""
+        self.observed: dict[tuple[str, type], str] = {}
+        """The event that a flush raises for a kind of change to a model, where an observer wants it."""
         self._container, self._after_commit = container, after_commit
         self._planner = Planner(container, enqueue, after_commit)
         self._registry = Registry()
+        self._lasting: list[Registry] = []
         self._plans: dict[object, Plan] = {}
         self._subscribers: dict[type, object] = {}
         self._unfinished_scans: list[Callable[[], bool]] = []
@@ -94,7 +100,7 @@ class Dispatcher:
 
     def forget(self, event: "Events") -> None:
         """Remove the listeners that were registered for exactly this class, name or wildcard."""
-        self._finish_scans()
+        self.finish_scans()
         with self._lock:
             for key in event_keys(event):
                 self._registry.remove(key)
@@ -127,6 +133,24 @@ class Dispatcher:
         """A block whose events (or only the given ones) are dispatched when it ends, and dropped if it raises."""
         return Deferral(self._deferral, None if events is None else event_keys(events), self._release)
 
+    def fake(self, events: "Events | None" = None, *, except_: "Events | None" = None) -> "EventFake":
+        """For tests: a block in which all events, or the given ones, are recorded and reach no listener."""
+        from artisan_py.events.fake import EventFake
+
+        return EventFake(self, events, except_)
+
+    @contextmanager
+    def undoing_changes(self) -> Iterator[None]:
+        """For tests: undo a block's `listen` and `forget`, except what an import did, which would not happen again."""
+        with self._lock:
+            self._lasting.append(self._registry.copy())
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._registry = self._lasting.pop()
+                self._changed()
+
     def has_listeners(self, event: EventKey) -> bool:
         """Whether dispatching this class or name would reach a listener."""
         return bool((self._plans.get(event) or self._plan(event)).calls)
@@ -136,7 +160,7 @@ class Dispatcher:
         return list(self._plan(event).listeners)
 
     def registrations(self) -> list[Registration]:
-        self._finish_scans()
+        self.finish_scans()
         with self._lock:
             return list(self._registry)
 
@@ -144,7 +168,7 @@ class Dispatcher:
         """Every class, name and wildcard that is listened to, sorted by name, with its listeners in call order."""
         return list_events({registration.event for registration in self.registrations()}, self.listeners_for)
 
-    def reserve_place(self) -> Callable[[list[type], Listener], None]:
+    def reserve_place(self) -> Callable[[list[Any], Listener], None]:
         """For discovery: a function that registers listeners at this point of the order, whenever it is called."""
         with self._lock:
             return functools.partial(self._add, discovered_at=self._registry.reserve())
@@ -189,7 +213,7 @@ class Dispatcher:
     def _plan(self, event: EventKey) -> Plan:
         if plan := self._plans.get(event):
             return plan
-        self._finish_scans()
+        self.finish_scans()
         with self._lock:
             plan = self._planner.plan(event, self._registry.matching(event))
             if len(self._plans) >= _MOST_PLANS:
@@ -199,7 +223,7 @@ class Dispatcher:
                 self._plans[event] = plan
             return plan
 
-    def _finish_scans(self) -> None:
+    def finish_scans(self) -> None:
         # Outside the lock: a scan may import, and a module that another thread is importing may call `listen`.
         for scan in list(self._unfinished_scans):
             if scan():
@@ -214,10 +238,17 @@ class Dispatcher:
         with self._lock:
             if self._registry.add(events, listener, discovered_at):
                 self._changed()
+            if self._lasting and (discovered_at is not None or _is_importing()):
+                for registry in self._lasting:
+                    registry.add(events, listener, discovered_at)
 
     def _changed(self) -> None:
         self._plans = {}
         self.version += 1
+
+
+def _is_importing() -> bool:
+    return any(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in traceback.walk_stack(None))
 
 
 def _is_pair(value: object) -> bool:

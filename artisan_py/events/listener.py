@@ -24,6 +24,8 @@ class Listener:
     owner: type | None = None
     method: str = ""
     needs_instance: bool = False
+    most_arguments: int | None = None
+    """How much of a named event's payload it is given. None is all of it."""
 
     @property
     def name(self) -> str:

@@ -72,7 +72,7 @@ class Planner:
         if registration.wildcard:
             call = lambda subject: invoke(name, list(subject) if named else [subject])  # noqa: E731
         else:
-            call = (lambda payload: invoke(*payload)) if named else invoke
+            call = (lambda payload: invoke(*payload[: listener.most_arguments])) if named else invoke
         if listener.after_commit:
             return lambda subject: self.after_commit(lambda: _finished(call(subject)), subject)
         return call

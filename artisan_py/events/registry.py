@@ -62,6 +62,12 @@ class Registry:
     def __iter__(self) -> Iterator[Registration]:
         return (registration for known in self._by_event.values() for registration in known.values())
 
+    def copy(self) -> "Registry":
+        twin = Registry()
+        twin._by_event = {event: dict(known) for event, known in self._by_event.items()}
+        twin._searched, twin._counter = set(self._searched), self._counter
+        return twin
+
     def reserve(self) -> int:
         """A place in the order, for listeners that are added later."""
         return next(self._counter)
@@ -87,7 +93,7 @@ class Registry:
     def matching(self, event: EventKey) -> list[Registration]:
         """An event's listeners in call order, each once."""
         keys: set[EventKey] = {event_name(event), *getattr(event, "__mro__", ())}
-        keys.update(key for key in self._searched if _covers(key, event))
+        keys.update(key for key in self._searched if covers(key, event))
         found = [registration for key in keys for registration in self._by_event.get(key, {}).values()]
         # An instance that the application registered stands in for the one that discovery would have built.
         by_hand = {each.listener.definition for each in found if not each.discovered}
@@ -112,9 +118,11 @@ def _check(event: EventKey, listener: Listener) -> None:
         raise DispatchError(f"{listener.name} listens to {name}, so it must take the event as its first argument.")
 
 
-def _covers(key: EventKey, event: EventKey) -> bool:
+def covers(key: EventKey, event: EventKey) -> bool:
     if isinstance(key, str):
         name = event_name(event)
+        if not is_wildcard(key):
+            return key == name
         # A `*` listener that queues a job would otherwise be told of that job, and queue another, for ever.
         if name.startswith(_OWN_EVENTS) and not key.startswith(_OWN_EVENTS):
             return False

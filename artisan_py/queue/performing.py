@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import logging
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CoroutineType, GeneratorType
 from typing import Any
@@ -13,6 +14,7 @@ from artisan_py.container import Container
 from artisan_py.database import models
 from artisan_py.database.records import Claim, Guards, Verdict
 from artisan_py.errors import ArtisanError, DispatchError, PayloadError
+from artisan_py.queue import log_records, observer
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.job import ShouldQueue
 from artisan_py.queue.middleware import run_through
@@ -21,6 +23,9 @@ from artisan_py.queue.preparing import Preparer
 from artisan_py.queue.running import Run, active_runs
 
 logger = logging.getLogger("artisan_py.worker")
+
+single_threaded: ContextVar[bool] = ContextVar("artisan_single_threaded", default=False)
+"""Set around a worker whose database only its own thread can reach. Async jobs then run like plain ones."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,8 @@ class Plan:
     is_async: bool = False
     problem: str | None = None
     """Why such a row cannot be rebuilt."""
+    observes: bool = False
+    """An observer's hooks take only the model, whichever of its methods the job is for."""
 
 
 def plan_for(name: str, options_text: str | None) -> Plan:
@@ -45,7 +52,11 @@ def plan_for(name: str, options_text: str | None) -> Plan:
     except ArtisanError as error:
         return Plan(problem=str(error))
     is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(inspect.unwrap(handler))
-    return Plan(cls, options, method, is_async)
+    # The job's module is loaded now, and may have replaced the factory.
+    log_records.install()
+    return Plan(
+        cls, options, method, is_async and not single_threaded.get(), observes=issubclass(cls, observer.Observer)
+    )
 
 
 class Performer:
@@ -69,13 +80,15 @@ class Performer:
             run.job = payload.decode_fields(plan.cls, text, load)
         else:
             run.arguments = payload.decode_arguments(text, load)
+            if plan.observes:
+                run.arguments = observer.from_stored(run.arguments)
 
     def perform(self, run: Run, plan: Plan) -> None:
         """Run a rebuilt job. What it asks for on the way is recorded in `run`."""
         job = self._instance(run, plan)
         active_runs[id(job)] = run
         try:
-            stack = self._preparer.middleware_of(job, run.arguments)
+            stack = self._preparer.middleware_of(job, run.arguments[:1] if plan.observes else run.arguments)
             if stack:
                 run_through(stack, job, functools.partial(self._handle, run, plan))
             else:
@@ -92,7 +105,7 @@ class Performer:
             job = self._instance(run, plan)
             active_runs[id(job)] = run
             try:
-                _finish(self.container.call(job.failed, *run.arguments, error))
+                _finish(self.container.call(job.failed, *run.arguments[: 1 if plan.observes else None], error))
             finally:
                 active_runs.pop(id(job), None)
         except (Exception, SystemExit):

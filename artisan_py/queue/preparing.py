@@ -33,12 +33,17 @@ class Preparer:
         *,
         method: str | None = None,
         arguments: Sequence[object] = (),
+        stored: Sequence[object] = (),
     ) -> NewJob:
-        """`method` and `arguments` are for a listener, whose own attributes are not stored."""
+        """A listener's own attributes are not stored: its hooks get `arguments`, and its `method` gets `stored`."""
         if not isinstance(job, ShouldQueue) or not hasattr(job, method or "handle"):
             raise DispatchError(_not_a_job(job))
         name = payload.class_name(type(job))
-        text = payload.encode_arguments(arguments, references) if method else payload.encode_fields(job, references)
+        text = (
+            payload.encode_arguments(stored or arguments, references)
+            if method
+            else payload.encode_fields(job, references)
+        )
         encrypted = isinstance(job, ShouldBeEncrypted)
         if delay is None:
             delay = _option(job.delay, arguments)
@@ -107,6 +112,8 @@ def _canonical(value: Any) -> Any:
 def _not_a_job(given: object) -> str:
     if isinstance(given, type):
         return f"{given.__name__} is a class. Queue an instance: {given.__name__}(...)."
+    if hasattr(given, "job_class"):
+        return f"{given.job_class.__name__} is a function. Queue a call of it: {given.job_class.__name__}.job(...)."
     if isinstance(given, ShouldQueue):
         return f"{type(given).__name__} has no `handle` method, so a worker could not run it."
     return f"{type(given).__name__} is not a job. Make it a subclass of Job."

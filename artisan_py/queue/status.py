@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from artisan_py import payload
 from artisan_py.database import lookup
 from artisan_py.database.database import Database
+from artisan_py.database.records import NewJob
 from artisan_py.queue.encryption import Cipher
 
 JobState = Literal["ready", "delayed", "waiting", "running", "done", "failed", "cancelled"]
@@ -33,6 +34,12 @@ class JobStatus:
     @property
     def finished(self) -> bool:
         return self.state in ("done", "failed", "cancelled")
+
+
+def queued_status(job_id: int, job: NewJob) -> JobStatus:
+    """Of a job that a fake has recorded."""
+    state: JobState = "delayed" if job.delay else "ready"
+    return JobStatus(job_id, payload.display_name(job.name), job.queue, state, 0, None, None, None)
 
 
 def find_status(database: Database, cipher: Cipher, job_id: int) -> JobStatus | None:

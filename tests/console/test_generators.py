@@ -152,7 +152,6 @@ def test_generated_code_runs_unedited_and_passes_ruff_and_mypy(console):
     assert_passes_ruff_and_mypy()
 
 
-@pytest.mark.skipif("Observer" not in artisan_py.__all__, reason="artisan_py does not export Observer")
 def test_generated_observers_boot_and_pass_ruff_and_mypy(console):
     console.write("app/models.py", MODEL)
     console.run("make:observer", "NoteObserver", "--model=Note")

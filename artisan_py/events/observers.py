@@ -1,0 +1,51 @@
+"""Finds the observers in a project's `observers` package, and registers their methods as listeners."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import replace
+from types import ModuleType
+
+from artisan_py.errors import DispatchError
+from artisan_py.events import flushes
+from artisan_py.events.dispatcher import Dispatcher
+from artisan_py.events.listener import Listener, dotted_name, has_method
+from artisan_py.queue.observer import Changes, Observer
+
+KINDS = ("created", "updated", "deleted")
+_LARAVEL_ONLY = ("creating", "updating", "deleting", "saving", "saved", "retrieved", "restoring", "restored")
+
+
+def observer_methods(module: ModuleType) -> Iterator[tuple[type, str]]:
+    for cls in list(vars(module).values()):
+        if not isinstance(cls, type) or cls.__module__ != module.__name__ or cls.__name__.startswith("_"):
+            continue
+        kinds = [kind for kind in KINDS if has_method(cls, kind)]
+        if not issubclass(cls, Observer):
+            if kinds and cls.__name__.endswith("Observer"):
+                raise DispatchError(f"{cls.__name__} would never be called. Make it a subclass of Observer.")
+        elif not inspect.isabstract(cls):
+            if unknown := [name for name in _LARAVEL_ONLY if has_method(cls, name)]:
+                raise DispatchError(
+                    f"{cls.__name__}.{unknown[0]} would never be called: observers have created, updated and deleted. "
+                    "For other moments, use SQLAlchemy's own events."
+                )
+            yield from ((cls, kind) for kind in kinds)
+
+
+def observe(listener: Listener, dispatcher: Dispatcher) -> tuple[list[str], Listener]:
+    """Have flushes raise the events that an observer's method is for. Returns their names, and what to register."""
+    hinted = listener.hinted_events()
+    if not hinted:
+        raise DispatchError(f"{listener.name} does not say which model it observes. Hint its first parameter.")
+    # A row raises an event for each observed class that it is an instance of.
+    models = [model for model in hinted if not any(other in model.__mro__[1:] for other in hinted)]
+    names = {(listener.method, model): f"model.{listener.method}: {dotted_name(model)}" for model in models}
+    flushes.watch_rows()
+    dispatcher.observed.update(names)
+    wants_changes = listener.method == "updated" and any(map(_is_changes, listener.parameters[1:2]))
+    return list(names.values()), replace(listener, most_arguments=2 if wants_changes else 1)
+
+
+def _is_changes(parameter: inspect.Parameter) -> bool:
+    hint = parameter.annotation
+    return parameter.name == "changes" or hint == Changes or (isinstance(hint, str) and hint.endswith("Changes"))

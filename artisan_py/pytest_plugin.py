@@ -1,0 +1,24 @@
+"""pytest loads this module for every run, so it imports nothing of ours until a test asks for the fixture."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from artisan_py.testing import IsolatedQueue
+
+
+@pytest.fixture
+def artisan_engine() -> Any:
+    """Override it to give `artisan_queue` the test's own engine or Flask application."""
+    return None
+
+
+@pytest.fixture
+def artisan_queue(artisan_engine: Any) -> Iterator["IsolatedQueue"]:
+    """An empty queue and cache for this test, with `work()`, `work_one()` and `travel()`."""
+    from artisan_py.testing import isolated_queue
+
+    with isolated_queue(artisan_engine) as queue:
+        yield queue

@@ -1,0 +1,134 @@
+"""A function's arguments as the fields of a job, and back."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from artisan_py.container import Container
+from artisan_py.errors import DispatchError, PayloadError
+from artisan_py.queue.job import Job
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED = {"annotation_format": Format.FORWARDREF}
+else:
+    _UNEVALUATED: dict[str, Any] = {}
+
+INJECTED: Any = type("Injected", (), {"__repr__": lambda self: "INJECTED"})()
+"""The default of a parameter that the container fills. One hinted `Job` gets the running job."""
+
+_DISPATCH_OPTIONS = ("queue", "delay", "session")
+
+
+class FunctionCall(Job):
+    """Stores only the arguments that were given, so the function's defaults are those of the day it runs."""
+
+    _function: ClassVar[Any]
+    _signature: ClassVar[inspect.Signature]
+    _fields: ClassVar[dict[str, str]]
+    """For each parameter that is not injected, the attribute that holds its argument."""
+    _own_job: ClassVar[list[str]]
+
+    def __init_subclass__(cls, function: Callable[..., Any]) -> None:
+        super().__init_subclass__()
+        cls._function = staticmethod(function)
+        cls._signature = inspect.signature(function, **_UNEVALUATED)
+        parameters = cls._signature.parameters
+        if next(iter(parameters), None) in ("self", "cls"):
+            raise DispatchError(f"{cls.__qualname__} is a method, and @job is for functions. Subclass Job instead.")
+        wanted = [each for each in parameters.values() if each.default is INJECTED]
+        cls._own_job = [each.name for each in wanted if _is_job(each.annotation)]
+        cls.handle = _handler(function, [each for each in wanted if each.name not in cls._own_job])
+        cls._fields = {}
+        for name, parameter in parameters.items():
+            if parameter.default is not INJECTED:
+                # A parameter called `timeout` or `queue` is the function's business, and no option.
+                field = name
+                while hasattr(cls, field) or (field != name and field in parameters):
+                    field += "_"
+                cls._fields[name] = field
+                if parameter.default is not parameter.empty:
+                    setattr(cls, field, staticmethod(parameter.default))
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        name = type(self).__name__
+        try:
+            given = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            misplaced = [key for key in _DISPATCH_OPTIONS if key in kwargs and key not in self._fields]
+            advice = f" Options go to its job: `{name}.job(...).dispatch({misplaced[0]}=...)`." if misplaced else ""
+            raise DispatchError(f"These arguments do not fit {name}{self._signature}: {error}.{advice}") from None
+        for parameter, value in given.items():
+            if parameter not in self._fields:
+                raise DispatchError(f"The worker injects `{parameter}` into {name}, so leave it out of the dispatch.")
+            vars(self)[self._fields[parameter]] = value
+
+    @classmethod
+    def call_directly(cls, args: Sequence[Any], kwargs: Mapping[str, Any], container: Callable[[], Container]) -> Any:
+        """Call the function with no queue involved. What is injected may be given, as a test would."""
+        if len(cls._fields) == len(cls._signature.parameters):
+            return cls._function(*args, **kwargs)
+        given = cls._signature.bind(*args, **kwargs).arguments
+        job = object.__new__(cls)
+        vars(job).update({field: given[name] for name, field in cls._fields.items() if name in given})
+        dependencies = {name: value for name, value in given.items() if name not in cls._fields}
+        if cls._signature.parameters.keys() <= {*cls._fields, *cls._own_job, *given}:
+            return job.handle(**dependencies)
+        return container().call(job.handle, **dependencies)
+
+    def unique_id(self) -> object:
+        """The arguments, of which one that spells out its default counts as not given."""
+        parameters = self._signature.parameters
+        return {name: value for name, value in self._arguments().items() if not _same(value, parameters[name].default)}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and FunctionCall.unique_id(other) == FunctionCall.unique_id(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"
+
+    def _arguments(self) -> dict[str, Any]:
+        state = vars(self)
+        return {name: state[field] for name, field in self._fields.items() if field in state}
+
+    def _call(self, dependencies: dict[str, Any]) -> Any:
+        arguments = self._arguments() | dict.fromkeys(self._own_job, self) | dependencies
+        call = inspect.BoundArguments(self._signature, arguments)
+        call.apply_defaults()
+        for name in self._signature.parameters:
+            if name not in call.arguments:
+                raise PayloadError(
+                    f"The payload has no value for `{name}` of {type(self).__name__}, which has no default. "
+                    "Give it one, so that what was queued before it existed can run."
+                )
+        return self._function(*call.args, **call.kwargs)
+
+
+def _handler(function: Callable[..., Any], dependencies: list[inspect.Parameter]) -> Any:
+    """A `handle` that shows the container only the injected parameters, and a worker whether the function is async."""
+
+    def handle(job: FunctionCall, /, **given: Any) -> Any:
+        return job._call(given)
+
+    async def handle_async(job: FunctionCall, /, **given: Any) -> Any:
+        return await job._call(given)
+
+    chosen: Any = handle_async if inspect.iscoroutinefunction(function) else handle
+    keywords = [each.replace(kind=each.KEYWORD_ONLY, default=each.empty) for each in dependencies]
+    chosen.__signature__ = inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *keywords])
+    chosen.__wrapped__, chosen.__qualname__ = function, inspect.unwrap(function).__qualname__
+    return chosen
+
+
+def _is_job(hint: object) -> bool:
+    written = getattr(hint, "__forward_arg__", hint)
+    return hint is Job or (isinstance(written, str) and written.strip("'\"") in ("Job", "artisan_py.Job"))
+
+
+def _same(value: object, default: object) -> bool:
+    return type(value) is type(default) and (value == default) is True

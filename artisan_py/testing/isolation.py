@@ -1,0 +1,147 @@
+"""Points the application at a database that only one test uses."""
+
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import URL, Engine
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from artisan_py import runtime
+from artisan_py.application import Application
+from artisan_py.database import callers, scratch
+from artisan_py.database.database import Database
+from artisan_py.database.own_source import OwnSource, from_setting, plain_engines
+from artisan_py.database.sources import SessionSource
+from artisan_py.errors import ConfigurationError
+from artisan_py.settings import Settings
+from artisan_py.testing.working import IsolatedQueue
+
+if TYPE_CHECKING:
+    from flask import Flask
+
+_ON_THE_DATABASE = ("source", "database", "sessions", "queue", "cache_store", "cache", "rate_limiter", "bus")
+_CHOOSE_A_DATABASE = {"database_url", "queue_database_url", "queue_table_prefix"}
+
+
+@contextmanager
+def isolated_queue(engine: "Engine | AsyncEngine | Flask | None" = None, **settings: object) -> Iterator[IsolatedQueue]:
+    """A block with an empty queue and cache: in a new SQLite file, or beside the data of the test's own engine.
+
+    Keyword arguments are settings, such as `app_key`. The configured databases and Redis are never opened.
+    """
+    if chosen := _CHOOSE_A_DATABASE.intersection(settings):
+        raise ConfigurationError(f"isolated_queue does not take {min(chosen)}. Pass it an engine for that database.")
+    # The same application, not a new one: modules that called `Event.listen` will not be imported again.
+    app = runtime.unbooted()
+    with ExitStack() as stack:
+        source = _open_source(app, _source_of(engine, app, stack), engine)
+        stack.callback(source.close)
+        # Tables under a name of their own, so that a queue which is in that database already is left alone.
+        prefix = "" if engine is None else f"test_{secrets.token_hex(4)}_"
+        database = Database(source.url, prefix, source.memory)
+        stack.callback(database.close)
+        if source.memory and callers.lock_holders(database.identity):
+            raise ConfigurationError("The test has uncommitted writes in its database. Commit them first.")
+        scratch.create_tables(database)
+        if engine is not None:
+            stack.callback(scratch.drop_tables, database)
+        stack.enter_context(_parts_replaced(app, _settings(app, prefix, settings), source, database))
+        runtime.application()
+        stack.enter_context(app.events.undoing_changes())
+        stack.enter_context(_registrations_undone(app))
+        yield IsolatedQueue(app)
+
+
+def _source_of(engine: object, app: Application, stack: ExitStack) -> SessionSource:
+    pool_size = app.settings.queue_pool_size
+    if engine is None:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="artisan-py-", ignore_cleanup_errors=True))
+        return SessionSource(URL.create("sqlite", database=str(Path(folder, "test.sqlite").resolve())), pool_size)
+    if _is_flask(engine):
+        return _flask_source(engine, pool_size, None)
+    if not isinstance(engine, Engine | AsyncEngine):
+        raise ConfigurationError(
+            f"isolated_queue takes an engine or a Flask application, not a {type(engine).__name__}. "
+            "A worker sees only what is committed, so it cannot share a connection or a session with the test."
+        )
+    source = OwnSource(None, plain_engines([engine]), pool_size, None)
+    if source.memory and source.memory.dialect.is_async:
+        raise ConfigurationError(
+            "A worker cannot reach an async SQLite database in memory. Give the engine a file, such as in `tmp_path`."
+        )
+    return source
+
+
+def _open_source(app: Application, tests: SessionSource, engine: object) -> SessionSource:
+    """The test's database, with the kind of session that the project's settings give its jobs."""
+    settings = app.settings
+    if _is_flask(engine):
+        return tests
+    if settings.sessions:
+        given = app.project.load(settings.sessions, "sessions")
+        return from_setting(given, settings.sessions, settings.queue_pool_size, tests)
+    if not settings.flask:
+        return tests
+    # Never from the factory, which would make it with the real configuration.
+    if (flask := app._flasks.existing()) is None:
+        raise ConfigurationError("Make the test's Flask application first, and pass it: isolated_queue(app).")
+    return _flask_source(flask, settings.queue_pool_size, tests)
+
+
+def _is_flask(given: object) -> bool:
+    return "flask" in sys.modules and isinstance(given, sys.modules["flask"].Flask)
+
+
+def _flask_source(flask: Any, pool_size: int, instead: SessionSource | None) -> SessionSource:
+    from artisan_py.database.flask_source import FlaskSource
+
+    if "sqlalchemy" in flask.extensions:
+        return FlaskSource(flask, pool_size, instead)
+    if instead is None:
+        raise ConfigurationError(f"The Flask application [{flask.name}] has no Flask-SQLAlchemy. Pass an engine.")
+    instead.surroundings = flask.app_context
+    return instead
+
+
+def _settings(app: Application, prefix: str, given: dict[str, object]) -> Settings:
+    checked = Settings.load(app.project, **given)
+    chosen: dict[str, Any] = {"queue_connection": "database", "cache_store": "database", "redis_url": None}
+    chosen |= {name: getattr(checked, name) for name in given}
+    return replace(app.settings, database_url=None, queue_database_url=None, queue_table_prefix=prefix, **chosen)
+
+
+@contextmanager
+def _parts_replaced(app: Application, settings: Settings, source: SessionSource, database: Database) -> Iterator[None]:
+    parts, names = vars(app), ("settings", *_ON_THE_DATABASE)
+
+    def swap(new: dict[str, Any]) -> dict[str, Any]:
+        with app.building:
+            old = {name: parts[name] for name in names if name in parts}
+            parts.update(new)
+            for name in old.keys() - new.keys():
+                del parts[name]
+            return old
+
+    before = swap({"settings": settings, "source": source, "database": database})
+    try:
+        yield
+    finally:
+        if cache_store := swap(before).get("cache_store"):
+            cache_store.close()
+
+
+@contextmanager
+def _registrations_undone(app: Application) -> Iterator[None]:
+    """A double that one test binds must not be there in the next."""
+    bindings, middleware = dict(app.container._providers), list(app.queue.preparer.global_middleware)
+    try:
+        yield
+    finally:
+        app.container._providers = bindings
+        app.queue.preparer.global_middleware[:] = middleware

@@ -1,0 +1,126 @@
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import flask
+import pytest
+
+from artisan_py import Bus, Context, PayloadError, job
+
+sqlite = pytest.mark.only("sqlite")
+seen = []
+
+
+@pytest.fixture(autouse=True)
+def clean():
+    seen.clear()
+    with Context.scope():
+        yield
+
+
+@job
+def note_context(onward: bool = False) -> None:
+    seen.append(Context.all())
+    Context.add("added", "by a job")
+    if onward:
+        note_context.dispatch()
+
+
+def test_values_are_added_read_and_forgotten():
+    Context.add("a", None)
+    Context.add({"b": 2, "c": 3})
+    Context.forget("c", "unknown")
+    assert (Context.has("a"), Context.has("c"), Context.get("b"), Context.get("c", 0)) == (True, False, 2, 0)
+
+
+def test_a_scope_undoes_everything_even_on_an_error():
+    Context.add("a", 1)
+    with pytest.raises(KeyError), Context.scope({"b": 2}, c=3):
+        Context.forget("a")
+        assert Context.all() == {"b": 2, "c": 3}
+        raise KeyError
+    assert Context.all() == {"a": 1}
+
+
+@pytest.mark.parametrize("arguments", [({"ok": 1, "bad": print},), ("only a key",), (1, 1), ({}, 1)])
+def test_what_could_not_travel_is_refused_whole(arguments):
+    with pytest.raises(PayloadError):
+        Context.add(*arguments)
+    assert Context.all() == {}
+
+
+def test_values_travel_with_jobs_chains_and_onward_dispatches_and_nowhere_else(app, work):
+    with Context.scope(request=(1, 2)):
+        note_context.dispatch(onward=True)
+    note_context.dispatch()
+    with Context.scope(request="chain"):
+        Bus.chain([note_context.job(), note_context.job()]).dispatch()
+    Context.add("request", "the worker's")
+    work()
+    chain = {"request": "chain"}
+    assert seen == [{"request": (1, 2)}, {}, chain, {"request": (1, 2), "added": "by a job"}, chain]
+    note_context.dispatch_sync()
+    assert seen[-1] == Context.all() == {"request": "the worker's"}
+
+
+def test_tasks_do_not_share_values():
+    async def task(number):
+        Context.add("number", number)
+        await asyncio.sleep(0)
+        return Context.get("number")
+
+    async def both():
+        return await asyncio.gather(task(1), task(2))
+
+    assert (asyncio.run(both()), Context.all()) == ([1, 2], {})
+
+
+def test_a_flask_request_leaves_nothing_for_the_next_on_its_thread():
+    web = flask.Flask(__name__)
+
+    @web.get("/<key>")
+    def view(key):
+        Context.add(key, 1)
+        return Context.all()
+
+    with ThreadPoolExecutor(1) as thread:
+        answers = list(thread.map(lambda path: web.test_client().get(path).json, ["/a", "/b", "/c"]))
+    assert answers == [{"a": 1}, {"b": 1}, {"c": 1}]
+
+
+@sqlite
+def test_log_records_carry_the_job_and_its_values_beside_extra_and_the_applications_factory(app, work, caplog):
+    @job
+    def talk() -> None:
+        logging.getLogger("any").warning("in", extra={"job_id": "theirs", "context": 1})
+
+    def own_factory(*args, **kwargs):
+        record = logging.LogRecord(*args, **kwargs)
+        record.own = "own"
+        return record
+
+    before = logging.getLogRecordFactory()
+    logging.setLogRecordFactory(own_factory)
+    try:
+        with Context.scope(request="a\nb"):
+            job_id = talk.dispatch()
+        work()
+        logging.getLogger("any").warning("out")
+    finally:
+        logging.setLogRecordFactory(before)
+    formatter = logging.Formatter("{own} {message} [{artisan_context}] {artisan_context[job_id]}", style="{")
+    assert [formatter.format(record) for record in caplog.records] == [
+        f"own in [request='a\\nb' job_id={job_id} job_name=talk] {job_id}",
+        "own out [] -",
+    ]
+
+
+@sqlite
+def test_the_format_works_before_the_project_has_booted(project):
+    script = """
+        import logging
+        from artisan_py import Job
+        logging.basicConfig(format="%(message)s[%(artisan_context)s]")
+        logging.warning("early")
+    """
+    assert project.python(script).stderr == "early[]\n"
