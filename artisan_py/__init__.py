@@ -12,6 +12,7 @@ _HOMES = {
     "console.artisan": ("Artisan",),
     "container": ("Container",),
     "context": ("Context",),
+    "database.alembic_hooks": ("alembic_include_name", "alembic_include_object", "alembic_upgrade"),
     "database.records": ("Caught",),
     "errors": (
         "ArtisanError",
@@ -66,7 +67,7 @@ _HOMES = {
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 # The project boots on first use, but a program flushes models and writes log records before that.
 _HOOKS = ("events.flushes", "queue.log_records")
-_FOR_COMMANDS = ("console.artisan", "errors")
+_FOR_COMMANDS = ("console.artisan", "database.alembic_hooks", "errors")
 
 if TYPE_CHECKING:
     from artisan_py.application import Application
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from artisan_py.console.artisan import Artisan
     from artisan_py.container import Container
     from artisan_py.context import Context
+    from artisan_py.database.alembic_hooks import alembic_include_name, alembic_include_object, alembic_upgrade
     from artisan_py.database.records import Caught
     from artisan_py.errors import (
         ArtisanError,
@@ -206,5 +208,8 @@ __all__ = [
     "WithoutOverlapping",
     "WorkerStarting",
     "WorkerStopping",
+    "alembic_include_name",
+    "alembic_include_object",
+    "alembic_upgrade",
     "job",
 ]

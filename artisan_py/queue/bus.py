@@ -20,6 +20,7 @@ from artisan_py.queue.stored_bus import StoredBus
 
 if TYPE_CHECKING:
     from artisan_py.database.callers import AnySession
+    from artisan_py.queue.bus_fake import BusFake
 
 
 class Bus:
@@ -47,6 +48,12 @@ class Bus:
 
     afind_batch = bridge.async_form(find_batch)
     abatches = bridge.async_form(batches)
+
+    def fake(self, jobs: object = None, *, except_: object = None) -> "BusFake":
+        """For tests: a block in which jobs, chains and batches, or those of the given jobs, are only recorded."""
+        from artisan_py.queue.bus_fake import BusFake
+
+        return BusFake(self._manager, jobs, except_)
 
     def dispatch_chain(self, chain: PendingChain, session: "AnySession | None") -> int | None:
         if self.intercept and self.intercept(chain):
