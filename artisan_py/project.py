@@ -15,7 +15,7 @@ from typing import Any
 
 from artisan_py.errors import ConfigurationError, DiscoveryError
 
-FOLDERS = ("events", "listeners", "jobs", "providers", "models", "commands")
+FOLDERS = ("events", "listeners", "jobs", "providers", "models", "commands", "observers")
 _NAME_THE_ROOT = "Set ARTISAN_PROJECT to the project's root folder."
 
 

@@ -116,7 +116,6 @@ def _job_class(function: Callable[..., Any], options: JobOptions) -> type[Functi
         bases.append(ShouldBeEncrypted)
     # Under the function's own name, which is where a worker looks for it.
     members |= {name: getattr(written, name) for name in ("__module__", "__qualname__", "__doc__")}
-    members["__annotations__"] = dict.fromkeys(options, Any)
     return type(written.__name__, tuple(bases), members, function=function)
 
 

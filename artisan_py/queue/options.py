@@ -148,7 +148,7 @@ def queue_list(text: str) -> tuple[str, ...]:
 
 def refuse_misspelt_options(cls: type) -> None:
     """A class attribute that is nearly an option would otherwise be ignored without a word."""
-    for name, value in vars(cls).items():
+    for name, value in list(vars(cls).items()):
         is_setting = isinstance(value, str | float | int | Sequence | Exponential) and name[0].islower()
         if not is_setting or name in NAMES or name in cls.__annotations__:
             continue

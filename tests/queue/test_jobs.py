@@ -317,3 +317,10 @@ def test_dispatch_sync_returns_the_result_and_never_drops_a_release(app):
     assert Answer.dispatch_sync() == 42
     with pytest.raises(DispatchError, match="was released"):
         Postpone.dispatch_sync()
+
+
+def test_a_job_without_annotations_may_have_attributes_of_its_own():
+    class Report(Job):
+        entries = 5
+
+    assert Report.entries == 5
