@@ -29,8 +29,8 @@ class _Lines:
     def flush(self) -> None:
         if self._lines:
             text, self._lines = "".join(self._lines), []
-            # A full disk or a closed pipe must not keep jobs from being worked.
-            with suppress(OSError):
+            # A full disk, a closed pipe or a job that closed the stream must not keep jobs from being worked.
+            with suppress(OSError, ValueError):
                 output.write(text, self._stream)
 
 

@@ -107,6 +107,16 @@ def _if_written(work: Work) -> Connection | None:
     return None
 
 
+def write_lock_of(session: Session | None) -> object | None:
+    """The transaction in which the session holds SQLite's write lock. Any thread may ask."""
+    record = tracking.session_work.get(session) if session else None
+    for work in record.works if record else ():
+        connection = work.connection()
+        if work.open and work.writer is not None and connection and connection.dialect.name == "sqlite":
+            return work
+    return None
+
+
 def _keeps_snapshot(connection: Connection) -> bool:
     level = connection.get_execution_options().get("isolation_level") or connection.default_isolation_level
     return connection.dialect.name == "postgresql" and level != "READ COMMITTED"

@@ -48,7 +48,8 @@ class PostgresListener:
     def __init__(self, database: Database, connection: Connection) -> None:
         driver: Any = connection.connection.driver_connection
         self._driver = driver
-        self._heard = False
+        # Whatever was rung for before this connection listened has been missed.
+        self._heard = True
         self._heard_at = time.monotonic()
         # Behind a pooler LISTEN succeeds and delivers nothing.
         self._longest = _POOLED_INTERVAL if connection.info["pooled"] else math.inf

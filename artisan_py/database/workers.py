@@ -2,15 +2,30 @@
 
 import json
 import socket
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from sqlalchemy import Connection, column, delete, func, select, table, update
+from sqlalchemy import Connection, Executable, column, delete, func, select, table, update
 
 from artisan_py.database.records import CANCELLED, Claim, Settlement
 from artisan_py.database.schema import State
 from artisan_py.database.scope import connection_tag
 from artisan_py.database.settle import Settler
+
+T = TypeVar("T")
+
+# Whoever judges others must keep its own heartbeats going, so it neither waits long for a frozen worker's locks nor,
+# if it freezes itself, keeps its own.
+_LIMITS = select(
+    func.set_config("lock_timeout", "500ms", True), func.set_config("idle_in_transaction_session_timeout", "3s", True)
+)
+
+
+class RunningJob(NamedTuple):
+    id: int
+    worker_id: int
+    started_at: float
+    cancelled: bool | None
 
 
 class WorkerRow(NamedTuple):
@@ -41,7 +56,7 @@ class WorkerStore:
         described = [workers.c[name] for name in WorkerRow._fields[:7]]
         times = [now - workers.c.started_at, now - workers.c.heartbeat_at]
         self._all = select(*described, *times, workers.c.consuming, workers.c.stopping).order_by(workers.c.started_at)
-        self._running = select(jobs.c.id, jobs.c.worker_id, jobs.c.verdict == CANCELLED).where(
+        self._running = select(jobs.c.id, jobs.c.worker_id, jobs.c.started_at, jobs.c.verdict == CANCELLED).where(
             jobs.c.state == State.RUNNING
         )
 
@@ -60,23 +75,26 @@ class WorkerStore:
             consuming=True,
             stopping=False,
         )
-        self._database.write(lambda connection: connection.execute(row.on_conflict_do_nothing()))
+        self._write_alone(row.on_conflict_do_nothing())
 
-    def beat(self, connection: Connection, consuming: Mapping[int, bool]) -> None:
+    def beat(self, consuming: Mapping[int, bool]) -> None:
         working = self._workers.c.id.in_([worker_id for worker_id, works in consuming.items() if works])
         beating = update(self._workers).where(self._workers.c.id.in_(consuming))
-        connection.execute(beating.values(heartbeat_at=self._database.now, consuming=working))
+        self._write_alone(beating.values(heartbeat_at=self._database.now, consuming=working))
 
     def all(self, connection: Connection) -> list[WorkerRow]:
         rows = map(WorkerRow._make, connection.execute(self._all))
         return [row._replace(queues=json.loads(str(row.queues))) for row in rows]
 
-    def running(self, connection: Connection) -> list[tuple[int, int, bool]]:
-        """For each running job: its id, its worker's id, and whether it was cancelled."""
-        return [(job, worker, bool(cancelled)) for job, worker, cancelled in connection.execute(self._running)]
+    def running(self, connection: Connection) -> list[RunningJob]:
+        return list(map(RunningJob._make, connection.execute(self._running)))
+
+    def is_gone(self, job_id: int) -> bool:
+        finding = select(self._jobs.c.id).where(self._jobs.c.id == job_id)
+        return self._database.read(lambda connection: connection.scalar(finding)) is None
 
     def request_restart(self) -> None:
-        self._database.write(lambda connection: connection.execute(update(self._workers).values(stopping=True)))
+        self._write_alone(update(self._workers).values(stopping=True))
         self._settler.store.bell.ring()
 
     def retire(
@@ -87,7 +105,7 @@ class WorkerStore:
         if if_lapsed:
             lapsed = workers.c.heartbeat_at + workers.c.lease < self._database.now
             striking = delete(workers).where(workers.c.id == worker_id, lapsed)
-            if not self._database.write(lambda connection: connection.execute(striking).rowcount):
+            if not self._write_briefly(lambda connection: connection.execute(striking).rowcount):
                 return []
         if self._database.is_postgres:
             self._database.read(lambda connection: _end_connections(connection, worker_id))
@@ -96,21 +114,47 @@ class WorkerStore:
             connection.execute(delete(workers).where(workers.c.id == worker_id))
             return self.settle_jobs_of(connection, worker_id, judge)
 
-        settled = self._database.write(strike_off)
+        settled = self._write_briefly(strike_off)
         if settled:
             self._settler.store.bell.ring()
         return settled
 
+    def settle_one(self, job: RunningJob, judge: Callable[[Claim], Settlement]) -> None:
+        """Settle the job as `judge` says, if that very run of it still stands."""
+
+        def is_another(claim: Claim) -> bool:
+            return (claim.id, claim.started_at) != (job.id, job.started_at)
+
+        self._write_briefly(lambda connection: self.settle_jobs_of(connection, job.worker_id, judge, is_another))
+        self._settler.store.bell.ring()
+
     def settle_jobs_of(
-        self, connection: Connection, worker_id: int, judge: Callable[[Claim], Settlement], spare: Collection[int] = ()
+        self,
+        connection: Connection,
+        worker_id: int,
+        judge: Callable[[Claim], Settlement],
+        spare: Callable[[Claim], bool] = lambda claim: False,
     ) -> list[Settlement]:
         jobs = self._jobs
         held = select(*(jobs.c[name] for name in Claim._fields))
         held = held.where(jobs.c.state == State.RUNNING, jobs.c.worker_id == worker_id).order_by(jobs.c.id)
         claims = map(Claim._make, connection.execute(held))
-        settlements = [judge(claim) for claim in claims if claim.id not in spare]
+        settlements = [judge(claim) for claim in claims if not spare(claim)]
         lost = self._settler.settle(connection, settlements, worker_id)
         return [settlement for settlement in settlements if settlement.claim.id not in lost]
+
+    def _write_alone(self, statement: Executable) -> None:
+        """On Postgres outside any transaction, so that a process which freezes here leaves no row locked."""
+        run = self._database.read if self._database.is_postgres else self._database.write
+        run(lambda connection: connection.execute(statement).close())
+
+    def _write_briefly(self, operation: Callable[[Connection], T]) -> T:
+        def limited(connection: Connection) -> T:
+            if self._database.is_postgres:
+                connection.execute(_LIMITS)
+            return operation(connection)
+
+        return self._database.write(limited)
 
 
 def _end_connections(connection: Connection, worker_id: int) -> None:

@@ -14,7 +14,13 @@ from artisan_py.queue.options import Options
 
 MOST_CRASHES = 3
 _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_BRIDGE_FILES = ("concurrency.py", "_concurrency_py3k.py", "threading.py", "<frozen runpy>")
+_BRIDGE_FILES = (
+    "concurrency.py",
+    "_concurrency_py3k.py",
+    "threading.py",
+    f"futures{os.sep}thread.py",
+    "<frozen runpy>",
+)
 _ERRORS = {"timeout": JobTimeoutError, "crash": JobCrashedError, "cancel": JobCancelledError}
 
 

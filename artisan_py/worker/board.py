@@ -17,7 +17,7 @@ from artisan_py.worker.options import Stop
 
 _JOB, _DEADLINE, _TIMEOUT, _THREAD, _FLAGS, _CANCELLED_JOB, _CANCELLED_AT = range(7)
 _SLOT_SIZE = 7
-_HEADER_SIZE = 8
+_HEADER_SIZE = 10
 _LOOP_SILENCE = 10.0
 
 IS_ASYNC, HOLDS_KEY, FINISHED = 1, 2, 4
@@ -45,6 +45,11 @@ class Reading(NamedTuple):
     thread: int
     flags: int
     cancelled_at: float | None
+
+    @property
+    def due(self) -> float:
+        """When the job should have stopped."""
+        return self.deadline if self.cancelled_at is None else min(self.deadline, self.cancelled_at)
 
     def verdict(self, stack: str = "") -> Verdict:
         return Verdict.load(CANCELLED) if self.cancelled_at is not None else timed_out(self.timeout, stack)
@@ -102,6 +107,13 @@ class Slot(Clock):
         if self._cells[_CANCELLED_JOB] != job_id:
             self._cells[_CANCELLED_AT] = time.monotonic()
             self._cells[_CANCELLED_JOB] = job_id
+        if self._cells[_JOB] != job_id:
+            # It has just ended, and the mark would hit its next run in this slot.
+            self._cells[_CANCELLED_JOB] = 0
+
+    def follow(self, thread: int) -> None:
+        """The job's code is now to be found in this thread."""
+        self._cells[_THREAD] = thread
 
     def read(self) -> Reading | None:
         job_id = self._cells[_JOB]
@@ -123,6 +135,8 @@ class Board:
     looped_at = _Cell(5)
     in_trouble = _Cell(6)
     taken_over = _Cell(7)
+    lease_ends_at = _Cell(8)
+    fenced = _Cell(9)
 
     def __init__(self, slots: int, descriptor: int = -1) -> None:
         """Without a file's `descriptor`, the board is this process's alone."""
@@ -142,6 +156,12 @@ class Board:
 
     def readings(self) -> list[Reading]:
         return [reading for slot in self.slots if (reading := slot.read())]
+
+    def raise_fence(self) -> bool:
+        """Whether the process must end now: another host may soon be given a key that one of its jobs holds."""
+        if time.monotonic() > self.lease_ends_at and any(reading.flags & HOLDS_KEY for reading in self.readings()):
+            self.fenced = True
+        return bool(self.fenced)
 
     def is_consuming(self) -> bool:
         """Whether the loop is taking jobs, or is kept from it only by the ones that it runs."""

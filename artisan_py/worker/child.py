@@ -1,6 +1,7 @@
 """One child process, as its supervisor sees it."""
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -13,20 +14,22 @@ from dataclasses import asdict
 
 from artisan_py.database.records import Claim, Settlement, Verdict
 from artisan_py.worker import recovery, stacks
-from artisan_py.worker.board import HOLDS_KEY, IS_ASYNC, Board, Reading
+from artisan_py.worker.board import IS_ASYNC, Board, Reading
 from artisan_py.worker.keeper import Keeper
 from artisan_py.worker.options import Stop, WorkerOptions
+
+logger = logging.getLogger("artisan_py.worker")
 
 GRACE = 5.0
 """How long the other jobs of a child may go on once one of them has overrun."""
 _CANCEL_GRACE = 1.0  # An async job is cancelled first, and gets this long to unwind.
 _EXIT_GRACE = 10.0
+_SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT")
 
 
 class Child:
     def __init__(self, command: Sequence[str], options: WorkerOptions, keeper: Keeper, conclude: Sequence[int]) -> None:
         self.options = options
-        self._keeper = keeper
         self._stacks = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (closed by `close`)
         self._verdicts: dict[int, Verdict] = {}
         self._kill_at: float | None = None
@@ -55,7 +58,13 @@ class Child:
 
     @property
     def failed_to_boot(self) -> bool:
-        return not self.board.booted and not self._killed and (self._process.returncode or 0) >= 0
+        from_outside = [-signal.Signals[name] for name in _SIGNALS_FROM_OUTSIDE]
+        return not self.board.booted and self._process.returncode not in from_outside
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether the worker itself ended it."""
+        return self._killed or bool(self.board.fenced)
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -73,8 +82,7 @@ class Child:
 
     def watch(self) -> None:
         now, readings = time.monotonic(), self.board.readings()
-        holds_key = any(reading.flags & HOLDS_KEY for reading in readings)
-        if self.board.taken_over or (holds_key and self._keeper.lease_is_ending()):
+        if self.board.taken_over or self.board.raise_fence():
             self.kill()
         elif any(_is_stuck(reading, now) for reading in readings):
             self._stop_overruns(now)
@@ -92,7 +100,7 @@ class Child:
             return recovery.condemned(claim, verdict)
         if claim.id not in {reading.job_id for reading in self.board.readings()}:
             return recovery.never_started(claim)
-        return recovery.handed_back(claim) if self._killed else recovery.crashed(claim, self.describe_end())
+        return recovery.handed_back(claim) if self.was_killed else recovery.crashed(claim, self.describe_end())
 
     def describe_end(self) -> str:
         code = self._process.returncode
@@ -111,15 +119,18 @@ class Child:
         if blamed:
             stacks.request(self._process.pid, self._stacks.fileno())
             for reading in blamed:
-                self._verdicts[reading.job_id] = reading.verdict(stacks.read(self._stacks.fileno(), reading.thread))
+                verdict = reading.verdict(stacks.read(self._stacks.fileno(), reading.thread))
+                self._verdicts[reading.job_id] = verdict
+                what = "was cancelled" if verdict.kind == "cancel" else f"overran its timeout of {reading.timeout:g} s"
+                grace = f" Other jobs in it get {GRACE:g} s to finish." if len(stuck) < len(readings) else ""
+                logger.warning("Job %s %s, so its process is replaced.%s", reading.job_id, what, grace)
         self._kill_at = self._kill_at or now + GRACE
         if stuck and (len(stuck) == len(readings) or now > self._kill_at):
             self.kill()
 
 
 def _is_stuck(reading: Reading, now: float) -> bool:
-    due = reading.deadline if reading.cancelled_at is None else min(reading.deadline, reading.cancelled_at)
-    return now > due + (_CANCEL_GRACE if reading.flags & IS_ASYNC else 0)
+    return now > reading.due + (_CANCEL_GRACE if reading.flags & IS_ASYNC else 0)
 
 
 def python_command(module: str) -> list[str]:

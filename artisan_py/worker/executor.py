@@ -1,11 +1,15 @@
 """One run of a claimed job, from its row to its one outcome."""
 
+import asyncio
 import json
 import logging
+import os
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import NoReturn
 
 from sqlalchemy import Engine
 from sqlalchemy.orm import Session
@@ -35,6 +39,7 @@ logger = logging.getLogger("artisan_py.worker")
 
 NOT_OURS = "taken over, cancelled or cleared meanwhile"
 _AFTER_LOST_CONNECTION = 1.0
+_HELPER_INTERVAL = 0.01
 
 
 class SlotRun(Run):
@@ -47,7 +52,9 @@ class SlotRun(Run):
     """Whether the outcome is committed. If not, the loop commits it with its next claim."""
     hopeless = False
     exception: BaseException | None = None
-    seconds = 0.0
+    seconds: float | None = None
+    """None if this run only carried out a verdict on an earlier one."""
+    helper_threads: Collection[int] = ()
     bind: Engine | None = None
 
 
@@ -56,6 +63,7 @@ class Executor:
         self._queue, self._defaults, self._worker_id = queue, defaults, worker_id
         self._performer, self._source, self._events = queue.performer, queue.sessions.source, queue.events
         self._events_version, self._is_observed = -1, False
+        self._process = os.getpid()
         self.stack_of: Callable[[int], str] = lambda thread: ""
         self.passes_on: tuple[type[BaseException], ...] = ()
         """What ends the worker and not just the job, where the worker shares its caller's process."""
@@ -90,16 +98,20 @@ class Executor:
         try:
             self._attempt(run)
         except BaseException as error:
+            if os.getpid() != self._process:
+                _end_forked_process(error)
             if isinstance(error, self.passes_on):
                 self._clean_up(run)
                 raise
+            _outlast_helper_threads(run)
             verdict = run.clock.finish()
             run.clock.restart()
             self._clean_up(run)
             self._judge(run, self._explain(error, verdict), run.claim.started_at + time.monotonic() - started)
+            run.seconds = None if run.claim.verdict else time.monotonic() - started
         else:
             self._clean_up(run)
-        run.seconds = time.monotonic() - started
+            run.seconds = time.monotonic() - started
         if self._is_observed or run.exception is not None:
             self._follow_up(run)
 
@@ -144,7 +156,7 @@ class Executor:
             run.claim, outcome, run.entered, run.delay, run.reason, links=run.links
         )
         settlement.has_status = run.progress_written_at is not None
-        if run.error:
+        if run.error is not None:
             run.exception, settlement.failure = run.error, failures.describe(run.error)
         elif run.plan.options.keep_result and outcome is Outcome.DONE:
             settlement.result = self._encode_result(run), run.plan.options.keep_result
@@ -165,7 +177,7 @@ class Executor:
         if verdict is None:
             assert error is not None
             return error
-        stack = failures.stack_of(error) if error else self.stack_of(threading.get_ident())
+        stack = failures.stack_of(error) if error is not None else self.stack_of(threading.get_ident())
         return failures.error_for(verdict._replace(stack=stack))
 
     def _judge(self, run: SlotRun, error: BaseException, now: float) -> None:
@@ -175,10 +187,11 @@ class Executor:
             # Should a job raise this itself, it is still ours, and failing it is right.
             run.hopeless = True
         elif self._lost_its_connection(run, error):
-            reason = f"lost its database connection: {failures.describe(error).message.splitlines()[0]}"
+            first_line = failures.describe(error).message.partition("\n")[0]
+            reason = f"lost its database connection: {first_line}"
             run.settlement = Settlement(claim, Outcome.RELEASED, entered, _AFTER_LOST_CONNECTION, reason)
             return
-        if run.outcome is Outcome.FAIL and run.error:
+        if run.outcome is Outcome.FAIL and run.error is not None:
             error, run.hopeless = run.error, True
         hopeless = run.hopeless or isinstance(error, JobCancelledError | JobCrashedError)
         delay = None if hopeless else failures.retry_delay(claim, run.plan.options, self._defaults, error, now)
@@ -201,7 +214,10 @@ class Executor:
         if error is not None:
             if not isinstance(error, JobCancelledError):
                 what = "failed" if settlement.outcome is Outcome.FAIL else "raised, and will be retried"
-                logger.error("%s (job %s) %s.", run.name, run.claim.id, what, exc_info=error)
+                # The exception's own code runs as it is formatted, and so do the application's handlers.
+                with suppress(Exception):
+                    details = type(error), error, error.__traceback__
+                    logger.error("%s (job %s) %s.", run.name, run.claim.id, what, exc_info=details)
             if isinstance(error, JobTimeoutError):
                 self._announce(run, lifecycle.JobTimedOut, error)
             if error is not run.error:
@@ -236,13 +252,17 @@ class Executor:
         return True
 
     def _call_failed_hook(self, run: SlotRun, error: BaseException) -> None:
-        if not isinstance(error, JobCancelledError) and self._performer.call_failed_hook(run, run.plan, error):
-            self._commit_afterwards(run)
+        with suppress(asyncio.CancelledError):
+            if not isinstance(error, JobCancelledError) and self._performer.call_failed_hook(run, run.plan, error):
+                self._commit_afterwards(run)
         self._clean_up(run)
 
     def _announce(self, run: SlotRun, event: Callable[..., object], *details: object) -> None:
         claim = run.claim
-        lifecycle.announce(self._events, event(claim.id, run.name, claim.queue, claim.attempts, *details))
+        announced = event(claim.id, run.name, claim.queue, claim.attempts, *details)
+        # Before the outcome is stored, these two are the job's own end: its timeout cancels its task.
+        with suppress(*(SystemExit, asyncio.CancelledError) if run.stored else ()):
+            lifecycle.announce(self._events, announced)
         if run.stored:
             self._commit_afterwards(run)
 
@@ -274,3 +294,21 @@ class Executor:
 
     def _session_after_the_end(self, run: Run) -> Session:
         raise ClaimLostError(f"{run.name} has ended, and its session with it. Await a job's tasks before it returns.")
+
+
+def _outlast_helper_threads(run: SlotRun) -> None:
+    """Cancelling an async job does not stop what it gave to `asyncio.to_thread`, so until that ends it is stuck."""
+    while (threads := list(run.helper_threads)) and (reading := run.clock.read()) and reading.due < time.monotonic():
+        run.clock.follow(threads[0])
+        with suppress(asyncio.CancelledError):
+            bridge.sleep(_HELPER_INTERVAL)
+
+
+def _end_forked_process(error: BaseException) -> NoReturn:
+    """A process that a job forked has unwound into the worker's code, and must not go on as a second worker."""
+    code = error.code if isinstance(error, SystemExit) else failures.describe(error).traceback
+    with suppress(Exception):
+        if not isinstance(code, int | None):
+            print(code, file=sys.stderr)
+        sys.stdout.flush()
+    os._exit(code if isinstance(code, int) else int(code is not None))

@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from artisan_py.database import engines
 from artisan_py.database.life_locks import LifeLocks
 from artisan_py.queue.manager import QueueManager
 from artisan_py.worker import recovery, stacks
@@ -18,6 +20,7 @@ from artisan_py.worker.loop import Loop, Reporter
 from artisan_py.worker.options import Stop, WorkerOptions
 
 _PARTING_PATIENCE = 5.0
+_FENCE_INTERVAL, _LONGEST_WATCH = 0.05, 3600.0
 
 
 def work_here(queue: QueueManager, keeper: Keeper, lease: float, options: WorkerOptions, reporter: Reporter) -> Stop:
@@ -47,7 +50,7 @@ class ChildProcess:
         for descriptor in orders["files"]:
             os.set_inheritable(descriptor, False)
         self._board = Board(self.options.concurrency, memory)
-        _die_with_supervisor(lifeline)
+        _die_with_supervisor(lifeline, self._board)
         stacks.answer_requests(self._stacks)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._board.ask_to_stop(Stop.INTERRUPTED))
@@ -63,11 +66,15 @@ class ChildProcess:
             self._board.stop_reason = loop.run(lease, self._conclude)
 
 
-def _die_with_supervisor(lifeline: int) -> None:
+def _die_with_supervisor(lifeline: int, board: Board) -> None:
     """The supervisor holds the pipe's other end and never writes, so the pipe stirs only when it is gone."""
 
     def watch() -> None:
-        os.read(lifeline, 1)
+        # A supervisor that is frozen neither renews the lease nor raises the fence.
+        while not board.raise_fence():
+            lease_left = board.lease_ends_at - time.monotonic()
+            if engines.readable([lifeline], min(max(lease_left, _FENCE_INTERVAL), _LONGEST_WATCH)):
+                break
         os.killpg(0, signal.SIGKILL)
 
     if sys.platform == "linux":

@@ -1,22 +1,25 @@
 """A thread beside the loops: their heartbeats, and the recovery of any worker's jobs once it is dead."""
 
 import logging
+import math
 import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 
 from artisan_py.database.life_locks import LifeLocks
 from artisan_py.database.records import Claim, Settlement
 from artisan_py.database.settle import Settler
-from artisan_py.database.workers import WorkerRow, WorkerStore
+from artisan_py.database.workers import RunningJob, WorkerRow, WorkerStore
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.payload import display_name
 from artisan_py.worker import recovery
-from artisan_py.worker.board import HOLDS_KEY, Board
+from artisan_py.worker.board import HOLDS_KEY, Board, Reading
+from artisan_py.worker.options import Stop
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -37,15 +40,20 @@ class Keeper:
         self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="artisan-keeper", daemon=True)
         self._beat_at = self._beating_since = time.monotonic()
-        self._chores_at = time.monotonic() + _ROUND_INTERVAL
+        self._unheld_since: dict[RunningJob, float] = {}
+        self._stopped = threading.Event()
 
     def start(self) -> None:
         """Recover what dead workers left, then carry on in the background."""
         self._sweep()
+        self._expire_keys()
         if not self._database.in_memory:
             self._thread.start()
+            # Apart from the heartbeats, which a long clean-up or somebody's lock must not hold up.
+            threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
 
     def stop(self) -> None:
+        self._stopped.set()
         self._requests.put(None)
         if self._thread.is_alive():
             self._thread.join(_ROUND_INTERVAL)
@@ -53,6 +61,7 @@ class Keeper:
     def admit(self, board: Board) -> int:
         """Answer for a new loop, and return the id under which it registers and claims."""
         worker_id = secrets.randbits(52) + 1
+        board.lease_ends_at = self._lease_ends_at()
         self._members[worker_id] = board, self._locks.hold(worker_id).close
         return worker_id
 
@@ -80,17 +89,16 @@ class Keeper:
             self._requests.put(retire)
         return settled
 
-    def lease_is_ending(self) -> bool:
-        """Whether other hosts may soon take our workers for dead."""
-        margin = min(2.0, self._lease / 4)
-        return self._database.is_postgres and time.monotonic() - self._beat_at > self._lease - margin
+    def _lease_ends_at(self) -> float:
+        """A little before other hosts may take our workers for dead."""
+        return self._beat_at + self._lease - min(2.0, self._lease / 4) if self._database.is_postgres else math.inf
 
     def _serve(self) -> None:
         next_round = time.monotonic()
         while True:
             if time.monotonic() >= next_round:
                 next_round = time.monotonic() + self._interval
-                self._round()
+                _carefully(self._round)
             try:
                 request = self._requests.get(timeout=max(0.0, next_round - time.monotonic()))
             except Empty:
@@ -100,58 +108,75 @@ class Keeper:
             request()
 
     def _round(self) -> None:
-        try:
-            self._beat()
-            self._sweep()
-            if time.monotonic() > self._chores_at:
-                self._chores_at = time.monotonic() + _CHORE_INTERVAL
-                # Apart from the heartbeats, which a long clean-up must not hold up.
-                threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
-        except DatabaseUnavailableError:
-            pass  # The loops report it.
-        except Exception:
-            logger.exception("The worker's upkeep failed, and will be tried again.")
+        self._beat()
+        self._sweep()
 
     def _do_chores(self) -> None:
-        for chore in self._chores:
-            try:
-                chore()
-            except Exception as error:
-                logger.warning("Pruning failed, and will be tried again: %s", error)
+        chores_at = 0.0
+        while not self._stopped.wait(self._interval):
+            _carefully(self._expire_keys)
+            if time.monotonic() > chores_at:
+                chores_at = time.monotonic() + _CHORE_INTERVAL
+                for chore in self._chores:
+                    _carefully(chore)
+
+    def _expire_keys(self) -> None:
+        if self._settler.store.keys.expire():
+            self._settler.store.bell.ring()
 
     def _beat(self) -> None:
         sent_at = time.monotonic()
         # On SQLite a heartbeat proves nothing. It only feeds `queue:health`, and each one wakes the idle workers.
         if not self._database.is_postgres and sent_at - self._beat_at < self._lease / 4:
             return
-        consuming = {worker_id: board.is_consuming() for worker_id, (board, _) in list(self._members.items())}
-        self._database.write(lambda connection: self._store.beat(connection, consuming))
+        boards = {worker_id: board for worker_id, (board, _) in list(self._members.items())}
+        self._store.beat({worker_id: board.is_consuming() for worker_id, board in boards.items()})
         if time.monotonic() - self._beat_at > 2.5 * self._interval:
             self._beating_since = time.monotonic()
         self._beat_at = sent_at
+        for board in boards.values():
+            board.lease_ends_at = self._lease_ends_at()
 
     def _sweep(self) -> None:
         members = {worker_id: board for worker_id, (board, _) in list(self._members.items()) if board.registered}
-        before = {worker_id: board.readings() for worker_id, board in members.items()}
+        # The boards are read before the database, and `looped_at` before the slots.
+        before = {worker_id: (board.looped_at, board.readings()) for worker_id, board in members.items()}
         # Jobs first: a worker that registers and claims in between must not look like one that was struck off.
         running, rows = self._database.read(lambda c: (self._store.running(c), self._store.all(c)))
-        registered = {row.id for row in rows}
-        cancelled = {job_id: is_cancelled for job_id, _, is_cancelled in running}
+        registered = {row.id: row for row in rows}
+        cancelled = {job.id: job.cancelled for job in running}
         for worker_id, board in members.items():
             board.taken_over = worker_id not in registered
-            for reading in before[worker_id]:
-                # A cleared job's key is free, so its code must not go on beside the key's next holder.
-                again = reading.slot.read()
-                cleared = reading.job_id not in cancelled and again is not None and again.flags & HOLDS_KEY
-                if cancelled.get(reading.job_id) or (cleared and not board.taken_over):
-                    reading.slot.cancel(reading.job_id)
+            if not board.taken_over:
+                if registered[worker_id].stopping:
+                    board.ask_to_stop(Stop.RESTART_SIGNAL)
+                for reading in before[worker_id][1]:
+                    if cancelled.get(reading.job_id) or (reading.job_id not in cancelled and self._is_cleared(reading)):
+                        reading.slot.cancel(reading.job_id)
         for row in rows:
             if row.id not in self._members:
                 self._judge(row)
-        for worker_id in {worker_id for _, worker_id, _ in running} - registered - self._members.keys():
+        for worker_id in {job.worker_id for job in running} - registered.keys() - self._members.keys():
             self._recover(worker_id, "disappeared")
-        if self._settler.store.keys.expire():
-            self._settler.store.bell.ring()
+        self._return_strays(running, before)
+
+    def _is_cleared(self, reading: Reading) -> bool:
+        """A cleared job's key is free, so its code must not go on beside the key's next holder."""
+        if not (reading.flags & HOLDS_KEY and self._store.is_gone(reading.job_id)):
+            return False
+        again = reading.slot.read()
+        return again is not None and again.job_id == reading.job_id and bool(again.flags & HOLDS_KEY)
+
+    def _return_strays(self, running: list[RunningJob], before: dict[int, tuple[float, list[Reading]]]) -> None:
+        """Give back the claims that were committed but never reached their loop, as when a connection broke."""
+        held = {(worker_id, reading.job_id) for worker_id, (_, readings) in before.items() for reading in readings}
+        unheld = [job for job in running if job.worker_id in before and (job.worker_id, job.id) not in held]
+        now = time.monotonic()
+        self._unheld_since = {job: self._unheld_since.get(job, now) for job in unheld}
+        for job, since in self._unheld_since.items():
+            # A loop that has come round since then has put all that it received into its slots.
+            if before[job.worker_id][0] > since:
+                self._store.settle_one(job, recovery.never_started)
 
     def _judge(self, row: WorkerRow) -> None:
         # After an outage every lease has lapsed, so give the others time to get a heartbeat through as well.
@@ -162,9 +187,20 @@ class Keeper:
             self._recover(row.id, f"sent no heartbeat for {row.lease:g} s ({row.host}, pid {row.pid})", if_lapsed=True)
 
     def _recover(self, worker_id: int, cause: str, *, if_lapsed: bool = False) -> None:
-        settlements = self._store.retire(worker_id, partial(recovery.crashed, cause=cause), if_lapsed=if_lapsed)
-        if not if_lapsed:
-            self._locks.remove(worker_id)
-        for settlement in settlements:
-            claim = settlement.claim
-            logger.warning("Recovered %s (job %s): its worker %s.", display_name(claim.name), claim.id, cause)
+        # If one of its rows is locked, the other dead workers come first and this one is tried again next round.
+        with suppress(DatabaseUnavailableError):
+            settlements = self._store.retire(worker_id, partial(recovery.crashed, cause=cause), if_lapsed=if_lapsed)
+            if not if_lapsed:
+                self._locks.remove(worker_id)
+            for settlement in settlements:
+                claim = settlement.claim
+                logger.warning("Recovered %s (job %s): its worker %s.", display_name(claim.name), claim.id, cause)
+
+
+def _carefully(task: Callable[[], object]) -> None:
+    try:
+        task()
+    except DatabaseUnavailableError:
+        pass  # The loops report it.
+    except Exception:
+        logger.exception("The worker's upkeep failed, and will be tried again.")

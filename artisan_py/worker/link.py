@@ -76,9 +76,9 @@ class Link:
         self._claims = claims = Claims(self._settler, self._worker_id)
         if self._outage.failures:
             # A claim may have been committed whose reply never came.
+            store, held = WorkerStore(self._settler), self._held()
             with self._database.transaction(claims.connection, self._worker_id):
-                store = WorkerStore(self._settler)
-                store.settle_jobs_of(claims.connection, self._worker_id, recovery.never_started, spare=self._held())
+                store.settle_jobs_of(claims.connection, self._worker_id, recovery.never_started, lambda c: c.id in held)
         return claims
 
     def _back_off(self, error: Exception) -> None:

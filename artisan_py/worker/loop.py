@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from contextvars import Context
 from typing import Protocol
 
@@ -20,6 +21,7 @@ from artisan_py.worker import recovery
 from artisan_py.worker.board import Board
 from artisan_py.worker.executor import NOT_OURS, Executor, SlotRun
 from artisan_py.worker.link import GaveUp, Link
+from artisan_py.worker.lock_watch import naming_lock_holders
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.slots import Finished, Tasks, Threads
 
@@ -69,8 +71,9 @@ class Loop:
             self._board.registered = True
             for job_id in conclude:
                 self._conclude(job_id)
-            while not (self._has_reason_to_stop() and not self._is_busy()):
-                self._step()
+            with nullcontext() if self._queue.store.database.is_postgres else naming_lock_holders():
+                while not (self._has_reason_to_stop() and not self._is_busy()):
+                    self._step()
         except GaveUp:
             pass
         finally:

@@ -5,15 +5,21 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
 from queue import SimpleQueue
+from typing import ParamSpec, TypeVar
 
 from artisan_py import bridge
+from artisan_py.database.scope import job_scope
 from artisan_py.database.sources import SessionSource
 from artisan_py.worker.board import FINISHED
 from artisan_py.worker.executor import Executor, SlotRun
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _WATCH_INTERVAL = 0.02
 
@@ -79,6 +85,24 @@ class Threads:
             del run
 
 
+class _HelperThreads(ThreadPoolExecutor):
+    """The pool behind `asyncio.to_thread`. It tells each job's run which threads are working for it."""
+
+    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        run, threads = job_scope.get(), set[int]()
+        if isinstance(run, SlotRun):
+            threads = vars(run).setdefault("helper_threads", threads)
+
+        def call() -> T:
+            threads.add(threading.get_ident())
+            try:
+                return function(*args, **kwargs)
+            finally:
+                threads.remove(threading.get_ident())
+
+        return super().submit(call)
+
+
 class Tasks:
     def __init__(self, executor: Executor, finished: Finished, source: SessionSource) -> None:
         self._executor, self._finished = executor, finished
@@ -86,6 +110,7 @@ class Tasks:
         self._bind = self._engine.sync_engine if self._engine else None
         # psycopg cannot use the loop that is the default on Windows.
         self._loop = asyncio.SelectorEventLoop()
+        self._loop.set_default_executor(_HelperThreads(thread_name_prefix="artisan-helper"))
         self._running: dict[SlotRun, asyncio.Task[None]] = {}
         self._cancelled: set[SlotRun] = set()
         self._is_watching = self._will_signal = False
@@ -140,8 +165,7 @@ class Tasks:
         self._cancelled.intersection_update(self._running)
         for run, task in self._running.items():
             reading = run.clock.read()
-            overdue = reading and (reading.deadline < now or reading.cancelled_at is not None)
-            if reading and overdue and not reading.flags & FINISHED and run not in self._cancelled:
+            if reading and reading.due < now and not reading.flags & FINISHED and run not in self._cancelled:
                 self._cancelled.add(run)
                 task.cancel()
         self._is_watching = bool(self._running)

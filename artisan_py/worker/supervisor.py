@@ -18,6 +18,8 @@ logger = logging.getLogger("artisan_py.worker")
 
 _TICK = 0.05
 _RESPAWN_PAUSE = 1.0
+# `timeout` and `uv run` signal the process and its group, which is one request that arrives twice.
+_SIGNAL_ECHO = 0.05
 # After this long without the database, leave the jobs to be recovered by whichever worker comes next.
 _PARTING_PATIENCE = 5.0
 _FINAL = (Stop.EMPTY, Stop.MAX_JOBS, Stop.MAX_TIME)
@@ -42,12 +44,15 @@ class Supervisor:
         self._reload_wanted = False
         self._stop_at = None if options.max_time is None else time.monotonic() + options.max_time
         self._stop: Stop | None = None
-        self._signals = 0
+        self._signalled_at: float | None = None
+        self._hands_back = self._said_draining = False
         self.failed = False
 
     def run(self) -> Stop:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
             signal.signal(number, self._on_signal)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(signal.SIGHUP, self._on_signal)
         signal.signal(signal.SIGTSTP, self._on_suspend)
         self._keeper.start()
         for quota in _shares(self._options.max_jobs, self._options.processes):
@@ -65,7 +70,10 @@ class Supervisor:
         self._reload_wanted = True
 
     def _on_signal(self, number: int, frame: object) -> None:
-        self._signals += 1
+        if self._signalled_at is None:
+            self._signalled_at = time.monotonic()
+        elif number != signal.SIGHUP and time.monotonic() - self._signalled_at > _SIGNAL_ECHO:
+            self._hands_back = True
         self._stop = Stop.INTERRUPTED
         for child in self._children:
             child.board.ask_to_stop(Stop.INTERRUPTED)
@@ -82,9 +90,11 @@ class Supervisor:
         now = time.monotonic()
         if self._stop_at is not None and now >= self._stop_at:
             self._stop = self._stop or Stop.MAX_TIME
+        if self._signalled_at is not None and now - self._signalled_at > _SIGNAL_ECHO:
+            self._say_draining()
         if self._reload_wanted:
             self._reload_wanted = False
-            for child in self._children:
+            for child in (*self._children, *self._retiring):
                 child.board.ask_to_stop(Stop.RELOAD)
             while self._awaiting_reload:
                 self._spawn(self._awaiting_reload.pop())
@@ -92,8 +102,10 @@ class Supervisor:
             if child.exit_code is not None:
                 self._children.remove(child)
                 child.close()
+                if child.board.fenced:
+                    logger.warning("No heartbeat got through for nearly a lease, so a job that held a key was stopped.")
                 self._retiring[child] = self._keeper.retire(child.worker_id, child.judge), now
-            elif self._signals > 1:
+            elif self._hands_back:
                 child.kill()
             else:
                 if self._stop:
@@ -108,6 +120,11 @@ class Supervisor:
             elif self._stop and now - since > _PARTING_PATIENCE:
                 del self._retiring[child]
 
+    def _say_draining(self) -> None:
+        if not self._said_draining and any(child.board.readings() for child in self._children):
+            self._said_draining = True
+            logger.warning("Stopping once the running jobs are done. Signal again to hand them back now.")
+
     def _succeed(self, child: Child, settlements: list[Settlement]) -> None:
         """Report how the child's jobs ended, and start whoever takes its place."""
         for settlement in settlements:
@@ -115,8 +132,10 @@ class Supervisor:
                 self._reporter.ended(settlement, None)
         self._reporter.flush()
         reason = child.stop_reason
+        if child.failed_to_boot and child.exit_code != 1:  # With that code it has said why.
+            logger.error("A child %s while it loaded the project.", child.describe_end())
         if child.failed_to_boot and self._reloads:
-            if child.board.stop_request == Stop.RELOAD:
+            if child.board.stop_request == Stop.RELOAD and not self._stop:
                 self._spawn(child.options)
             else:
                 self._awaiting_reload.append(child.options)
@@ -124,19 +143,19 @@ class Supervisor:
         if child.failed_to_boot:
             self.failed, self._stop = True, Stop.INTERRUPTED
             return
-        if reason is Stop.RESTART_SIGNAL:
-            self._stop = self._stop or reason
+        if Stop.RESTART_SIGNAL in (reason, child.board.stop_request):
+            self._stop = self._stop or (None if self._reloads else Stop.RESTART_SIGNAL)
         elif reason is Stop.MEMORY:
             logger.warning("A child outgrew %s MB, and is replaced.", child.options.memory)
         elif reason is Stop.TAKEN_OVER or child.board.taken_over:
             logger.warning("A child was taken for dead by another worker, and is replaced.")
-        elif reason is None and not settlements and not self._stop:
+        elif reason is None and not (settlements or self._stop or child.was_killed):
             logger.warning("A child %s, and is replaced.", child.describe_end())
 
         quota = child.options.max_jobs
         left = 0 if self._stop or reason in _FINAL else quota and quota - int(child.board.jobs_started)
         conclude = [settlement.claim.id for settlement in settlements if settlement.verdict]
-        if (left != 0 or conclude) and self._signals < 2:
+        if (left != 0 or conclude) and not self._hands_back:
             self._spawn(replace(child.options, max_jobs=left), conclude)
 
     def _spawn(self, options: WorkerOptions, conclude: Sequence[int] = ()) -> None:

@@ -1,0 +1,41 @@
+"""Names a job that keeps all other SQLite writers waiting."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from artisan_py.database.job_session import write_lock_of
+from artisan_py.queue.running import active_runs
+
+logger = logging.getLogger("artisan_py.worker")
+
+_TOO_LONG, _INTERVAL = 2.0, 0.5
+
+
+@contextmanager
+def naming_lock_holders() -> Iterator[None]:
+    stop = threading.Event()
+    threading.Thread(target=_watch, args=[stop], name="artisan-lock-watch", daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _watch(stop: threading.Event) -> None:
+    warn_at: dict[object, float | None] = {}
+    while not stop.wait(_INTERVAL):
+        now = time.monotonic()
+        holders = {lock: run for run in active_runs.copy().values() if (lock := write_lock_of(run.opened_session))}
+        warn_at = {lock: warn_at.get(lock, now + _TOO_LONG) for lock in holders}
+        for lock, run in holders.items():
+            if (due := warn_at[lock]) is not None and now >= due:
+                warn_at[lock] = None
+                logger.warning(
+                    "%s (job %s) has held SQLite's write lock for over %g s, and every other writer waits. "
+                    "Write after the slow part, or commit the job's session before it.",
+                    *(run.name, run.claim.id, _TOO_LONG),
+                )
+        del holders
