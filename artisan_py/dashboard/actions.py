@@ -1,0 +1,103 @@
+"""The dashboard's buttons. Each takes a form, and answers with a sentence for the next page."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from artisan_py.dashboard import access, rendering
+from artisan_py.dashboard.source import Source
+from artisan_py.database.failed import FailedJobs
+from artisan_py.database.records import ALL_QUEUES
+from artisan_py.errors import DispatchError
+from artisan_py.queue.wording import counted
+
+Form = dict[str, str]
+
+_OWN_PAGE = re.compile(r"(/|(/[\w-]+)+)(\?[\w%+=&.~-]*)?", re.ASCII)
+_GONE = "Nothing was changed: there is no such failed job any more."
+
+
+class Actions:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def routes(self) -> list[Route]:
+        return [self._route(action) for action in (self.pause, self.resume, self.cancel, self.retry, self.forget)]
+
+    def pause(self, form: Form) -> str:
+        self._source.app.queue.pause(queue := _field(form, "queue"))
+        return f"Paused {_queues(queue)}. Jobs that are running will finish."
+
+    def resume(self, form: Form) -> str:
+        self._source.app.queue.resume(queue := _field(form, "queue"))
+        return f"Resumed {_queues(queue)}."
+
+    def cancel(self, form: Form) -> str:
+        job_id = _job_id(form)
+        return {
+            "cancelled": f"Cancelled job {job_id}. It is among the failures, and can be retried from there.",
+            "stopping": f"Asked its worker to stop job {job_id}.",
+            None: f"Nothing was changed: job {job_id} has already ended.",
+        }[self._source.app.queue.operations.cancel(job_id)]
+
+    def retry(self, form: Form) -> str:
+        report = FailedJobs(self._source.app.queue.settler).retry(**_chosen(form))
+        sentences = [f"Queued {_jobs(report.retried)} again."] if report.retried else []
+        if report.duplicates:
+            sentences.append(f"Left {_jobs(len(report.duplicates))} failed: a unique job's twin is already queued.")
+        if report.refused:
+            sentences.append(f"Left {_jobs(len(report.refused))} failed: {next(iter(report.refused.values())):.200}")
+        return " ".join(sentences) or _GONE
+
+    def forget(self, form: Form) -> str:
+        count = FailedJobs(self._source.app.queue.settler).forget(**_chosen(form))
+        return f"Forgot {_jobs(count)}." if count else _GONE
+
+    def _route(self, action: Callable[[Form], str]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            form = await access.trusted_form(request)
+            try:
+                notice = await run_in_threadpool(action, form)
+            except DispatchError as error:
+                raise HTTPException(400, str(error)) from None
+            self._source.counts.expire()
+            back = form.get("back", "/")
+            response = RedirectResponse(rendering.root_of(request) + (back if _OWN_PAGE.fullmatch(back) else "/"), 303)
+            rendering.set_cookie(request, response, rendering.NOTICE_COOKIE, quote(notice), max_age=30)
+            return response
+
+        return Route(f"/actions/{action.__name__}", endpoint, methods=["POST"])
+
+
+def _field(form: Form, name: str) -> str:
+    if name not in form:
+        raise HTTPException(400, f"The form has no [{name}].")
+    return form[name]
+
+
+def _job_id(form: Form) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text := _field(form, "job")):
+        raise HTTPException(400, "A job's id is a whole number.")
+    return int(text)
+
+
+def _chosen(form: Form) -> dict[str, Any]:
+    """One job or one group. A form that names neither must never mean every job."""
+    if "job" in form:
+        return {"ids": [_job_id(form)]}
+    return {"name": _field(form, "name"), "exception": _field(form, "exception")}
+
+
+def _queues(queue: str) -> str:
+    return "all queues" if queue == ALL_QUEUES else f"the [{queue}] queue"
+
+
+def _jobs(count: int) -> str:
+    return counted(count, "job")

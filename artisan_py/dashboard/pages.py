@@ -1,0 +1,178 @@
+"""The dashboard's pages: each reads its query, asks the layers below, and renders."""
+
+import json
+import math
+import re
+from collections import Counter
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from artisan_py.dashboard import prometheus
+from artisan_py.dashboard.charts import SPANS, charts
+from artisan_py.dashboard.rendering import render
+from artisan_py.dashboard.source import Source
+from artisan_py.database import browsing, inspecting, metrics
+from artisan_py.database.batch_list import BatchList
+from artisan_py.database.lookup import LARGEST_ID, find_job
+from artisan_py.database.records import Guards, storable
+from artisan_py.errors import PayloadError
+from artisan_py.queue.explaining import explain
+from artisan_py.queue.options import Options
+from artisan_py.schedule.scheduler import Scheduler
+from artisan_py.worker import overview
+
+_LONGEST_PARAMETER = 1000
+_ROWS_A_PAGE = 50
+
+
+class Pages:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/", self.overview),
+            Route("/jobs", self.jobs),
+            Route("/jobs/{id}", self.job),
+            Route("/failures", self.failures),
+            Route("/failures/group", self.failure_group),
+            Route("/batches", self.batches),
+            Route("/schedule", self.schedule),
+            Route("/events", self.events),
+            Route("/metrics", self.metrics),
+        ]
+
+    def overview(self, request: Request) -> Response:
+        span, queue = _choice(request, "span", list(SPANS)), _text(request, "queue")
+        app = self._source.app
+        counts, age = self._source.counts.at_hand() or (overview.Counts({}, Counter()), None)
+        periods = metrics.history(app.database, SPANS[span].periods, SPANS[span].minutes_each, queue)
+        return render(
+            request,
+            "overview.html",
+            overview=overview.overview(app.queue, counts),
+            counts_age=age,
+            span=span,
+            spans=SPANS,
+            queue=queue,
+            charts=charts(periods, SPANS[span]),
+        )
+
+    def jobs(self, request: Request) -> Response:
+        database, after = self._source.app.database, _position(request)
+        state = _choice(request, "state", ["", *browsing.STATES])
+        wanted = browsing.Filter(state, _text(request, "queue"), _text(request, "name"), text=_text(request, "search"))
+        job_id = _number(wanted.text.removeprefix("#"))
+        return render(
+            request,
+            "jobs.html",
+            page=browsing.browse(database, wanted, after),
+            wanted=wanted,
+            after=after,
+            states=browsing.STATES,
+            queues=sorted({*browsing.queues_with_jobs(database), *inspecting.queues_with_failures(database)}),
+            by_id=find_job(database, job_id) if job_id else None,
+        )
+
+    def job(self, request: Request) -> Response:
+        app, job_id = self._source.app, _number(request.path_params["id"])
+        if job_id is None:
+            raise HTTPException(404, "A job's id is a whole number.")
+        if not (job := find_job(app.database, job_id)):
+            return render(request, "job_gone.html", 404, job_id=job_id)
+        try:
+            options = Options.load(job.options)
+        except PayloadError:
+            options = Options(encrypted=True)  # There is no telling, so its payload stays hidden.
+        workers = overview.workers(app.queue)
+        return render(
+            request,
+            "job.html",
+            job=job,
+            options=options,
+            keys=Guards.load(job.guards).keys,
+            reasons=explain(app.queue, job, workers),
+            worker=next((worker.row for worker in workers if worker.row.id == job.worker_id), None),
+        )
+
+    def failures(self, request: Request) -> Response:
+        app, skipped = self._source.app, _number(_text(request, "skip")) or 0
+        groups, end = overview.failures(app.queue), skipped + _ROWS_A_PAGE
+        return render(
+            request,
+            "failures.html",
+            groups=[(group, inspecting.last_message(app.database, group.latest)) for group in groups[skipped:end]],
+            total=sum(group.size for group in groups),
+            skipped=skipped,
+            next_skip=end if end < len(groups) else None,
+            now=inspecting.current_time(app.database),
+        )
+
+    def failure_group(self, request: Request) -> Response:
+        wanted = browsing.Filter("failed", name=_text(request, "name"), exception=_text(request, "exception"))
+        if not wanted.name or not wanted.exception:
+            raise HTTPException(400, "A group of failures needs a [name] and an [exception].")
+        after = _position(request)
+        page = browsing.browse(self._source.app.database, wanted, after)
+        return render(request, "failure_group.html", page=page, wanted=wanted, after=after)
+
+    def batches(self, request: Request) -> Response:
+        database, only, before = self._source.app.database, _text(request, "id"), _text(request, "before")
+        listing = BatchList(database)
+        rows = list(filter(None, [listing.committed(only)])) if only else listing.page(_ROWS_A_PAGE + 1, before or None)
+        return render(
+            request,
+            "batches.html",
+            batches=rows[:_ROWS_A_PAGE],
+            is_part=bool(only or before),
+            next_before=rows[_ROWS_A_PAGE - 1].id if len(rows) > _ROWS_A_PAGE else None,
+            now=inspecting.current_time(database),
+        )
+
+    def schedule(self, request: Request) -> Response:
+        app = self._source.booted()
+        tasks = sorted(Scheduler(app).listing(), key=lambda task: task.due_in)
+        return render(request, "schedule.html", tasks=tasks, now=inspecting.current_time(app.database))
+
+    def events(self, request: Request) -> Response:
+        return render(request, "events.html", events=self._source.booted().events.listing())
+
+    def metrics(self, request: Request) -> Response:
+        app = self._source.app
+        state = overview.overview(app.queue, self._source.counts.get())
+        text = prometheus.exposition(state, metrics.totals(app.database))
+        return Response(text, media_type=prometheus.CONTENT_TYPE)
+
+
+def _text(request: Request, name: str) -> str:
+    text = request.query_params.get(name, "").strip()
+    if len(text) > _LONGEST_PARAMETER:
+        raise HTTPException(400, f"[{name}] may be at most {_LONGEST_PARAMETER:,} characters long.")
+    return storable(text, _LONGEST_PARAMETER)
+
+
+def _choice(request: Request, name: str, choices: list[str]) -> str:
+    """The first choice is the default."""
+    chosen = _text(request, name).lower() or choices[0]
+    if chosen not in choices:
+        raise HTTPException(400, f"[{name}] must be one of {', '.join(filter(None, choices))}.")
+    return chosen
+
+
+def _number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,19}", text) else None
+
+
+def _position(request: Request) -> browsing.Position | None:
+    if not (text := request.query_params.get("after")):
+        return None
+    try:
+        state, queue, time, job_id = json.loads(text)
+        if state in browsing.STATES and math.isfinite(time) and 0 <= job_id <= LARGEST_ID:
+            return browsing.Position(state, storable(str(queue), _LONGEST_PARAMETER), float(time), int(job_id))
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        pass
+    raise HTTPException(400, "The link to this page is damaged. Start again from the first page.")

@@ -1,0 +1,191 @@
+"""How long the dashboard's pages take with a million jobs, and what metrics cost a job.
+
+    python -m benchmarks.dashboard [--jobs N] [--only sqlite|postgres]
+
+Each page is fetched over HTTP from a real `queue:dashboard`. Exits with 1 if any answer took over 300 ms.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+from sqlalchemy import text
+
+from artisan_py import Application
+from artisan_py.database.records import Claim, Outcome, Settlement
+from artisan_py.worker.metrics import Collector
+
+LIMIT = 0.3
+REPEATS = 5
+PAYLOAD = """'{"order_id":' || n || ',"email":"customer' || n || '@example.com","locale":"en-GB","express":false}'"""
+
+
+def fill(database, jobs):
+    """70% ready, 20% delayed and 10% waiting for one key, a tenth as many failed, and a day of metrics."""
+    now, failed = time.time(), jobs // 10
+    queue = "CASE WHEN n % 7 < 5 THEN 'default' ELSE 'queue' || (n % 9) END"
+    statements = {
+        f"""INSERT INTO jobs (id, state, available_at, waiting_for, queue, name, payload, created_at)
+        SELECT n, CASE WHEN n % 10 = 0 THEN 2 ELSE 1 END,
+            {now} + n / 1000.0 + CASE WHEN n % 10 > 7 THEN 86400 ELSE -86400 END,
+            CASE WHEN n % 10 = 0 THEN 'stock' END, {queue}, 'app.jobs.orders:Job' || (n % 20), {PAYLOAD}, {now}
+        FROM numbers""": jobs,
+        """INSERT INTO job_keys (job_id, key, label, queue, due_at, waits)
+        SELECT id, 1, 'stock', queue, available_at, true FROM jobs, numbers WHERE state = 2""": 1,
+        f"""INSERT INTO failed_jobs (id, failed_at, exception, message, traceback, queue, name, payload, created_at)
+        SELECT {jobs} + n, {now - 86400} + n / 10.0, CASE WHEN n < 5 THEN 'RareError' ELSE 'Error' || (n % 3) END,
+            'The server said no', '{"a line of a traceback " * 50}', {queue}, 'app.jobs.orders:Job' || (n % 20),
+            {PAYLOAD}, {now}
+        FROM numbers""": failed,
+        f"""INSERT INTO queue_metrics
+        SELECT {int(now // 60)} - (n - 1) / 30, 'queue' || (n % 10),
+            CASE n % 3 WHEN 0 THEN 'DONE' WHEN 1 THEN 'RETRY' ELSE 'FAIL' END, 100, 5, 20
+        FROM numbers""": 1500 * 30,
+        f"""INSERT INTO job_batches (id, name, total_jobs, pending_jobs, options, created_at)
+        SELECT 'batch' || n, 'Import', 100, n % 100, '{{}}', {now} - n FROM numbers""": jobs // 100,
+    }
+    for statement, count in statements.items():
+        numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count}) "
+        filling = text((numbers + statement).replace(":", r"\:"))
+        database.write(lambda connection, filling=filling: connection.execute(filling))
+
+
+def pages(jobs):
+    def query(path, **values):
+        return f"{path}?{urlencode(values)}"
+
+    deep = json.dumps(["ready", "default", time.time() - 86400 + jobs / 2000, 0])
+    return {
+        "Overview, last hour": "/",
+        "Overview, last day": "/?span=day",
+        "Jobs": "/jobs",
+        "Jobs, half-way through": query("/jobs", after=deep),
+        "Jobs, delayed": "/jobs?state=delayed",
+        "Jobs, empty queue": "/jobs?queue=nothing",
+        "Jobs, class with no match": "/jobs?name=Nothing",
+        "Jobs, search with no match": "/jobs?search=nothing",
+        "Failed jobs": "/jobs?state=failed",
+        "Failed jobs, empty queue": "/jobs?state=failed&queue=nothing",
+        "Failed jobs, search with no match": "/jobs?state=failed&search=nothing",
+        "The last ready job": f"/jobs/{jobs - 9}",
+        "The last waiting job": f"/jobs/{jobs}",
+        "Failures": "/failures",
+        "A large group of failures": query("/failures/group", name="app.jobs.orders:Job1", exception="Error1"),
+        "A small, old group": query("/failures/group", name="app.jobs.orders:Job1", exception="RareError"),
+        "Batches": "/batches",
+        "Schedule": "/schedule",
+        "Events": "/events",
+        "/metrics": "/metrics",
+    }
+
+
+@contextmanager
+def serving(root, url):
+    command = [sys.executable, "-m", "artisan_py", "--project", root, "queue:dashboard", "--port=0"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("QUEUE_")}
+    with subprocess.Popen(
+        command, env=environment | {"DATABASE_URL": url}, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield next(match[0] for line in server.stdout if (match := re.search(r"http://\S+", line)))
+        finally:
+            server.terminate()
+
+
+def measure(address, jobs):
+    """For each page its median and its slowest answer, of which the first meets no warm cache."""
+    opener = build_opener(ProxyHandler({}))
+
+    def fetch(path):
+        started = time.perf_counter()
+        with opener.open(address + path) as response:
+            response.read()
+        return time.perf_counter() - started
+
+    fetch("/static/icon.svg")  # Until the server has started.
+    times = {name: [] for name in pages(jobs)}
+    for _ in range(REPEATS):
+        for name, path in pages(jobs).items():
+            times[name].append(fetch(path))
+        times.setdefault("A button, and the overview after it", []).append(press_button(opener, address))
+    return {name: (statistics.median(taken), max(taken)) for name, taken in times.items()}
+
+
+def press_button(opener, address):
+    token, started = "0" * 32, time.perf_counter()
+    opener.addheaders = [("Cookie", f"artisan_csrf={token}")]
+    with opener.open(f"{address}/actions/resume", urlencode({"token": token, "queue": "default"}).encode()) as response:
+        response.read()
+    return time.perf_counter() - started
+
+
+def run(dialect, jobs):
+    with ExitStack() as stack:
+        root = stack.enter_context(tempfile.TemporaryDirectory())
+        Path(root, "pyproject.toml").write_text("[tool.artisan]\n")
+        url = f"sqlite:///{root}/queue.sqlite"
+        if dialect == "postgres":
+            from tests.support.postgres import PostgresServer
+
+            url = stack.enter_context(PostgresServer("fsync=off", "autovacuum=off", "max_wal_size=4GB")).url
+        app = Application(root, database_url=url)
+        stack.callback(app.close)
+        app.database.migrate()
+        fill(app.database, jobs)
+        with serving(root, url) as address:
+            fresh = measure(address, jobs)
+        if dialect == "sqlite":
+            return {"SQLite": fresh}
+        app.database.read(lambda connection: connection.exec_driver_sql("VACUUM ANALYZE"))
+        with serving(root, url) as address:
+            return {"Postgres": measure(address, jobs), "before a vacuum": fresh}
+
+
+def collector_cost():
+    """Seconds that the collector adds to a job's three calls to its reporter."""
+
+    class Silent:
+        def started(self, claim): ...
+        def ended(self, settlement, seconds): ...
+        def flush(self): ...
+
+    claim = Claim(*[None] * len(Claim._fields))._replace(queue="default", available_at=1.0, started_at=2.0)
+    names = {"claim": claim, "settlement": Settlement(claim, Outcome.DONE)}
+    job = "reporter.started(claim); reporter.flush(); reporter.ended(settlement, 0.001)"
+    bare, counted = (
+        min(timeit.repeat(job, number=50_000, repeat=9, globals=names | {"reporter": reporter})) / 50_000
+        for reporter in (Silent(), Collector(None, Silent()))
+    )
+    return counted - bare
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1_000_000, help="a multiple of 10")
+    parser.add_argument("--only", choices=["sqlite", "postgres"])
+    arguments = parser.parse_args()
+    results = {}
+    for dialect in [arguments.only] if arguments.only else ["sqlite", "postgres"]:
+        results |= run(dialect, arguments.jobs)
+    print(f"{arguments.jobs:,} jobs and {arguments.jobs // 10:,} failed. Median / slowest of {REPEATS}, in ms.\n")
+    print(f"{'':36}" + "".join(f"{column:>18}" for column in results))
+    for page in next(iter(results.values())):
+        cells = (" / ".join(f"{seconds * 1000:3.0f}" for seconds in column[page]) for column in results.values())
+        print(f"{page:36}" + "".join(f"{cell:>18}" for cell in cells))
+    print(f"\nMetrics cost a job {collector_cost() * 1e6:.2f} microseconds.")
+    return any(slowest > LIMIT for column in results.values() for _, slowest in column.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

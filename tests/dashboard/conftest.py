@@ -1,0 +1,98 @@
+import html
+import importlib
+import re
+
+import pytest
+from starlette.testclient import TestClient
+
+from artisan_py.dashboard.site import build
+from artisan_py.dashboard.source import Recent, Source
+from artisan_py.worker.overview import count_jobs
+
+JOBS = """
+    import time
+    from dataclasses import dataclass
+    from pathlib import Path
+
+    from artisan_py import Job, RateLimited, ShouldBeEncrypted, WithoutOverlapping
+
+
+    @dataclass
+    class Note(Job):
+        text: str = ""
+
+        def handle(self):
+            pass
+
+
+    @dataclass
+    class Secret(Note, ShouldBeEncrypted):
+        pass
+
+
+    @dataclass
+    class Broken(Job):
+        message: str = "out of paper"
+        kind: str = "ValueError"
+
+        def handle(self):
+            if not Path(__file__).with_name("mended").exists():
+                raise {"ValueError": ValueError, "OSError": OSError}[self.kind](self.message)
+
+
+    class Retried(Broken):
+        tries = 2
+        backoff = 600
+
+
+    class Limited(Note):
+        def middleware(self):
+            return [RateLimited("mail")]
+
+
+    @dataclass
+    class Import(Job):
+        def middleware(self):
+            return [WithoutOverlapping("catalog").shared()]
+
+        def handle(self):
+            self.progress(3, 4, "Reading prices")
+            while not Path(__file__).with_name("go").exists():
+                time.sleep(0.01)
+"""
+
+
+class Visitor(TestClient):
+    def read(self, path, status=200, **query):
+        """The text of a page's main part."""
+        response = self.get(path, params=query or None)
+        assert response.status_code == status, response.text
+        return self.text_of(response.text.partition("<main")[2].partition(">")[2])
+
+    def press(self, action, **fields):
+        """Send a button's form, and return the text of the page that follows."""
+        self.get("/batches")
+        response = self.post(f"/actions/{action}", data={"token": self.cookies["artisan_csrf"], **fields})
+        assert response.status_code == 200, response.text
+        return self.text_of(response.text)
+
+    @staticmethod
+    def text_of(markup):
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+@pytest.fixture
+def jobs(project, app):
+    project.write("app/jobs/samples.py", JOBS)
+    importlib.invalidate_caches()
+    return importlib.import_module("app.jobs.samples")
+
+
+@pytest.fixture
+def visitor(app):
+    source = Source()
+    # However busy the machine is, a page waits for its counts.
+    source.counts = Recent(lambda: count_jobs(app.queue), patience=30)
+    with Visitor(build(source), "http://localhost", client=("127.0.0.1", 1)) as client:
+        client.event_hooks["request"].append(lambda request: source.counts.expire())
+        yield client

@@ -1,0 +1,161 @@
+"""The real pages in Chromium, served by `queue:dashboard`, with real workers."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from artisan_py import Bus, Queue
+from tests.support.postgres import unavailable
+
+pytestmark = pytest.mark.only("sqlite")
+expect.set_options(timeout=30_000)
+
+FLAGS = "gpu quic background-networking component-update sync"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        unavailable("Chromium is not installed.")
+    with sync_playwright() as playwright:
+        flags = ["--no-first-run", *(f"--disable-{flag}" for flag in FLAGS.split())]
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def server(project, jobs):
+    return project.start("queue:dashboard", "--port=0", QUEUE_DASHBOARD_PASSWORD="sesame")
+
+
+@pytest.fixture
+def page(browser, server):
+    """Fails the test if a script raised, the content policy refused something, or another host was asked."""
+    address = server.wait_until(lambda: re.search(r"http://\S+", server.stdout))[0]
+    context = browser.new_context(base_url=address, http_credentials={"username": "me", "password": "sesame"})
+    page, faults = context.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+    page.clock.install()
+    yield page
+    context.close()
+    assert not faults
+
+
+def refresh(page, condition):
+    """Run the page's clock on until its own refresh has made the condition true."""
+    for _ in range(600):
+        if condition():
+            return
+        page.clock.run_for(1000)
+        page.wait_for_timeout(50)
+    raise AssertionError(page.inner_text("body"))
+
+
+def shows(page, text, part="main"):
+    refresh(page, lambda: text in " ".join(page.inner_text(part).split()))
+
+
+def test_an_operator_follows_a_job_finds_what_holds_up_another_and_cancels_it(project, jobs, page):
+    page.goto("/")
+    shows(page, "No worker is running")
+    holder, waiter = jobs.Import().dispatch(), jobs.Import().dispatch()
+    project.start("queue:work", "--concurrency=2")
+    shows(page, "3 of 4 · Reading prices", "#workers")
+    shows(page, "1", "#total-waiting")
+
+    page.get_by_role("link", name="Waiting").click()
+    page.get_by_role("link", name=f"Import #{waiter}").click()
+    expect(page.locator("#why")).to_contain_text("It needs the key [catalog]")
+    expect(page.locator("#why").get_by_role("link", name=f"job {holder}")).to_be_visible()
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("button", name="Cancel").click()
+    assert Queue.find(waiter).state == "waiting"
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("status")).to_contain_text(f"Cancelled job {waiter}")
+
+    page.goto(f"/jobs/{holder}")
+    project.write("app/jobs/go", "")
+    shows(page, "This job is not in the queue")
+
+
+def test_an_operator_pauses_retries_and_resumes_from_the_keyboard(project, jobs, page):
+    markup = "<img src=x onerror=alert(1)>"
+    failed = [jobs.Broken(markup).dispatch() for _ in range(2)]
+    project.start("queue:work").wait_for_output("FAIL", 2)
+    project.write("app/jobs/mended", "")
+
+    def press(role, name):
+        target = page.get_by_role(role, name=name).first
+        refresh(page, target.count)
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if target.evaluate("element => element === document.activeElement"):
+                with page.expect_navigation():
+                    page.keyboard.press("Enter")
+                return
+        raise AssertionError(f"The keyboard does not reach {name}.")
+
+    page.goto("/")
+    press("button", "Pause default")
+    press("link", "Failures")
+    expect(page.locator("#list")).to_contain_text(markup)
+    assert page.locator("main img").count() == 0
+    page.once("dialog", lambda dialog: dialog.accept())
+    press("button", "Retry all")
+    expect(page.get_by_role("status")).to_have_text("Queued 2 jobs again.")
+    assert [Queue.find(job_id).state for job_id in failed] == ["ready", "ready"]
+    press("link", "Overview")
+    press("button", "Resume default")
+    refresh(page, lambda: [Queue.find(job_id) for job_id in failed] == [None, None])
+
+
+def test_refreshing_keeps_typed_text_focus_and_selection(jobs, server, page):
+    first, second = jobs.Note("first").dispatch(queue="b"), jobs.Note("second").dispatch(queue="b")
+    page.goto("/jobs")
+    search = page.get_by_label("Search")
+    search.press_sequentially("seco")
+    jobs.Note("third").dispatch(queue="c")
+    shows(page, "third")
+    expect(search).to_be_focused()
+    expect(search).to_have_value("seco")
+
+    button = page.get_by_role("button", name=f"Cancel job {second}")
+    button.focus()
+    Queue.cancel(first)
+    jobs.Note("fourth").dispatch(queue="a")
+    jobs.Note("fifth").dispatch(queue="a")
+    shows(page, "fifth")
+    expect(button).to_be_focused()
+
+    page.locator(f"#job-{second} .code").select_text()
+    Queue.cancel(second)
+    shows(page, "Held", "#live")
+    assert "second" in page.evaluate("getSelection().toString()")
+    page.evaluate("getSelection().removeAllRanges()")
+    refresh(page, lambda: "second" not in page.inner_text("main"))
+
+    server.kill()
+    shows(page, "Offline", "#live")
+    assert "fifth" in page.inner_text("main")
+
+
+def test_no_page_is_wider_than_a_phone_and_dark_mode_is_dark(jobs, work, page):
+    long = "unbroken" * 20
+    failed = jobs.Broken(long).dispatch(queue=long)
+    work()
+    Bus.batch([jobs.Note(long)]).name(long).dispatch()
+    queued = jobs.Note(long).dispatch(queue=long)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    for path in ("", "jobs", f"jobs/{failed}", f"jobs/{queued}", "failures", "batches", "schedule", "events"):
+        page.goto(f"/{path}")
+        refresh(page, lambda: "Counting" not in page.inner_text("main"))
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+    background = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert max(map(int, re.findall(r"\d+", background))) < 60

@@ -1,0 +1,279 @@
+import html
+import re
+import signal
+import tempfile
+import threading
+
+import pytest
+from sqlalchemy import update
+
+from artisan_py import Bus, Event, Limit, Queue, RateLimiter, Schedule
+from artisan_py.dashboard.source import Recent
+from artisan_py.database import browsing
+from artisan_py.queue.encryption import generate_key
+from artisan_py.schedule.scheduler import Scheduler
+from tests.support.waiting import wait_until
+
+MARKUP = "<img src=x onerror=alert(1)>\"'{{ 7 * 7 }}"
+
+
+def listed(visitor, path="/jobs", **query):
+    """The ids on a page and on all that follow it."""
+    ids, response = [], visitor.get(path, params=query)
+    while True:
+        assert response.status_code == 200
+        ids += map(int, re.findall(r'<tr id="job-(\d+)"', response.text))
+        if not (link := re.search(r'href="([^"]+)" rel="next"', response.text)):
+            return ids
+        response = visitor.get(html.unescape(link[1]))
+
+
+def test_every_empty_page_says_what_to_do(visitor):
+    advice = {
+        "/": "artisan-py queue:work",
+        "/jobs": "No queued jobs",
+        "/failures": "No failed jobs",
+        "/batches": "Bus.batch",
+        "/schedule": "Schedule.job",
+        "/events": "make:listener",
+    }
+    for path, text in advice.items():
+        assert text in visitor.read(path)
+    assert "not in the queue" in visitor.read("/jobs/7", 404)
+
+
+def test_the_overview_counts_each_queue_by_state(visitor, jobs, work):
+    jobs.Broken().dispatch(queue="mail")
+    work()
+    Queue.bulk([jobs.Note()] * 3, "mail")
+    Queue.later(600, jobs.Note(), "mail")
+    Queue.later(600, jobs.Note(), "mail")
+    Queue.pause("reports")
+    page = visitor.read("/")
+    assert "mail no worker 3 2 0 0 1 " in page
+    assert "reports paused 0 0 0 0 0 " in page
+
+
+def test_paging_lists_every_job_once_in_the_order_of_work(visitor, jobs):
+    delayed = Queue.later(600, jobs.Note(), "a")
+    Queue.bulk([jobs.Note()] * 70, "b")
+    Queue.bulk([jobs.Note()] * 60, "a")
+    assert listed(visitor) == [*range(72, 132), *range(2, 72), delayed]
+    assert listed(visitor, queue="b") == list(range(2, 72))
+    assert listed(visitor, state="Delayed") == [delayed]
+
+
+def test_failed_jobs_are_paged_newest_first(visitor, jobs, work):
+    Queue.bulk([jobs.Broken()] * 60)
+    other = jobs.Broken(kind="OSError").dispatch(queue="other")
+    work()
+    assert listed(visitor, state="failed", queue="other") == [other]
+    assert listed(visitor, "/failures/group", name="app.jobs.samples:Broken", exception="ValueError") == [
+        *range(60, 0, -1)
+    ]
+
+
+def test_a_search_reads_classes_payloads_and_errors_and_takes_its_text_literally(visitor, jobs, work):
+    retried = jobs.Retried("disk", "OSError").dispatch()
+    work()
+    percent, plain, accented = (jobs.Note(text).dispatch() for text in ("100%_sure", "100 is Sure", 'Zoë "Z"'))
+    assert listed(visitor, search=" SURE ") == [percent, plain]
+    assert listed(visitor, search="%_") == [percent]
+    assert listed(visitor, search='Zoë "') == [accented]
+    assert listed(visitor, search="oserror: disk") == listed(visitor, name="retried") == [retried]
+    assert listed(visitor, search="\0") == []
+    assert f"Job {plain} is Note" in visitor.read("/jobs", search=f"#{plain}")
+
+
+def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(app, jobs):
+    Queue.bulk(jobs.Note("needle" if number in (1, 2000, 2001, 4500) else "hay") for number in range(1, 4501))
+    pages = [browsing.browse(app.database, browsing.Filter(text="needle"), patience=0)]
+    while pages[-1].next:
+        pages.append(browsing.browse(app.database, browsing.Filter(text="needle"), pages[-1].next, patience=0))
+    assert [[job.id for job in page.jobs] for page in pages] == [[1, 2000], [2001], [4500]]
+    assert [page.cut_short for page in pages] == [True, True, False]
+
+
+def test_a_search_through_many_short_queues_stops_in_time_too(app, jobs):
+    ids = [jobs.Note("needle").dispatch(queue=f"tenant-{number:02}") for number in range(30)]
+    first = browsing.browse(app.database, browsing.Filter(text="needle"), patience=0)
+    second = browsing.browse(app.database, browsing.Filter(text="needle"), first.next, patience=0)
+    assert first.cut_short
+    assert [job.id for job in first.jobs + second.jobs] == ids
+
+
+def test_an_encrypted_payload_is_neither_shown_nor_searched(visitor, jobs, boot):
+    boot(app_key=generate_key())
+    job_id = jobs.Secret("hunter2").dispatch()
+    assert "The payload is encrypted" in visitor.read(f"/jobs/{job_id}")
+    for page in (visitor.read("/jobs"), visitor.read(f"/jobs/{job_id}")):
+        assert "hunter2" not in page
+        assert "gAAAA" not in page
+    assert listed(visitor, search="gAAAA") == []
+
+
+def test_text_from_jobs_stays_text_on_every_page(visitor, jobs, work):
+    failed = jobs.Broken(MARKUP).dispatch(queue=MARKUP)
+    work()
+    Bus.batch([jobs.Note(MARKUP)]).name(MARKUP).dispatch()
+    Event.listen(MARKUP.replace("*", ""), print)
+    Schedule.call(print).name(MARKUP)
+    for path in (
+        "/",
+        "/jobs",
+        "/jobs?state=failed",
+        f"/jobs/{failed}",
+        "/failures",
+        "/batches",
+        "/schedule",
+        "/events",
+    ):
+        assert "<img src=x" not in visitor.get(path).text
+        assert "<img src=x onerror=alert(1)>" in visitor.read(path)
+    assert "<img src=x" not in visitor.get("/jobs", params={"search": MARKUP, "queue": MARKUP, "name": MARKUP}).text
+
+
+def test_a_damaged_or_huge_row_still_has_a_page(visitor, jobs, app):
+    damaged, huge = jobs.Note().dispatch(), jobs.Note("\ud800" + "x" * 200_000).dispatch(delay=1e15)
+    table = app.database.tables.jobs
+    damage = update(table).where(table.c.id == damaged).values(payload="{", options="[", guards="?", context="(")
+    app.database.write(lambda connection: connection.execute(damage))
+    assert listed(visitor) == [damaged, huge]
+    assert "Note" in visitor.read(f"/jobs/{damaged}")
+    assert "more characters" in visitor.read(f"/jobs/{huge}")
+    assert "ud800" in visitor.read(f"/jobs/{jobs.Note(chr(0xD800)).dispatch()}")
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/jobs?state=lost", 400),
+        ("/jobs?after=[1]", 400),
+        ('/jobs?after=["ready","a",NaN,1]', 400),
+        ("/jobs?search=" + "x" * 1001, 400),
+        ("/?span=year", 400),
+        ("/failures/group", 400),
+        ("/jobs/seven", 404),
+        ("/jobs/9999999999999999999", 404),
+        ("/static/nothing.css", 404),
+    ],
+    ids=range(9),
+)
+@pytest.mark.only("sqlite")
+def test_a_bad_address_gets_a_page_that_says_so(visitor, path, status):
+    assert "Back to the" in visitor.read(path, status)
+
+
+def test_a_job_says_that_it_is_delayed_paused_and_without_a_worker(visitor, jobs):
+    job_id = jobs.Note().dispatch(queue="slow mail", delay=7230)
+    Queue.pause("slow mail")
+    page = visitor.read(f"/jobs/{job_id}")
+    assert "It is delayed for another 2 h, until" in page
+    assert "The [slow mail] queue is paused." in page
+    assert "No worker is working the [slow mail] queue. Run artisan-py queue:work --queue='slow mail'" in page
+
+
+def test_a_job_says_that_it_backs_off_or_is_rate_limited(visitor, jobs, work):
+    RateLimiter.define("mail", lambda job: Limit.per_hour(1))
+    retried, _, limited = jobs.Retried().dispatch(), jobs.Limited().dispatch(), jobs.Limited().dispatch()
+    work()
+    assert "It raised an exception, and backs off" in visitor.read(f"/jobs/{retried}")
+    assert "Last error ValueError: out of paper Traceback" in visitor.read(f"/jobs/{retried}")
+    assert "over the rate limit [mail]" in visitor.read(f"/jobs/{limited}")
+
+
+def test_a_job_names_the_jobs_in_its_way_and_a_worker_that_died(visitor, jobs, project, monkeypatch):
+    # There the worker keeps the lock that proves it alive.
+    monkeypatch.setattr(tempfile, "tempdir", project.environment["TMPDIR"])
+    holder, second, third = (jobs.Import().dispatch() for _ in range(3))
+    plain = jobs.Note().dispatch()
+    worker = project.start("queue:work")
+    worker.wait_until(lambda: Queue.find(holder).progress)
+    assert "Why is this not" not in visitor.read(f"/jobs/{holder}")
+    page = visitor.read(f"/jobs/{third}")
+    assert f"It needs the key [catalog], which is held. See job {holder}" in page
+    assert f"1 job is ahead of it for the key [catalog]. See job {second}" in page
+    page = visitor.read(f"/jobs/{plain}")
+    assert f"2 jobs are ahead of it on the [default] queue. Every worker of its queue is busy. See job {holder}" in page
+
+    worker.signal(signal.SIGKILL)
+    wait_until(lambda: "Its worker has died" in visitor.read(f"/jobs/{holder}"))
+    assert "No worker is working" in visitor.read(f"/jobs/{plain}")
+
+
+def test_failures_are_grouped_and_a_button_touches_only_its_group(visitor, jobs, work):
+    first, second = jobs.Broken().dispatch(), jobs.Broken("out of ink").dispatch(queue="mail")
+    others = [jobs.Broken(kind="OSError").dispatch() for _ in range(2)]
+    work()
+    assert "Broken ValueError out of ink default, mail 2 " in visitor.read("/failures")
+    name = "app.jobs.samples:Broken"
+    assert "Queued 2 jobs again." in visitor.press("retry", name=name, exception="ValueError")
+    assert [Queue.find(job_id).state for job_id in (first, second, *others)] == ["ready", "ready", "failed", "failed"]
+    assert "Forgot 1 job." in visitor.press("forget", job=others[0])
+    assert "Nothing was changed" in visitor.press("retry", job=others[0])
+    assert "Forgot 1 job." in visitor.press("forget", name=name, exception="OSError")
+    assert "No failed jobs" in visitor.read("/failures")
+
+
+def test_a_form_that_names_no_job_forgets_none(visitor, jobs, work):
+    job_id = jobs.Broken().dispatch()
+    work()
+    visitor.get("/")
+    for fields in ({}, {"job": ""}, {"job": "all"}, {"name": "", "exception": ""}, {"exception": "ValueError"}):
+        assert (
+            visitor.post("/actions/forget", data={"token": visitor.cookies["artisan_csrf"], **fields}).status_code
+            == 400
+        )
+    assert Queue.find(job_id).state == "failed"
+
+
+def test_batches_show_their_progress(visitor, jobs, work):
+    batch = Bus.batch([jobs.Note(), jobs.Broken(), jobs.Retried()]).name("Photos").allow_failures().dispatch()
+    work()
+    assert f"Photos {batch.id} in progress 2 of 3 1 1 " in visitor.read("/batches")
+    assert "Photos" in visitor.read("/batches", id=batch.id)
+    assert "No batch here" in visitor.read("/batches", id="gone")
+
+
+def test_the_schedule_says_when_no_scheduler_keeps_up(visitor, jobs, app):
+    Schedule.job(jobs.Note()).hourly()
+    Scheduler(app).run_minute(lambda report: None)
+    assert "Note 0 * * * * UTC in " in visitor.read("/schedule")
+    assert "overdue" not in visitor.read("/schedule")
+    tasks = app.database.tables.scheduled_tasks
+    app.database.write(lambda connection: connection.execute(update(tasks).values(last_tick=tasks.c.last_tick - 7200)))
+    assert "Tasks are overdue" in visitor.read("/schedule")
+
+
+@pytest.mark.only("sqlite")
+def test_the_event_map_says_how_each_listener_is_reached(project, boot, visitor):
+    project.write(
+        "app/listeners/orders.py",
+        """
+        from artisan_py import ShouldQueue
+
+        class Paid: ...
+
+        class Count:
+            def handle(self, event: Paid): ...
+
+        class Mail(ShouldQueue):
+            queue = "mail"
+            def handle(self, event: Paid): ...
+        """,
+    )
+    boot()
+    module = "app.listeners.orders"
+    assert f"Paid {module} Count {module} at once Mail {module} queued on mail" in visitor.read("/events")
+
+
+def test_a_slow_count_holds_up_no_page():
+    allowed, readings = threading.Semaphore(0), iter(["first", "second"])
+    recent = Recent(lambda: allowed.acquire() and next(readings), patience=0)
+    assert recent.at_hand() is None
+    allowed.release()
+    assert recent.get() == "first"
+    recent.expire()
+    assert recent.at_hand()[0] == "first"
+    allowed.release()
+    wait_until(lambda: recent.at_hand()[0] == "second")
