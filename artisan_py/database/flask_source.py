@@ -22,6 +22,7 @@ class FlaskApplications:
 
     def __init__(self, project: Project, reference: str) -> None:
         self._project, self._reference = project, reference
+        self._module = reference.partition(":")[0].strip()
         self._extensions: list[Any] = []
         self._loaded: Flask | None = None
         self._is_loading = False
@@ -33,8 +34,12 @@ class FlaskApplications:
             return active
         if not self._extensions and not self._loaded:
             self._extensions = self._find_extensions()
-        made = [app for extension in self._extensions for app in list(extension._app_engines)]
-        return made[-1] if made else active or self._loaded
+        if self._extensions:
+            return next(reversed([app for one in self._extensions for app in list(one._app_engines)]), None)
+        # Until the named module is imported, nothing shows whether the application has a database of its own.
+        if active and self._module in sys.modules:
+            self._loaded = active
+        return self._loaded
 
     def is_active(self, app: Flask) -> bool:
         return _active() is app
@@ -58,7 +63,7 @@ class FlaskApplications:
 
     def _find_extensions(self) -> list[Any]:
         kind = getattr(sys.modules.get("flask_sqlalchemy"), "SQLAlchemy", None)
-        homes = {name.partition(".")[0] for name in (self._reference.partition(":")[0].strip(), self._project.package)}
+        homes = {name.partition(".")[0] for name in (self._module, self._project.package)}
         modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] in homes]
         values = [value for module in modules for value in list(getattr(module, "__dict__", {}).values())]
         return list({id(value): value for value in values if kind and issubclass(type(value), kind)}.values())

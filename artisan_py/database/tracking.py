@@ -128,21 +128,27 @@ def _is_managed(connection: Connection) -> bool:
     return not autocommits(connection)
 
 
-@event.listens_for(Engine, "before_cursor_execute")
-def _before_statement(connection: Connection, cursor: Any, statement: str, _: Any, context: Any, many: bool) -> None:
+@event.listens_for(Engine, "before_cursor_execute", retval=True)
+def _before_statement(
+    connection: Connection, cursor: Any, statement: str, parameters: Any, context: Any, many: bool
+) -> tuple[str, Any]:
     if engines.UNTRACKED in connection.get_execution_options():
-        return
+        return statement, parameters
     sqlite = connection.dialect.name == "sqlite"
     writes = _is_write(statement, sqlite)
-    if sqlite and _is_managed(connection) and statement[:5].lower() != "begin":
+    if sqlite and _is_managed(connection):
         # SQLite has no FOR UPDATE; its write lock gives the same protection.
         locks = getattr(getattr(context, "invoked_statement", None), "_for_update_arg", None) is not None
+        if statement[:5].lower() == "begin":
+            # Many applications send this as each transaction opens. It could not write once another had committed.
+            statement = statement if writes else ""
         # A savepoint outside a transaction would commit when it is released.
-        if writes or locks or statement[:9].lower() == "savepoint":
+        elif writes or locks or statement[:9].lower() == "savepoint":
             take_write_lock(connection)
             writes = True
     if writes:
         note_write(connection)
+    return statement, parameters
 
 
 @event.listens_for(Engine, "engine_connect")

@@ -5,7 +5,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from flask import current_app
+from flask import Flask, current_app
 from sqlalchemy import text
 
 from artisan_py import DB, Queue, RateLimiter
@@ -179,6 +179,81 @@ def test_commands_get_an_application_context_and_sessions_need_none(files, adopt
         assert session.scalar(text("SELECT 1")) == 1
     with app.surroundings():
         assert current_app.name == "app"
+
+
+@pytest.mark.only("sqlite")
+def test_an_unrelated_applications_context_does_not_hide_the_named_one(files, adopt, committed):
+    app = adopt(flask="app:create_app")
+    with Flask("unrelated").app_context():
+        assert app.database.describe().endswith("test.sqlite")
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_sync_job_works_on_a_database_in_memory(blog, ending):
+    from app.tasks import Copy
+
+    with blog.create_app("sqlite://").app_context():
+        blog.db.create_all()
+        blog.db.session.add(post := blog.Post())
+        Copy.dispatch_sync(post)
+        getattr(blog.db.session, ending)()
+        assert blog.Post.query.count() == (2 if ending == "commit" else 0)
+
+
+def test_a_model_of_another_bind_travels_and_is_saved(project, adopt, plain_url, work):
+    project.write(
+        "app/__init__.py",
+        f"""
+        from flask import Flask
+        from flask_sqlalchemy import SQLAlchemy
+        from artisan_py import Job
+
+        app = Flask(__name__)
+        app.config.update(SQLALCHEMY_DATABASE_URI={plain_url!r}, SQLALCHEMY_BINDS=dict(log="sqlite:///log.db"))
+        db = SQLAlchemy(app)
+
+        class Visit(db.Model):
+            __bind_key__ = "log"
+            id = db.Column(db.Integer, primary_key=True)
+            count = db.Column(db.Integer, default=0)
+
+        class Count(Job):
+            def __init__(self, visit): self.visit = visit
+            def handle(self): self.visit.count += 1
+        """,
+    )
+    site = adopt("app", flask="app:app")
+    with site.app.app_context():
+        site.db.create_all()
+        site.db.session.add(visit := site.Visit())
+        site.db.session.commit()
+        site.Count.dispatch(visit)
+        work()
+        site.db.session.expire_all()
+        assert (visit.count, Queue.size()) == (1, 0)
+
+
+@pytest.mark.only("sqlite")
+def test_without_flask_sqlalchemy_the_setting_gives_only_the_context(project, adopt, work):
+    project.write(
+        "app/__init__.py",
+        """
+        from flask import Flask, current_app
+        from artisan_py import Job
+
+        def create_app():
+            return Flask("plain")
+
+        class Name(Job):
+            keep_result = 60
+            def handle(self): return current_app.name
+        """,
+    )
+    job = adopt("app", flask="app:create_app").Name.dispatch()
+    work()
+    assert Queue.find(job).result == "plain"
+    assert (project.root / "database" / "database.sqlite").is_file()
 
 
 def test_under_gunicorn_with_preload_a_job_exists_exactly_when_its_data_does(project, post, committed):

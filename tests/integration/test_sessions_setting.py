@@ -2,11 +2,13 @@
 
 import asyncio
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import insert, text
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
@@ -347,3 +349,46 @@ sessions = sessionmaker(engine, class_=Mine)
     Count.dispatch(2)
     assert len(committed("SELECT id FROM jobs")) == 1 and not (tmp_path / "unused.sqlite").exists()
     assert isinstance(DB.session(), db.Mine) and DB.session().get_bind().url.database.endswith("isolated.sqlite")
+
+
+@dataclass
+class ReadThenWrite(Job):
+    def handle(self, session: Session):
+        session.get(Note, 1)
+        self.progress(1, 2)
+        session.add(Note(title="written"))
+
+
+@pytest.mark.only("sqlite")
+def test_an_engine_that_sends_its_own_begin_can_write_after_others_have(write_db, plain_url, work, committed):
+    write_db(f"""
+sessions = engine = create_engine({plain_url!r}, connect_args={{"isolation_level": None}})
+event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+""")
+    Base.metadata.create_all(DB.engine())
+    ReadThenWrite.dispatch()
+    work()
+    assert committed("SELECT title FROM notes") == ["written"]
+
+
+@pytest.mark.only("sqlite")
+def test_a_pooled_thread_waits_for_the_lock_of_a_request_that_it_served_before(write_db, plain_url):
+    db = write_db(f"sessions = engine = create_engine({plain_url!r})")
+    Base.metadata.create_all(db.engine)
+    with Session(db.engine) as session, ThreadPoolExecutor(1) as pool:
+        pool.submit(copy_context().run, session.execute, insert(Note)).result()
+        second = pool.submit(copy_context().run, Count.dispatch, 1)
+        assert not wait([second], timeout=0.3).done
+        session.commit()
+        assert second.result()
+
+
+@pytest.mark.only("sqlite")
+def test_a_transaction_nests_on_the_applications_sqlite_engine(write_db, plain_url, committed):
+    write_db(f"sessions = engine = create_engine({plain_url!r})")
+    Base.metadata.create_all(DB.engine())
+    with suppress(RuntimeError), DB.transaction():
+        with DB.transaction() as session:
+            session.add(Note())
+        raise RuntimeError
+    assert committed("SELECT id FROM notes") == []

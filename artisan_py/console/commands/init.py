@@ -61,7 +61,7 @@ def _describe(root: Path) -> None:
     if database.is_postgres:
         advice.append("Create the queue's tables: artisan-py migrate")
     if (root / "alembic.ini").is_file() or (root / "migrations" / "env.py").is_file():
-        advice.append("Keep Alembic from dropping them: pass it include_name=artisan_py.alembic_include_name")
+        advice.append("Keep autogenerate off the queue's tables: give Alembic include_name=alembic_include_name")
     output.line()
     for line in [*advice, "Write a job: artisan-py make:job SendMail", "Start a worker: artisan-py queue:work"]:
         output.bullet(line)
