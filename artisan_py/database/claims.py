@@ -74,6 +74,8 @@ class Claims:
             raise
 
     def close(self) -> None:
+        with suppress(AttributeError):  # It failed before it had a listener.
+            self.listener.close()
         # The connection listens and has settings of its own, so it must not go back into the pool.
         with suppress(Exception):
             if not self._database.in_memory:

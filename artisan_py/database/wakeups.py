@@ -1,6 +1,7 @@
 """Hints that there may be new work. Polling is the truth: a lost hint costs time, never a job."""
 
 import math
+import os
 import time
 from contextlib import suppress
 from typing import Any
@@ -9,12 +10,14 @@ from sqlalchemy import Connection, func, select
 
 from artisan_py.database import engines
 from artisan_py.database.database import Database
+from artisan_py.database.file_watch import FileWatch
 from artisan_py.errors import DatabaseUnavailableError
 
 # NOTIFY makes commits queue up behind one lock, so a producer rings at most this often. After each hint a worker
 # looks again at growing intervals, which finds the jobs that were not rung for, or not yet committed.
 QUIET_AFTER_RING = 0.002
-_DATA_VERSION_INTERVAL = 0.007
+_SHORTEST_POLL, _LONGEST_POLL = 0.001, 0.02
+_WATCH_AFTER = 0.01
 _POOLED_INTERVAL = 0.25
 
 
@@ -78,14 +81,21 @@ class PostgresListener:
                 self._heard = True
         return self._heard
 
+    def close(self) -> None:
+        """It has nothing but the connection."""
+
     def _hear(self, notification: object) -> None:
         self._heard = True
 
 
 class SqliteListener:
+    """Polls `data_version`, less often the longer nothing stirs. A write to the log brings the short pauses back."""
+
     def __init__(self, database: Database, connection: Connection) -> None:
         self._cursor: Any = connection.connection.cursor()
         self._version: object = None
+        self._log = FileWatch(f"{os.path.realpath(database.url.database or '')}-wal")
+        self._stirred_at = time.monotonic()
 
     def patience(self) -> float:
         return math.inf
@@ -95,16 +105,28 @@ class SqliteListener:
 
     def before_looking(self) -> None:
         self._version = self._read_version()
+        if not self._log.descriptors:
+            self._stirred_at = time.monotonic()
 
     def wait(self, timeout: float, interrupt: int) -> bool:
         until = time.monotonic() + timeout
-        while not engines.readable([interrupt], min(timeout, _DATA_VERSION_INTERVAL)):
+        while (now := time.monotonic()) < until:
+            quiet_for = now - self._stirred_at
+            if quiet_for > _WATCH_AFTER:
+                self._log.set()
+            # A commit shows only some time after its write, so the watch alone would miss it.
+            pause = min(max(quiet_for / 4, _SHORTEST_POLL), math.inf if self._log.descriptors else _LONGEST_POLL)
+            if engines.readable([interrupt, *self._log.descriptors], min(pause, until - now)):
+                if not self._log.has_fired():
+                    return False
+                self._stirred_at = time.monotonic()
             if self._read_version() != self._version:
+                self._stirred_at = time.monotonic()
                 return True
-            timeout = until - time.monotonic()
-            if timeout <= 0:
-                break
         return False
+
+    def close(self) -> None:
+        self._log.close()
 
     def _read_version(self) -> object:
         return self._cursor.execute("PRAGMA data_version").fetchall()
