@@ -1,0 +1,175 @@
+import asyncio
+import json
+import time
+
+import pytest
+
+from artisan_py import Job, Queue, WithoutOverlapping
+from artisan_py.worker.child import GRACE
+from tests.support.waiting import wait_until
+
+sqlite_only = pytest.mark.only("sqlite")
+
+
+def statuses(printed):
+    return [line.split()[-1] for line in printed.splitlines() if line.strip()]
+
+
+@sqlite_only
+def test_a_timeout_stops_any_code_and_says_where_it_was(project, probes, stored):
+    steps = ("sleep", "hold_the_interpreter", "catch_everything")
+    ids = [probes.Probe(step, step, timeout=0.2).dispatch() for step in steps]
+    probes.Probe("next").dispatch()
+    result = project.run("queue:work", "--stop-when-empty")
+    for step, job_id in zip(steps, ids, strict=True):
+        assert stored(job_id).error == "JobTimeoutError: The job timed out after 0.2 s."
+        assert f", in {step}\n" in stored(job_id).traceback
+        assert len(probes.marks(f"{step}-JobTimeoutError")) == 1
+        assert result.stderr.count(f"Job {job_id} overran") == 1
+    assert statuses(result.stdout) == ["RUNNING", "FAIL"] * 3 + ["RUNNING", "DONE"]
+    assert result.stdout.splitlines()[1].endswith(". FAIL")
+    assert "lack of memory" not in result.stderr
+
+
+def test_a_job_has_stopped_and_its_write_is_gone_before_it_is_retried(project, probes, stored):
+    job_id = probes.Probe("job", "note_survivors", "write", "sleep", tries=2).dispatch()
+    printed = project.run("queue:work", "--stop-when-empty", "--timeout=0.7").stdout
+    assert statuses(printed) == ["RUNNING", "RETRY", "RUNNING", "FAIL"]
+    assert len(probes.marks("job-wrote")) == stored(job_id).attempts == 2
+    assert (probes.marks("survivor"), probes.writes(), stored(job_id).state) == ([], [], "failed")
+
+
+@sqlite_only
+def test_a_timeout_is_recorded_under_once_and_no_other_job_starts(project, probes, stored):
+    job_id = probes.Probe("job", "sleep", timeout=0.2, tries=5, fail_on_timeout=True).dispatch()
+    probes.Probe("next").dispatch()
+    lines = [json.loads(line) for line in project.run("queue:work", "--once", "--json").stdout.splitlines()]
+    assert [(line["id"], line["status"], line["attempts"]) for line in lines] == [
+        (job_id, "starting", 1),
+        (job_id, "failed", 1),
+    ]
+    assert (lines[1]["exception"], "duration" in lines[1]) == ("JobTimeoutError", False)
+    assert (stored(job_id).state, probes.marks("next")) == ("failed", [])
+
+
+@sqlite_only
+def test_the_neighbours_of_a_thread_that_overruns_get_a_grace_and_then_go_back_at_no_cost(project, probes, stored):
+    stuck = probes.Probe("stuck", "sleep", timeout=0.2).dispatch()
+    probes.Probe("short", "wait").dispatch()
+    long = probes.Probe("long", "sleep_once").dispatch()
+    worker = project.start("queue:work", "--stop-when-empty", "--concurrency=3")
+    worker.wait_for_output("overran")
+    probes.Probe("later").dispatch()
+    probes.open_gate()
+    assert worker.wait() == 0
+    first, second = probes.marks("long")
+    assert second.at - probes.marks("stuck")[0].at > GRACE
+    assert [mark.pid for mark in probes.marks("short-end")] == [first.pid]
+    assert [mark.pid for mark in probes.marks("later")] == [second.pid]
+    assert (stored(stuck).state, stored(long)) == ("failed", None)
+    assert (worker.stdout.count("handed back"), worker.stderr.count("overran")) == (1, 1)
+
+
+@sqlite_only
+def test_an_async_job_is_cancelled_at_its_timeout_and_its_process_carries_on(project, probes, stored):
+    job_id = probes.AsyncProbe("job", "nap", timeout=0.2).dispatch()
+    probes.AsyncProbe("neighbour", "wait").dispatch()
+    worker = project.start("queue:work", "--stop-when-empty", "--concurrency=2")
+    worker.wait_for_output("FAIL")
+    probes.open_gate()
+    assert worker.wait() == 0
+    assert "await asyncio.sleep(self.seconds)" in stored(job_id).traceback
+    assert [mark.pid for mark in probes.marks("neighbour-end")] == [probes.marks("job")[0].pid]
+
+
+@sqlite_only
+def test_an_async_job_that_cancelling_cannot_stop_is_killed(project, probes, stored):
+    steps = ("sleep", "sleep_in_a_thread", "ignore_cancellation")
+    ids = [probes.AsyncProbe(step, step, timeout=0.1).dispatch() for step in steps]
+    project.run("queue:work", "--stop-when-empty", "--processes=3")
+    for step, job_id in zip(steps, ids, strict=True):
+        assert stored(job_id).error.startswith("JobTimeoutError")
+        assert probes.marks(f"{step}-JobTimeoutError")[0].pid != probes.marks(step)[0].pid
+    assert all("time.sleep(self.seconds)" in stored(job_id).traceback for job_id in ids[:2])
+
+
+def test_without_a_supervisor_an_overrun_fails_when_it_returns_and_writes_nothing(probes, stored, work):
+    late = probes.Probe("late", "write", "sleep", seconds=0.1).dispatch()
+    unlimited = probes.Probe("unlimited", "write", "sleep", seconds=0.1, timeout=0).dispatch()
+    work("--timeout=0.05")
+    assert (stored(late).state, stored(unlimited), probes.writes()) == ("failed", None, ["unlimited"])
+
+
+@sqlite_only
+def test_an_async_job_is_not_retried_while_its_thread_runs_on(app, work):
+    seen = []
+
+    def slow():
+        seen.append("in")
+        time.sleep(0.3)
+        seen.append("out")
+
+    class Threaded(Job):
+        timeout, tries = 0.1, 2
+
+        async def handle(self):
+            await asyncio.to_thread(slow)
+
+    Threaded.dispatch()
+    assert statuses(work()) == ["RUNNING", "RETRY", "RUNNING", "FAIL"]
+    assert seen == ["in", "out", "in", "out"]
+
+
+def test_cancel_stops_a_running_job_for_good(project, probes, stored):
+    worker = project.start("queue:work", QUEUE_LEASE=2)
+    for job in (probes.AsyncProbe("task", "nap", tries=3), probes.Probe("thread", "sleep", tries=3)):
+        job_id = job.dispatch()
+        worker.wait_until(lambda job=job: probes.marks(job.label))
+        assert Queue.cancel(job_id)
+        worker.wait_until(lambda job_id=job_id: stored(job_id).state == "cancelled")
+    worker.wait_for_output("FAIL", 2)
+    (task,), (thread,) = probes.marks("task"), probes.marks("thread")
+    assert task.pid == thread.pid
+    assert not probes.is_alive(thread.pid)
+    assert statuses(worker.stdout) == ["RUNNING", "FAIL"] * 2
+
+
+@sqlite_only
+def test_a_cleared_job_that_holds_a_key_is_stopped(project, probes):
+    probes.Probe("job", "sleep", key="k").dispatch()
+    worker = project.start("queue:work", QUEUE_LEASE=2)
+    child = worker.wait_until(lambda: probes.marks("job"))[0].pid
+    Queue.clear()
+    worker.wait_until(lambda: not probes.is_alive(child))
+
+
+@sqlite_only
+def test_a_job_with_a_key_that_keeps_retrying_is_not_taken_for_a_cleared_one(boot, work):
+    boot(queue_lease=0.02)
+
+    class Stubborn(Job):
+        tries = 0
+
+        def middleware(self):
+            return [WithoutOverlapping("k")]
+
+        def handle(self):
+            time.sleep(0.002)
+            if self.attempts() < 100:
+                raise RuntimeError
+
+    Stubborn.dispatch()
+    assert statuses(work())[-1] == "DONE"
+
+
+@sqlite_only
+def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog):
+    class Hog(Job):
+        def handle(self):
+            probes.Probe("hog").write()
+            wait_until(lambda: "Hog" in caplog.text)
+
+    job_id = Hog.dispatch()
+    work()
+    (message,) = (message for message in caplog.messages if "Hog" in message)
+    assert message.startswith(f"Hog (job {job_id}) has held SQLite's write lock for over 2 s")
