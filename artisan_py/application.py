@@ -1,5 +1,6 @@
 """Wires the parts together. Each is built on first use, so a program pays only for what it touches."""
 
+import inspect
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +16,7 @@ from artisan_py.database.jobs import JobStore
 from artisan_py.database.opening import open_database, open_source
 from artisan_py.database.sessions import Sessions
 from artisan_py.database.sources import SessionSource
-from artisan_py.errors import ConfigurationError
+from artisan_py.errors import ConfigurationError, DiscoveryError
 from artisan_py.events.discovery import discover
 from artisan_py.events.dispatcher import Dispatcher
 from artisan_py.project import Project
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
     from artisan_py.cache.cache import Cache
     from artisan_py.cache.rate_limiter import RateLimiter
+    from artisan_py.cache.stores import Store
     from artisan_py.database.flask_source import FlaskApplications
     from artisan_py.queue.bus import Bus
     from artisan_py.schedule.schedule import Schedule
@@ -102,7 +104,7 @@ class Application:
         if runtime.running() is self:
             runtime.install(None)
         for parts in (vars(self), *(flask.extensions["artisan_py"].pop(self, {}) for flask in self._flasks_used)):
-            for name in ("source", "database"):
+            for name in ("cache_store", "source", "database"):
                 if name in parts:
                     parts[name].close()
 
@@ -136,6 +138,8 @@ class Application:
         found = [cls for cls in project.classes("providers") if issubclass(cls, ServiceProvider)]
         providers = [cls(self.container) for cls in dict.fromkeys([*self._providers, *found])]
         for provider in providers:
+            if any(map(inspect.iscoroutinefunction, (provider.register, provider.boot))):
+                raise DiscoveryError(f"{type(provider).__name__} is async, but `register` and `boot` must be plain.")
             provider.register()
         for provider in providers:
             self.container.call(provider.boot)
@@ -172,7 +176,7 @@ class Application:
         return queue
 
     @_database_part
-    def cache_store(self) -> Any:
+    def cache_store(self) -> "Store":
         from artisan_py.cache.stores import open_store
 
         return open_store(self.settings, self.database)
@@ -187,9 +191,7 @@ class Application:
     def rate_limiter(self) -> "RateLimiter":
         from artisan_py.cache.rate_limiter import RateLimiter
 
-        limiter = RateLimiter(self.cache_store)
-        limiter._limiters = self._limiters
-        return limiter
+        return RateLimiter(self.cache_store, self._limiters)
 
     @_database_part
     def bus(self) -> "Bus":
@@ -207,7 +209,7 @@ class Application:
         """The upkeep for one worker."""
         from artisan_py.worker.keeper import Keeper
 
-        chores = [self.queue.operations.prune_statuses, lambda: self.cache_store.prune()]
+        chores = [self.queue.operations.prune_statuses, self.cache_store.prune]
         return Keeper(self.queue.settler, self.settings.queue_lease, chores)
 
     def _enqueue(self, listener: Any, method: str, arguments: Sequence[object]) -> None:

@@ -10,7 +10,7 @@ import functools
 import os
 import time
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
@@ -116,7 +116,7 @@ def _yield_to_task(pending: object) -> Generator[object, None, None]:
     yield pending
 
 
-def async_form(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+def async_form(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     """The awaitable twin of a plain function or method."""
 
     async def twin(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -70,9 +70,9 @@ Limiter = Callable[[Any], Limit | Sequence[Limit] | None]
 
 
 class RateLimiter:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, limiters: dict[str, Limiter]) -> None:
         self.store = store
-        self._limiters: dict[str, Limiter] = {}
+        self._limiters = limiters
 
     def define(self, name: str, limiter: Limiter) -> None:
         """Name a function that takes a job and returns a Limit, a list of them, or None."""

@@ -135,10 +135,10 @@ def _prepare(parser: Any, name: str) -> None:
         def run_booted(**arguments: object) -> object:
             from artisan_py import bridge
 
-            runtime.application()
-            result = function(**arguments)
-            if inspect.iscoroutine(result):
-                return bridge.wait_for(result, "Use `await asyncio.to_thread(Artisan.call, ...)` here.")
-            return result
+            with runtime.application().surroundings():
+                result = function(**arguments)
+                if inspect.iscoroutine(result):
+                    return bridge.wait_for(result, "Use `await asyncio.to_thread(Artisan.call, ...)` here.")
+                return result
 
         parser.callback = run_booted

@@ -127,7 +127,8 @@ def take_write_lock(connection: Connection) -> None:
         return
     cursor = connection.connection.cursor()
     with off_the_clock():
-        if connection.dialect.is_async:
+        # A connection to a database in memory may be bound to its thread.
+        if connection.dialect.is_async or urls.sqlite_file(connection.engine.url) is None:
             execute_when_free(cursor, "BEGIN IMMEDIATE")
         else:
             database = urls.identity(connection.engine)

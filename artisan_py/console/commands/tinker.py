@@ -21,10 +21,10 @@ def tinker(
         raise UsageError("Under Artisan.call, tinker needs --execute.")
     if execute is None and not sys.stdin.isatty():
         execute = sys.stdin.read()
-    project = runtime.application().project
-    with main_module(project) as module:
+    app = runtime.application()
+    with app.surroundings(), main_module(app.project) as module:
         if execute is None:
-            run_prompt(module, f"{PROGRAM} {version()} in {project.root}. Ctrl-D exits.")
+            run_prompt(module, f"{PROGRAM} {version()} in {app.project.root}. Ctrl-D exits.")
             return
         try:
             with including_print():
