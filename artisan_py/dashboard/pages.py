@@ -73,7 +73,7 @@ class Pages:
             wanted=wanted,
             after=after,
             states=browsing.STATES,
-            queues=sorted({*browsing.queues_with_jobs(database), *inspecting.queues_with_failures(database)}),
+            queues=(inspecting.queues_with_failures if state == "failed" else browsing.queues_with_jobs)(database),
             by_id=find_job(database, job_id) if job_id else None,
         )
 

@@ -45,6 +45,11 @@ def problem(request: Request, error: Exception) -> Response:
     )
 
 
+def compile_templates() -> None:
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def root_of(request: Request) -> str:
     """The prefix under which the dashboard is mounted."""
     return quote(request.scope[access.ROOT].rstrip("/"))

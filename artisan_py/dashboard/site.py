@@ -59,6 +59,7 @@ def serve(source: Source, host: str, port: int, announce: Callable[[str], None])
             f"The dashboard cannot listen on [{host}], port {port}: {error.strerror}. Pass another --host or --port."
         ) from None
     with listener:
+        rendering.compile_templates()
         config = uvicorn.Config(build(source, password), log_level="warning", ws="none", timeout_graceful_shutdown=5)
         announce(f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, func, null, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, func, null, select, true, tuple_
 
 from artisan_py.database.database import Database
 from artisan_py.database.outlook import queue_names
@@ -21,7 +21,8 @@ PAGE_SIZE = 50
 SEARCHED_CHARACTERS = 2000
 _STEP = 2000
 _LEAST_LANES = 20
-_PATIENCE = 0.1
+_PATIENCE = 0.08
+_ANY = true()
 _STORED_STATES = {"running": State.RUNNING, "ready": State.READY, "waiting": State.WAITING, "delayed": State.READY}
 
 
@@ -38,6 +39,8 @@ class Filter(NamedTuple):
 
 
 class Position(NamedTuple):
+    """After this job, or with an id of 0 at the start of its lane."""
+
     state: str
     queue: str
     time: float
@@ -71,6 +74,8 @@ class _Lane(NamedTuple):
     state: str
     queue: str
     rows: ColumnElement[bool]
+    since: ColumnElement[bool] = _ANY
+    until: ColumnElement[bool] = _ANY
 
 
 def browse(database: Database, wanted: Filter, after: Position | None = None, patience: float = _PATIENCE) -> Page:
@@ -145,27 +150,28 @@ class _Listing:
         wanted, row = self._wanted, self._table.c
         if self._of_failed:
             group = (row.name == wanted.name) & (row.exception == wanted.exception)
-            yield _Lane("failed", "", group if wanted.exception else true())
+            yield _Lane("failed", "", group if wanted.exception else _ANY)
             return
-        due = {"ready": row.available_at <= now, "delayed": row.available_at > now}
+        bounds = {"ready": (_ANY, row.available_at <= now), "delayed": (row.available_at > now, _ANY)}
         for state in [wanted.state] if wanted.state else _STORED_STATES:
             stored = _STORED_STATES[state]
             for queue in [wanted.queue] if wanted.queue else sorted(_queues(self._database, connection, stored)):
                 if not after or (STATES.index(state), queue) >= (STATES.index(after.state), after.queue):
-                    yield _Lane(state, queue, and_(row.state == stored, row.queue == queue, due.get(state, true())))
+                    yield _Lane(state, queue, (row.state == stored) & (row.queue == queue), *bounds.get(state, ()))
 
     def step(
         self, connection: Connection, lane: _Lane, start: Position | None, most: int
     ) -> tuple[list[ListedJob], Position | None]:
         """The matches among the lane's next rows, and the last of those rows unless the lane ends there."""
-        rows = lane.rows & self._beyond(start) if start else lane.rows
-        end = None
+        # Each side gets one bound: of two, SQLite may seek by the wider and read the whole lane.
+        since = self._beyond(start) if start and start.id else lane.since
+        until, end = lane.until, None
         if self._tests:
-            places = select(self._time, self._table.c.id).where(rows).order_by(*self._order)
+            places = select(self._time, self._table.c.id).where(lane.rows, since, until).order_by(*self._order)
             if last := connection.execute(places.offset(_STEP - 1).limit(1)).first():
                 end = Position(lane.state, lane.queue, *last)
-                rows &= ~self._beyond(end)
-        found = connection.execute(self._rows.where(rows, *self._tests).limit(most))
+                until = ~self._beyond(end)
+        found = connection.execute(self._rows.where(lane.rows, since, until, *self._tests).limit(most))
         return [ListedJob(lane.state, *row) for row in found], end
 
     def position(self, job: ListedJob) -> Position:

@@ -82,4 +82,4 @@ def current_time(database: Database) -> float:
 
 def queues_with_failures(database: Database) -> list[str]:
     names = select(database.tables.failed_jobs.c.queue).distinct()
-    return database.read(lambda connection: list(connection.scalars(names)))
+    return database.read(lambda connection: sorted(connection.scalars(names)))
