@@ -16,7 +16,7 @@ from artisan_py.worker.options import Stop, WorkerOptions
 
 logger = logging.getLogger("artisan_py.worker")
 
-_TICK = 0.05
+_TICK, _IDLE_TICK = 0.05, 0.25
 _RESPAWN_PAUSE = 1.0
 # `timeout` and `uv run` signal the process and its group, which is one request that arrives twice.
 _SIGNAL_ECHO = 0.05
@@ -60,14 +60,19 @@ class Supervisor:
         while self._children or self._retiring or (self._awaiting_reload and not self._stop):
             self._tick()
             if self._children or self._retiring or self._awaiting_reload:
-                ending = self._retiring or any(child.board.stop_reason for child in self._children)
-                time.sleep(_TICK / 10 if ending else _TICK)
+                time.sleep(self._pause())
         self._keeper.stop()
         return self._stop or Stop.EMPTY
 
     def reload(self) -> None:
         """Replace every child once its jobs are done. Any thread may call this."""
         self._reload_wanted = True
+
+    def _pause(self) -> float:
+        if self._retiring or any(child.board.stop_reason for child in self._children):
+            return _TICK / 10
+        ends_soon = self._stop or self._options.stop_when_empty or self._options.max_jobs
+        return _TICK if ends_soon or any(child.board.readings() for child in self._children) else _IDLE_TICK
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self._signalled_at is None:

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from artisan_py import Job, Queue, WithoutOverlapping
+from artisan_py.database.workers import WorkerStore
 from artisan_py.worker.child import GRACE
 from tests.support.waiting import wait_until
 
@@ -144,22 +145,21 @@ def test_a_cleared_job_that_holds_a_key_is_stopped(project, probes):
 
 
 @sqlite_only
-def test_a_job_with_a_key_that_keeps_retrying_is_not_taken_for_a_cleared_one(boot, work):
-    boot(queue_lease=0.02)
+def test_a_job_with_a_key_that_was_seen_between_two_runs_is_not_taken_for_a_cleared_one(boot, work, monkeypatch):
+    boot(queue_lease=0.1)
+    sweeps = []
+    monkeypatch.setattr(WorkerStore, "running", lambda *_: sweeps.append(1) or [])
 
-    class Stubborn(Job):
-        tries = 0
-
+    class Keyed(Job):
         def middleware(self):
             return [WithoutOverlapping("k")]
 
         def handle(self):
-            time.sleep(0.002)
-            if self.attempts() < 100:
-                raise RuntimeError
+            sweeps.clear()
+            wait_until(lambda: len(sweeps) >= 3)
 
-    Stubborn.dispatch()
-    assert statuses(work())[-1] == "DONE"
+    Keyed.dispatch()
+    assert statuses(work()) == ["RUNNING", "DONE"]
 
 
 @sqlite_only
