@@ -125,7 +125,9 @@ class Claims:
         claims = list(map(Claim._make, sorted(self._cursor.execute(self._claim_sql, parameters).fetchall())))
         numbers = [number for claim in claims if claim.guards for number in Guards.load(claim.guards).numbers()]
         # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
-        if numbers and not (in_transaction and self._keys.try_lock(connection, numbers)):
+        # A batch's row is the last lock that a transaction may wait for.
+        may_go_on = in_transaction and not any(settlement.claim.batch_id for settlement in others)
+        if numbers and not (may_go_on and self._keys.try_lock(connection, numbers)):
             connection.commit()
             self._begin()
             in_transaction = True
@@ -151,10 +153,14 @@ class Claims:
                 continue
             answer = self._admit_guarded(self.connection, claim, Guards.load(claim.guards))
             if isinstance(answer, Settlement):
-                self._settler.settle(self.connection, [answer], self._worker_id)
+                if not claim.batch_id:
+                    self._settler.settle(self.connection, [answer], self._worker_id)
                 turned_away.append(answer)
             elif answer:
                 admitted.append(claim)
+        # Together and last, so that their batches are locked in order.
+        if members := [settlement for settlement in turned_away if settlement.claim.batch_id]:
+            self._settler.settle(self.connection, members, self._worker_id)
         return Turn(admitted, len(claims), turned_away, lost)
 
     def _admit_guarded(self, connection: Connection, claim: Claim, guards: Guards) -> Settlement | bool:

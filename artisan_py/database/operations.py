@@ -5,7 +5,7 @@ from typing import Literal
 from sqlalchemy import ColumnElement, Connection, delete, func, select, true, update
 
 from artisan_py.database.lookup import LARGEST_ID
-from artisan_py.database.records import ALL_QUEUES, CANCELLED, Claim, Failure, Outcome, Settlement, Verdict
+from artisan_py.database.records import ALL_QUEUES, CANCELLED, CLEARED, Claim, Failure, Outcome, Settlement, Verdict
 from artisan_py.database.schema import State
 from artisan_py.database.settle import Settler
 from artisan_py.errors import JobCancelledError
@@ -105,4 +105,4 @@ class Operations:
 
 
 def _cleared(claim: Claim) -> Settlement:
-    return Settlement(claim, Outcome.SKIPPED, reason="cleared", ends_chain=True)
+    return Settlement(claim, Outcome.SKIPPED, reason=CLEARED, ends_chain=True)

@@ -15,6 +15,7 @@ from sqlalchemy import Engine
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge, payload
+from artisan_py.database.batches import BATCH_CANCELLED
 from artisan_py.database.job_session import ClaimGuard, roll_back_leftovers
 from artisan_py.database.records import Claim, Guards, Outcome, Settlement, Verdict
 from artisan_py.database.scope import job_scope
@@ -126,6 +127,10 @@ class Executor:
             if verdict.kind != "skip":
                 raise failures.error_for(verdict)
             run.settlement = Settlement(claim, Outcome.SKIPPED, entered=False, reason=verdict.message)
+            return
+        if claim.batch_id and self._queue.settler.batches.is_halted(claim.batch_id):
+            reason = Verdict.load(BATCH_CANCELLED).message
+            run.settlement = Settlement(claim._replace(verdict=BATCH_CANCELLED), Outcome.SKIPPED, False, reason=reason)
             return
         if claim.retry_until is not None and claim.started_at > claim.retry_until:
             raise JobExpiredError(f"The retry_until of {run.name} passed before it could run.")
