@@ -12,6 +12,7 @@ import time
 import types
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 import greenlet
@@ -27,6 +28,42 @@ T = TypeVar("T")
 async def run_async(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a plain function so that it may suspend the current task."""
     return await greenlet_spawn(lambda: function(*args, **kwargs))
+
+
+class Lane:
+    """`run_async` for one call after another in the same greenlet. Making one costs more than a short job."""
+
+    def __init__(self) -> None:
+        self._driver = greenlet_spawn(self._serve)
+        self._driver.send(None)
+
+    async def run(self, function: Callable[[T], object], argument: T) -> None:
+        """`function` must not raise."""
+        driver = self._driver
+        self._greenlet.gr_context = greenlet.getcurrent().gr_context
+        pending = driver.send((function, argument))
+        while pending is not self:
+            try:
+                await _yield_to_task(pending)
+            except BaseException as error:
+                thrown = error
+            else:
+                pending = driver.send(None)
+                continue
+            pending = driver.throw(thrown)
+
+    def close(self) -> None:
+        with suppress(StopIteration):
+            self._driver.send(None)
+
+    def __await__(self) -> Generator["Lane", Any, Any]:
+        return (yield self)
+
+    def _serve(self) -> None:
+        self._greenlet = greenlet.getcurrent()
+        while call := await_only(self):
+            call[0](call[1])
+            del call
 
 
 def without_suspending(function: Callable[[], T]) -> T:

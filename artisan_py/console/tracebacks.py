@@ -1,15 +1,16 @@
 """Tracebacks that show the user's frames and leave out ours."""
 
+import importlib.util
 import os
 from collections.abc import Iterator
 from traceback import FrameSummary, StackSummary, TracebackException
 
-import typer
-
 import artisan_py
 from artisan_py.console import output
 
-_OURS = (*(folder + os.sep for folder in (*artisan_py.__path__, *typer.__path__)), "<frozen importlib")
+# Found without importing it, which a worker's processes have no other reason to do.
+_TYPER = getattr(importlib.util.find_spec("typer"), "submodule_search_locations", ())
+_OURS = (*(folder + os.sep for folder in (*artisan_py.__path__, *_TYPER)), "<frozen importlib")
 
 
 def print_traceback(error: BaseException) -> None:

@@ -1,5 +1,6 @@
 """The lines that a worker prints for each job. They are collected, and written once per turn of its loop."""
 
+import functools
 import json
 import shutil
 import time
@@ -18,7 +19,8 @@ _STATUSES = {
     Outcome.RELEASED: "released",
     Outcome.FAIL: "failed",
 }
-_MOST_NAMES = 4096
+_MOST_LINES = 1024
+_IGNORING_STREAM_ERRORS = suppress(OSError, ValueError)
 
 
 class _Lines:
@@ -28,10 +30,13 @@ class _Lines:
 
     def flush(self) -> None:
         if self._lines:
-            text, self._lines = "".join(self._lines), []
+            text, self._lines = self._join(self._lines), []
             # A full disk, a closed pipe or a job that closed the stream must not keep jobs from being worked.
-            with suppress(OSError, ValueError):
+            with _IGNORING_STREAM_ERRORS:
                 output.write(text, self._stream)
+
+    def _join(self, lines: list[str]) -> str:
+        return "".join(lines)
 
 
 class TextLines(_Lines):
@@ -39,33 +44,31 @@ class TextLines(_Lines):
         super().__init__()
         self._is_terminal = self._stream.isatty()
         self._width = min(shutil.get_terminal_size().columns, output.MAX_WIDTH) if self._is_terminal else 80
-        self._names: dict[str, str] = {}
+        self._line = functools.lru_cache(_MOST_LINES)(self._format)
         self._second, self._timestamp = 0, ""
 
     def started(self, claim: Claim) -> None:
-        self._add(claim, "", "RUNNING")
+        self._lines.append(self._line(claim.name, "", "RUNNING"))
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         detail = "" if seconds is None else f" {output.duration(seconds)}"
         if settlement.reason:
             detail = f" {output.clean(settlement.reason[:200])}{detail}"
-        self._add(settlement.claim, detail, settlement.outcome.value)
+        self._lines.append(self._line(settlement.claim.name, detail, settlement.outcome._value_))
 
-    def _add(self, claim: Claim, detail: str, status: str) -> None:
+    def _join(self, lines: list[str]) -> str:
         second = int(time.time())
         if second != self._second:
-            self._second, self._timestamp = second, time.strftime("%Y-%m-%d %H:%M:%S")
-        name = self._names.get(claim.name) or self._name(claim.name)
+            self._second, self._timestamp = second, time.strftime("  %Y-%m-%d %H:%M:%S ")
+        return self._timestamp + self._timestamp.join(lines)
+
+    def _format(self, stored_name: str, detail: str, status: str) -> str:
+        name = output.clean(display_name(stored_name))
         middle = "." * max(self._width - 26 - len(name) - len(detail) - len(status), 2) + detail
         if self._is_terminal:
             middle = output.paint(middle, "gray", self._stream)
             status = output.paint(status, _COLORS.get(status, "yellow"), self._stream)
-        self._lines.append(f"  {self._timestamp} {name} {middle} {status}\n")
-
-    def _name(self, stored: str) -> str:
-        if len(self._names) >= _MOST_NAMES:
-            self._names.clear()
-        return self._names.setdefault(stored, output.clean(display_name(stored)))
+        return f"{name} {middle} {status}\n"
 
 
 class JsonLines(_Lines):

@@ -1,25 +1,46 @@
-"""The program that a supervisor starts as its child."""
+"""The two programs of a worker: its supervisor, and that one's children."""
 
+import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from artisan_py import runtime
 from artisan_py.console import output
 from artisan_py.console.log_handler import show_warnings
 from artisan_py.console.tracebacks import print_traceback
-from artisan_py.console.worker_lines import lines
 from artisan_py.errors import ArtisanError
-from artisan_py.worker.hosting import ChildProcess
 
 
-def main() -> None:
-    child = ChildProcess(sys.argv.pop())
-    as_json = sys.argv.pop() == "json"
-    show_warnings()
-    # What a job prints must not be lost with its process, nor appear after the line that closes it.
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    try:
+def supervisor() -> None:
+    with _ending_like_a_command():
+        from artisan_py.console.working import work
+
+        sys.exit(0 if work(**json.loads(sys.argv.pop())) else 1)
+
+
+def child() -> None:
+    with _ending_like_a_command():
+        from artisan_py.console.worker_lines import lines
+        from artisan_py.worker.hosting import ChildProcess
+        from artisan_py.worker.metrics import collecting
+
+        process = ChildProcess(sys.argv.pop())
+        as_json = sys.argv.pop() == "json"
+        # What a job prints must not be lost with its process, nor appear after the line that closes it.
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         app = runtime.application()
-        child.work(app.queue, app.settings.queue_lease, lines(as_json))
+        with collecting(app.database, lines(as_json)) as reporter:
+            process.work(app.queue, app.settings.queue_lease, reporter)
+
+
+@contextmanager
+def _ending_like_a_command() -> Iterator[None]:
+    show_warnings()
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(130)
     except ArtisanError as error:
         output.error(str(error))
         sys.exit(1)

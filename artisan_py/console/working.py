@@ -3,26 +3,32 @@
 import atexit
 import os
 import shlex
-import sys
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
 
 from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.console import output
+from artisan_py.console.interpreter import can_supervise, worker_command
+from artisan_py.console.progress_bar import showing_progress
 from artisan_py.console.worker_lines import lines
 from artisan_py.database.backlog import backlog
 from artisan_py.database.records import ALL_QUEUES
+from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError, ConfigurationError
-from artisan_py.worker.child import python_command
+from artisan_py.queue.options import queue_list
+from artisan_py.schedule.background import start_in_background
 from artisan_py.worker.hosting import work_here
+from artisan_py.worker.metrics import collecting
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.supervisor import Supervisor
 
 
-def work(options: WorkerOptions, as_json: bool, *, reloads: bool = False) -> bool:
+def work(queues: str, backoff: str, as_json: bool, reloads: bool = False, schedule: bool = False, **flags: Any) -> bool:
     """Returns False if the worker could not start. Its child has then said why."""
-    supervised = not output.called_in_process() and sys.platform != "win32"
+    options, supervised = _checked(queues, backoff, flags), can_supervise()
     if not supervised and (options.processes > 1 or reloads):
         raise ArtisanError(
             "Several processes and reloading need a supervisor: run the worker from a Linux or macOS shell."
@@ -38,19 +44,36 @@ def work(options: WorkerOptions, as_json: bool, *, reloads: bool = False) -> boo
     if app.queue.is_sync:
         output.warn("QUEUE_CONNECTION is sync, so jobs run where they are dispatched, not here.", stderr=True)
 
-    if supervised:
-        command = [*python_command("artisan_py.console.worker_process"), "json" if as_json else "text"]
-        supervisor = Supervisor(command, options, app.keeper(), lines(as_json), reloads=reloads)
-        if reloads:
-            _reload_on_change(app, supervisor.reload)
-        stop = supervisor.run()
-        if supervisor.failed:
-            return False
-    else:
-        stop = work_here(app.queue, app.keeper(), app.settings.queue_lease, options, lines(as_json))
+    keeper, reporter = app.keeper(), lines(as_json)
+    with ExitStack() as beside:
+        if options.stop_when_empty and not as_json:
+            beside.enter_context(showing_progress(app.database, options.queues))
+        if schedule:
+            beside.callback(start_in_background(app))
+        if supervised:
+            command = [*worker_command("child"), "json" if as_json else "text"]
+            supervisor = Supervisor(command, options, keeper, reporter, reloads=reloads)
+            if reloads:
+                _reload_on_change(app, supervisor.reload)
+            stop = supervisor.run()
+            if supervisor.failed:
+                return False
+        else:
+            counting = beside.enter_context(collecting(app.database, reporter))
+            stop = work_here(app.queue, keeper, app.settings.queue_lease, options, counting)
     if stop is Stop.EMPTY and options.stop_when_empty:
         _say_what_is_left(app, options.queues, as_json)
     return True
+
+
+def _checked(queues: str, backoff: str, flags: dict[str, Any]) -> WorkerOptions:
+    try:
+        steps = tuple(seconds(float(step), "--backoff") for step in backoff.split(","))
+    except ValueError:
+        raise ArtisanError(f"--backoff takes seconds, such as 5 or 1,10,60, not [{backoff}].") from None
+    for name in ("timeout", "sleep", "rest", "max_time"):
+        seconds(flags.get(name) or 0, f"--{name.replace('_', '-')}")
+    return WorkerOptions(queue_list(queues), backoff=steps, **flags)
 
 
 def _reload_on_change(app: Application, reload: Callable[[], None]) -> None:

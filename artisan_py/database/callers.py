@@ -118,7 +118,10 @@ def writers(database: object, carried: Sequence[Session] = (), *, pending: bool 
     if not found:
         scope = job_scope.get()
         sessions = [scope.opened_session] if scope and scope.opened_session else []
-        for record in tracking.own_records():
+        records = tracking.own_records()
+        if not records and not sessions:
+            return []
+        for record in records:
             if isinstance(record, Work):
                 found += _connection_writers([record], database)
             elif session := record.session():

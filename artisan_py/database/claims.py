@@ -6,27 +6,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    BigInteger,
     Connection,
-    Integer,
-    Text,
-    Update,
-    any_,
-    bindparam,
-    cast,
-    delete,
-    func,
-    select,
-    update,
 )
-from sqlalchemy import literal_column as sql
-from sqlalchemy.dialects.postgresql import ARRAY
 
-from artisan_py.database import unique
-from artisan_py.database.database import Database
-from artisan_py.database.driver import constant, driver_sql
-from artisan_py.database.records import ALL_QUEUES, Claim, Guards, Outcome, Settlement
-from artisan_py.database.schema import State
+from artisan_py.database import claim_statements, unique
+from artisan_py.database.records import Claim, Guards, Outcome, Settlement
 from artisan_py.database.settle import Settler
 from artisan_py.database.waiting import execute_when_free
 from artisan_py.database.wakeups import PostgresListener, SqliteListener
@@ -57,9 +41,6 @@ class Claims:
     def __init__(self, settler: Settler, worker_id: int) -> None:
         self._settler, self._keys, self._worker_id = settler, settler.store.keys, worker_id
         self._database = database = settler.store.database
-        self._delete_sql, self._claim_sql = (
-            driver_sql(statement, database.engine.dialect) for statement in _statements(database)
-        )
         self.connection = database.connect()
         try:
             self._cursor = typing.cast(Any, self.connection.connection.cursor())
@@ -67,6 +48,10 @@ class Claims:
             if database.is_postgres and not self._pooled:
                 isolation = "SET default_transaction_isolation = 'read committed'"
                 self._cursor.execute(f"{_plan_settings('SESSION')}; {isolation}", prepare=False)
+            if database.is_postgres:
+                self._turn_sql = claim_statements.postgres_turn(database)
+            else:
+                self._sqlite = claim_statements.SqliteTurn(database, self._cursor, worker_id)
             listener = PostgresListener if database.is_postgres else SqliteListener
             self.listener = listener(database, self.connection)
         except BaseException:
@@ -82,7 +67,7 @@ class Claims:
                 self.connection.invalidate()
             self.connection.close()
 
-    def turn(self, done: Sequence[int], others: Sequence[Settlement], queues: Sequence[str], free: int) -> Turn:
+    def turn(self, done: list[int], others: Sequence[Settlement], queues: Sequence[str], free: int) -> Turn:
         """`done` are the jobs that only need deleting. `queues` are in order of priority."""
         if self._database.is_postgres:
             return self._postgres_turn(done, others, queues, free)
@@ -91,14 +76,13 @@ class Claims:
         try:
             lost = self._settler.settle(self.connection, others, worker) if others else ()
             if done:
-                cursor.executemany(self._delete_sql, [{"job": job_id, "worker": worker} for job_id in done])
-            rows: list[Any] = []
+                self._sqlite.delete(done)
+            claims: list[Claim] = []
             for queue in queues:
-                if len(rows) >= free:
+                if len(claims) >= free:
                     break
-                parameters = {"worker": worker, "in_queue": queue, "free": free - len(rows)}
-                rows += sorted(cursor.execute(self._claim_sql, parameters).fetchall())
-            turn = self._admit(list(map(Claim._make, rows)), lost)
+                claims += self._sqlite.claim(queue, free - len(claims))
+            turn = self._admit(claims, lost)
             cursor.execute("COMMIT")
         except BaseException:
             self.connection.connection.rollback()
@@ -108,7 +92,7 @@ class Claims:
     def take(self, job_ids: Sequence[int]) -> list[Claim]:
         """Claim these jobs, on whatever queue, if they still await a verdict's execution."""
         jobs = self._database.tables.jobs
-        statement = _claiming(self._database).where(jobs.c.id.in_(job_ids), jobs.c.verdict.is_not(None))
+        statement = claim_statements.claiming(self._database).where(jobs.c.id.in_(job_ids), jobs.c.verdict.is_not(None))
         with self._database.transaction(self.connection, self._worker_id):
             rows = self.connection.execute(statement.where(jobs.c.worker_id.is_(None)), {"worker": self._worker_id})
             return sorted(map(Claim._make, rows))
@@ -122,12 +106,14 @@ class Claims:
         if in_transaction:
             self._begin()
         lost = self._settler.settle(connection, others, worker) if others else ()
-        claims = list(map(Claim._make, sorted(self._cursor.execute(self._claim_sql, parameters).fetchall())))
+        claims = [
+            tuple.__new__(Claim, row) for row in sorted(self._cursor.execute(self._turn_sql, parameters).fetchall())
+        ]
         numbers = [number for claim in claims if claim.guards for number in Guards.load(claim.guards).numbers()]
         # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
         # A batch's row is the last lock that a transaction may wait for.
         may_go_on = in_transaction and not any(settlement.claim.batch_id for settlement in others)
-        if numbers and not (may_go_on and self._keys.try_lock(connection, numbers)):
+        if numbers and not (may_go_on and self._keys.try_lock(connection, set(numbers) - _keys_of(others))):
             connection.commit()
             self._begin()
             in_transaction = True
@@ -179,50 +165,9 @@ class Claims:
         return True
 
 
+def _keys_of(settlements: Sequence[Settlement]) -> set[int]:
+    return {key.number for settlement in settlements for key in Guards.load(settlement.claim.guards).keys}
+
+
 def _plan_settings(scope: str) -> str:
     return "; ".join(f"SET {scope} {name} = {value}" for name, value in _PLAN_SETTINGS.items())
-
-
-def _claiming(database: Database) -> Update:
-    jobs = database.tables.jobs
-    claimed = {
-        "state": constant(State.RUNNING),
-        "worker_id": bindparam("worker", type_=BigInteger),
-        "started_at": database.now,
-        "attempts": jobs.c.attempts + constant(1),
-    }
-    return update(jobs).values(claimed).returning(*(jobs.c[name] for name in Claim._fields))
-
-
-def _statements(database: Database) -> tuple[Any, Any]:
-    """Delete finished jobs; claim ready ones. On Postgres the second does both, for all queues."""
-    jobs, pauses, workers = database.tables.jobs, database.tables.queue_pauses, database.tables.queue_workers
-    worker, free = bindparam("worker", type_=BigInteger), bindparam("free", type_=Integer)
-    queue: Any = bindparam("in_queue", type_=Text)
-    if database.is_postgres:
-        names = func.unnest(func.string_to_array(bindparam("queues", type_=Text), sql("','")))
-        queues = names.table_valued("name").render_derived("queues")
-        queue = queues.c.name
-
-    candidate = jobs.alias("candidate")
-    paused = select(func.count()).where(pauses.c.queue.in_([queue, sql(f"'{ALL_QUEUES}'")])).correlate_except(pauses)
-    is_active = select(workers.c.id).where(workers.c.id == worker, ~workers.c.stopping).exists()
-    ready = (
-        select(candidate.c.id)
-        .where(candidate.c.state == constant(State.READY), candidate.c.queue == queue)
-        .where(candidate.c.available_at <= database.now)
-        .order_by(candidate.c.available_at, candidate.c.id)
-    )
-    deleting = delete(jobs).where(jobs.c.worker_id == worker)
-    may_claim = is_active & (paused.scalar_subquery() == constant(0))
-    if not database.is_postgres:
-        # As a limit of zero, the condition is evaluated once. In the WHERE clause a pause would scan the backlog.
-        ready = ready.limit(free * cast(may_claim, Integer)).offset(constant(0))
-        return deleting.where(jobs.c.id == bindparam("job")), _claiming(database).where(jobs.c.id.in_(ready))
-
-    heads = ready.limit(free).with_for_update(skip_locked=True).correlate(queues).lateral("heads")
-    chosen = select(heads.c.id).select_from(queues.join(heads, sql("true"))).where(may_claim).limit(free)
-    done = cast(func.string_to_array(bindparam("done", type_=Text), sql("','")), ARRAY(BigInteger))
-    deleting = deleting.where(jobs.c.id == any_(done))
-    claiming = _claiming(database).where(jobs.c.id == any_(func.array(chosen.scalar_subquery())))
-    return deleting, claiming.add_cte(deleting.cte("done"))

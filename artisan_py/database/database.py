@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 
-from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Table, literal_column
+from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Table, func, literal_column, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -25,6 +25,9 @@ _CLOCKS = {
     "postgresql": "date_part('epoch', statement_timestamp())",
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
 }
+_BRIEF_LIMITS = select(
+    func.set_config("lock_timeout", "500ms", True), func.set_config("idle_in_transaction_session_timeout", "3s", True)
+)
 
 
 class Database:
@@ -66,6 +69,19 @@ class Database:
         if held := self.held_connection():
             return operation(held)
         return self.off_loop(self._write, operation)
+
+    def write_briefly(self, operation: Callable[[Connection], T]) -> T:
+        """`write` for a worker's upkeep, which must keep its heartbeats going.
+
+        It neither waits long for a frozen worker's locks nor, if it freezes itself, keeps its own.
+        """
+
+        def limited(connection: Connection) -> T:
+            if self.is_postgres:
+                connection.execute(_BRIEF_LIMITS)
+            return operation(connection)
+
+        return self.write(limited)
 
     def read(self, operation: Callable[[Connection], T]) -> T:
         """Run `operation` outside any transaction, or in the caller's if that holds SQLite's lock."""
@@ -186,7 +202,7 @@ class Database:
 
     def close(self) -> None:
         if "engine" in vars(self) and not self.in_memory:
-            self.engine.dispose()
+            engines.dispose(self.engine)
 
     def _write(self, operation: Callable[[Connection], T]) -> T:
         with self.translating_errors(), self.connect() as connection, self.transaction(connection):

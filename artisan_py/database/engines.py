@@ -2,9 +2,10 @@
 
 import os
 import select
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import URL, Engine, create_engine, event
 from sqlalchemy.exc import DisconnectionError, NoSuchModuleError
@@ -31,6 +32,7 @@ _DEAD_PEER_LIMITS = {
 }
 
 _our_engines: WeakSet[Engine] = WeakSet()
+_spares: WeakKeyDictionary[Engine, list[PoolProxiedConnection]] = WeakKeyDictionary()
 _sqlite_file_engines: WeakSet[Engine] = WeakSet()
 
 
@@ -76,6 +78,37 @@ def memory_engine() -> Engine:
 def watch_for_forks(engine: Engine) -> None:
     if _is_sqlite(engine.url) and not engine.dialect.is_async and urls.sqlite_file(engine.url):
         _sqlite_file_engines.add(engine)
+
+
+class SpareConnection:
+    """Keeps a connection checked out between uses. A check-out and its return cost a quarter of a dispatch."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._is_postgres = engine, not _is_sqlite(engine.url)
+        self._kept = _spares.setdefault(engine, [])
+
+    def take(self) -> PoolProxiedConnection:
+        try:
+            connection = self._kept.pop()
+        except IndexError:
+            return self._engine.raw_connection()
+        if self._is_postgres and _was_closed(connection.driver_connection):
+            connection.invalidate()
+            return self._engine.raw_connection()
+        return connection
+
+    def keep(self, connection: PoolProxiedConnection) -> None:
+        if self._kept:
+            connection.close()
+        else:
+            self._kept.append(connection)
+
+
+def dispose(engine: Engine) -> None:
+    with suppress(IndexError):
+        while True:
+            _spares.get(engine, []).pop().close()
+    engine.dispose()
 
 
 def _is_sqlite(url: URL) -> bool:
@@ -133,10 +166,13 @@ def _detect_pooler(connection: Any, record: ConnectionPoolEntry) -> None:
 
 
 def _refuse_closed_connection(connection: Any, record: ConnectionPoolEntry, proxy: PoolProxiedConnection) -> None:
-    """An idle connection has something to read only when the server has ended it. This costs no round trip."""
-    driver: Any = record.driver_connection
-    if driver.closed or readable([driver.fileno()], 0):
+    if _was_closed(record.driver_connection):
         raise DisconnectionError
+
+
+def _was_closed(driver: Any) -> bool:
+    """An idle connection has something to read only when the server has ended it. This costs no round trip."""
+    return bool(driver.closed) or readable([driver.fileno()], 0)
 
 
 def readable(descriptors: list[int], timeout: float) -> bool:
@@ -153,11 +189,12 @@ def _close_idle_sqlite_connections() -> None:
     # A child inherits SQLite's belief that it holds the parent's file locks. It then never takes its own, and the
     # parent's exit deletes the write-ahead log under it.
     for engine in list(_sqlite_file_engines):
-        engine.dispose()
+        dispose(engine)
 
 
 def _leave_connections_to_parent() -> None:
     for engine in list(_our_engines):
+        _spares.get(engine, []).clear()
         engine.dispose(close=False)
 
 

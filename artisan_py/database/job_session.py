@@ -13,6 +13,7 @@ from artisan_py.database.records import Claim, Guards, Settlement
 from artisan_py.database.settle import Settler
 from artisan_py.database.work import Work
 from artisan_py.errors import ClaimLostError, DatabaseUnavailableError
+from artisan_py.payload import display_name
 
 logger = logging.getLogger("artisan_py")
 
@@ -135,6 +136,8 @@ def roll_back_leftovers(job_name: str, own: Session | None = None) -> None:
         if holder is None or is_own or not record.open:
             continue
         if any(work.has_writes() for work in works):
-            logger.warning("%s left a session of its own with uncommitted writes. They are rolled back.", job_name)
+            logger.warning(
+                "%s left a session of its own with uncommitted writes. They are rolled back.", display_name(job_name)
+            )
         with suppress(Exception):
             holder.rollback()

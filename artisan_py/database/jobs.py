@@ -13,6 +13,7 @@ from artisan_py.database import unique
 from artisan_py.database.callers import Caller
 from artisan_py.database.database import Database
 from artisan_py.database.driver import driver_sql
+from artisan_py.database.engines import SpareConnection
 from artisan_py.database.keys import Keys
 from artisan_py.database.records import Guards, NewJob
 from artisan_py.database.waiting import execute_when_free, off_the_clock
@@ -60,11 +61,10 @@ class JobStore:
         values: dict[str, object] = _parameters(job) | {"id": job_id} if job_id else _parameters(job)
         if guards.unique:
             values |= {"unique_key": guards.unique.number, "unique_for": guards.unique.seconds}
-        job_id = connection.scalar(self._insert, values)
-        assert job_id is not None
+        inserted: int = connection.execute(self._insert, values).scalar_one()
         if guards.keys:
-            self.keys.join_lines(connection, [(job_id, guards.keys)])
-        return job_id
+            self.keys.join_lines(connection, [(inserted, guards.keys)])
+        return inserted
 
     def insert_many(self, connection: Connection, jobs: Iterable[NewJob]) -> int:
         """Insert in order, a chunk at a time, and return how many were not skipped as duplicates."""
@@ -91,19 +91,30 @@ class JobStore:
             connection.exec_driver_sql(self._plain_sql[False], [_parameters(job) for job in jobs])
 
     def _commit_plain(self, job: NewJob) -> int:
-        database = self.database
+        database, connection = self.database, None
         database.require_tables()
-        with database.translating_errors():
-            connection = database.engine.raw_connection()
-            try:
-                cursor: Any = connection.cursor()
-                if database.is_postgres:
-                    return int(cursor.execute(self._plain_sql[self.bell.is_due()], _parameters(job)).fetchone()[0])
+        try:
+            connection = self._spare.take()
+            driver: Any = connection.dbapi_connection
+            if database.is_postgres:
+                job_id: int = driver.execute(self._plain_sql[self.bell.is_due()], _parameters(job)).fetchone()[0]
+            else:
+                cursor = driver.cursor()
                 with off_the_clock():
                     execute_when_free(cursor, self._plain_sql[False], self._refuse_own_lock, _parameters(job))
-                return int(cursor.lastrowid)
-            finally:
-                connection.close()
+                job_id = cursor.lastrowid
+        except BaseException as error:
+            if connection is not None:
+                connection.invalidate()
+            if isinstance(error, Exception) and (translated := database.translate(error)):
+                raise translated from None
+            raise
+        self._spare.keep(connection)
+        return job_id
+
+    @cached_property
+    def _spare(self) -> SpareConnection:
+        return SpareConnection(self.database.engine)
 
     def _refuse_own_lock(self) -> None:
         refuse_own_lock(self.database.identity)
@@ -157,4 +168,4 @@ _PARAMETER_NAMES = tuple(f"new_{name}" for name in NewJob._fields)
 
 
 def _parameters(job: NewJob) -> dict[str, object]:
-    return dict(zip(_PARAMETER_NAMES, job, strict=True))
+    return dict(zip(_PARAMETER_NAMES, job, strict=False))

@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Connection, Double, Text, bindparam, delete, 
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from artisan_py.database.database import Database
-from artisan_py.database.driver import constant
+from artisan_py.database.driver import Prepared, constant
 from artisan_py.database.records import Claim, Key
 from artisan_py.database.schema import State
 
@@ -26,7 +26,7 @@ class Keys:
         queue = bindparam("in_queue", type_=Text)
 
         numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
-        self._lock = select(func.pg_advisory_xact_lock(numbers))
+        self._lock = Prepared(select(func.pg_advisory_xact_lock(numbers)))
         self._try_lock = select(func.bool_and(func.pg_try_advisory_xact_lock(numbers)))
 
         place = tuple_(keys.c.due_at, keys.c.job_id)
@@ -35,7 +35,7 @@ class Keys:
         holders = select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)).scalar_subquery()
         line = select(keys.c.job_id).where(in_line, keys.c.queue == queue).order_by(keys.c.due_at, keys.c.job_id)
         ahead = line.where(place < own_place).limit(bindparam("most")).subquery()
-        self._crowd = select(holders + select(func.count()).select_from(ahead).scalar_subquery())
+        self._crowd = Prepared(select(holders + select(func.count()).select_from(ahead).scalar_subquery()))
 
         self._join_line = insert(keys).from_select(
             ["job_id", "key", "label", "queue", "due_at", "waits"],
@@ -48,14 +48,14 @@ class Keys:
                 bindparam("patient", type_=keys.c.waits.type),
             ).where(jobs.c.id == job),
         )
-        self._hold = (
+        self._hold = Prepared(
             update(keys)
             .where(keys.c.job_id == job, keys.c.key == number)
             .values(held=1, expires_at=now + bindparam("seconds", type_=Double))
         )
-        self._leave = delete(keys).where(keys.c.job_id == job)
+        self._leave = Prepared(delete(keys).where(keys.c.job_id == job))
         due = select(jobs.c.available_at).where(jobs.c.id == job).scalar_subquery()
-        self._step_back = update(keys).where(keys.c.job_id == job).values(held=0, expires_at=None, due_at=due)
+        self._step_back = Prepared(update(keys).where(keys.c.job_id == job).values(held=0, expires_at=None, due_at=due))
 
         parked = {"state": State.WAITING, "waiting_for": bindparam("text")}
         self._park = update(jobs).where(jobs.c.id == job).values(worker_id=None, attempts=jobs.c.attempts - 1, **parked)
@@ -66,18 +66,20 @@ class Keys:
         followers = followers.where(jobs.c.verdict.is_(None)).with_for_update(skip_locked=True, of=jobs)
         self._park_followers = update(jobs).where(jobs.c.id.in_(followers.correlate(None))).values(**parked)
 
-        self._next_queue = select(func.min(keys.c.queue)).where(in_line, keys.c.queue > queue)
+        ends = (select(end(keys.c.queue)).where(in_line, keys.c.queue > queue) for end in (func.min, func.max))
+        self._queues_after = Prepared(select(*(end.scalar_subquery() for end in ends)))
         heads = line.limit(bindparam("most")).correlate(None)
-        self._wake = (
+        self._wake = Prepared(
             update(jobs)
             .where(jobs.c.id.in_(heads), jobs.c.state + 0 == State.WAITING)
             .values(state=State.READY, waiting_for=None)
+            .returning(jobs.c.id)
         )
 
     def lock(self, connection: Connection, numbers: Iterable[int]) -> None:
         """Take the keys' locks until the transaction ends. Taking all at once, in order, rules out a deadlock."""
         if self._database.is_postgres and (ordered := sorted(set(numbers))):
-            connection.execute(self._lock, {"numbers": ordered})
+            self._lock.run(connection, {"numbers": ordered})
 
     def try_lock(self, connection: Connection, numbers: Iterable[int]) -> bool:
         if self._database.is_postgres and (ordered := sorted(set(numbers))):
@@ -97,13 +99,13 @@ class Keys:
     def blocking(self, connection: Connection, claim: Claim, keys: Sequence[Key]) -> Key | None:
         """The key that keeps this job from starting. One that the job will not wait for comes first."""
         for key in sorted(keys, key=lambda key: key.waits):
-            if connection.scalar(self._crowd, {**_place(claim, key), "most": key.limit}) >= key.limit:
+            if self._crowd.column(connection, {**_place(claim, key), "most": key.limit})[0] >= key.limit:
                 return key
         return None
 
     def hold(self, connection: Connection, job_id: int, keys: Sequence[Key]) -> None:
         for key in keys:
-            connection.execute(self._hold, {"job": job_id, "number": key.number, "seconds": key.expires_after})
+            self._hold.run(connection, {"job": job_id, "number": key.number, "seconds": key.expires_after})
 
     def park(self, connection: Connection, claim: Claim, key: Key) -> None:
         """Take the job, and the due jobs behind it, out of the workers' sight until `wake` reaches them."""
@@ -112,18 +114,24 @@ class Keys:
         if connection.scalar(self._next_state, _place(claim, key)) in (State.READY, State.RUNNING):
             connection.execute(self._park_followers, {**_place(claim, key), "text": key.label})
 
-    def leave(self, connection: Connection, job_id: int, keys: Sequence[Key], *, for_good: bool) -> None:
-        """Free the job's keys. Unless `for_good`, it takes the place in their lines that its new due time gives it."""
-        if keys:
-            connection.execute(self._leave if for_good else self._step_back, {"job": job_id})
-        for key in keys:
-            self.wake(connection, key.number, key.limit)
+    def leave(self, connection: Connection, job_id: int, keys: Sequence[Key], *, for_good: bool) -> list[int]:
+        """Free the job's keys, and return the jobs that this woke.
 
-    def wake(self, connection: Connection, number: int, most: int) -> None:
+        Unless `for_good`, the job takes the place in their lines that its new due time gives it.
+        """
+        if keys:
+            (self._leave if for_good else self._step_back).run(connection, {"job": job_id})
+        return [woken for key in keys for woken in self.wake(connection, key.number, key.limit)]
+
+    def wake(self, connection: Connection, number: int, most: int) -> list[int]:
         """Make the head of each queue's line ready. Reserving nothing for it, a paused queue holds up no other."""
-        queue = ""
-        while queue := connection.scalar(self._next_queue, {"number": number, "in_queue": queue}):
-            connection.execute(self._wake, {"number": number, "in_queue": queue, "most": most})
+        woken: list[int] = []
+        queue, last = "", None
+        while queue != last:
+            [(queue, last)] = self._queues_after.run(connection, {"number": number, "in_queue": queue}).fetchall()
+            if queue is not None:
+                woken += self._wake.column(connection, {"number": number, "in_queue": queue, "most": most})
+        return woken
 
     def hold_without_job(self, connection: Connection, holder: int, keys: Sequence[Key], seconds: float) -> Key | None:
         """For a run that has no row and no worker, so that only an expiry can free its keys if it dies.
@@ -156,7 +164,7 @@ class Keys:
             connection.execute(delete(keys).where(keys.c.key.in_(numbers), keys.c.held == _EXPIRED, keys.c.job_id < 0))
 
         if numbers:
-            self._database.write(free)
+            self._database.write_briefly(free)
         return bool(numbers)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import CTE, Connection, Integer, Text, bindparam, cast, func, null, select, union_all
 
 from artisan_py.database.database import Database
-from artisan_py.database.driver import constant
+from artisan_py.database.driver import Prepared, constant
 from artisan_py.database.records import ALL_QUEUES
 from artisan_py.database.schema import State
 
@@ -36,32 +36,33 @@ class Forecaster:
         jobs, workers = tables.jobs, tables.queue_workers
         names = queue_names(database, State.READY)
         head = select(func.min(jobs.c.available_at)).where(jobs.c.state == constant(State.READY))
-        self._outlook = union_all(
+        outlook = union_all(
             select(names.c.name, head.where(jobs.c.queue == names.c.name).scalar_subquery() - now).where(
                 names.c.name.is_not(None), ~self._is_paused(names.c.name)
             ),
             # The row without a queue's name is the worker's own.
             select(cast(null(), Text), cast(workers.c.stopping, Integer)).where(workers.c.id == bindparam("worker")),
         )
+        self._outlook = Prepared(outlook)
+
+        names = queue_names(database, State.WAITING)
+        waiting = select(names.c.name).where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
+        alive = select(workers.c.id)
+        if database.is_postgres:
+            alive = alive.where(workers.c.heartbeat_at + workers.c.lease >= now)
+        stranded = select(jobs.c.queue).where(jobs.c.state == constant(State.RUNNING), jobs.c.worker_id.not_in(alive))
+        self._expected = Prepared(union_all(waiting, stranded))
 
     def outlook(self, connection: Connection, worker_id: int) -> Outlook:
-        due_in = {name: value for name, value in connection.execute(self._outlook, {"worker": worker_id})}  # noqa: C416
+        due_in = dict(self._outlook.run(connection, {"worker": worker_id}).fetchall())
         stopping = due_in.pop(None, None)
         return Outlook(stopping is not None, bool(stopping), due_in)
 
     def expects_more(self, connection: Connection, queues: Sequence[str]) -> bool:
         """Whether due jobs on these queues wait only for a key, or for the takeover of a worker that seems dead."""
-        tables = self._database.tables
-        jobs, workers = tables.jobs, tables.queue_workers
-        names = queue_names(self._database, State.WAITING)
-        waiting = select(names.c.name).where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
-        alive = select(workers.c.id)
-        if self._database.is_postgres:
-            alive = alive.where(workers.c.heartbeat_at + workers.c.lease >= self._database.now)
-        stranded = select(jobs.c.queue).where(jobs.c.state == State.RUNNING, jobs.c.worker_id.not_in(alive))
-        found = {*connection.scalars(waiting), *connection.scalars(stranded)}
+        found = set(self._expected.column(connection, {}))
         return bool(found) if ALL_QUEUES in queues else not found.isdisjoint(queues)
 
     def _is_paused(self, queue: Any) -> Any:
         pauses = self._database.tables.queue_pauses
-        return select(pauses.c.queue).where(pauses.c.queue.in_([queue, ALL_QUEUES])).exists()
+        return select(pauses.c.queue).where((pauses.c.queue == queue) | (pauses.c.queue == ALL_QUEUES)).exists()

@@ -1,8 +1,9 @@
 """What goes into the jobs table, what a claim brings back, and how a run ends."""
 
+import functools
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NamedTuple, TypeVar
@@ -55,6 +56,7 @@ class Guards(NamedTuple):
         return json.dumps(self) if self.keys or self.unique else None
 
     @classmethod
+    @functools.lru_cache(maxsize=256)
     def load(cls, text: str | None) -> "Guards":
         """A column that is beyond reading guards nothing. `Guards.parse` then fails the job before it runs."""
         try:
@@ -199,6 +201,15 @@ class Settlement:
     """They count only if this run ends the job without failing it. Any other run would add them again."""
     ends_chain: bool = False
     """Whether the links behind this job are dropped with it."""
+
+    woken: Sequence[int] = ()
+    """The jobs that storing this outcome took out of their wait for a key."""
+
+    def may_have_readied(self, other_than: Collection[int]) -> bool:
+        """Whether storing this outcome left work that other workers should hear of."""
+        claim = self.claim
+        goes_on = claim.batch_id or claim.chain_id or self.links or self.outcome in (Outcome.RETRY, Outcome.RELEASED)
+        return bool(goes_on) or any(job_id not in other_than for job_id in self.woken)
 
     def is_plain(self) -> bool:
         """Whether deleting the row is all there is to do."""

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Double, Integer, Text, bindparam, case, cast,
 
 from artisan_py.database import sequels
 from artisan_py.database.batches import Batches
+from artisan_py.database.driver import Prepared
 from artisan_py.database.jobs import JobStore
 from artisan_py.database.records import CANCELLED, Claim, Guards, Outcome, Settlement
 from artisan_py.database.schema import State
@@ -28,7 +29,7 @@ class Settler:
             & jobs.c.started_at.is_not_distinct_from(bindparam("started", type_=Double))
         )
         self._confirm = select(jobs.c.id).where(is_ours).with_for_update()
-        self._delete = delete(jobs).where(is_ours)
+        self._delete = Prepared(delete(jobs).where(is_ours))
 
         attempts = jobs.c.attempts - bindparam("unentered", type_=Integer)
         cancelled = jobs.c.verdict == CANCELLED
@@ -80,7 +81,7 @@ class Settler:
             if not store(connection, settlement, _token(claim, worker_id)):
                 lost.append(claim.id)
                 continue
-            self.store.keys.leave(connection, claim.id, guards[claim.id].keys, for_good=not requeued)
+            settlement.woken = self.store.keys.leave(connection, claim.id, guards[claim.id].keys, for_good=not requeued)
             if claim.batch_id or claim.chain_id or settlement.links:
                 tied.append(settlement)
         if tied:
@@ -112,7 +113,7 @@ class Settler:
             kind, text, trace = settlement.failure
             values = {"unentered": int(not settlement.entered), "kind": kind, "text": text, "trace": trace}
             connection.execute(self._fail, token | values)
-        if not connection.execute(self._delete, token).rowcount:
+        if not self._delete.run(connection, token).rowcount:
             return False
         if settlement.result is not None:
             result, seconds = settlement.result

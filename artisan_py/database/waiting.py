@@ -14,13 +14,14 @@ from artisan_py.errors import DatabaseUnavailableError
 BUSY_SLICE = 0.05
 LOCK_PATIENCE = 120.0
 _WARN_AFTER = 5.0
+_NO_CLOCK = nullcontext()
 
 logger = logging.getLogger("artisan_py")
 
 
 def off_the_clock() -> AbstractContextManager[None]:
     scope = job_scope.get()
-    return scope.off_the_clock() if scope else nullcontext()
+    return scope.off_the_clock() if scope else _NO_CLOCK
 
 
 def is_busy(error: BaseException) -> bool:

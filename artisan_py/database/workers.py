@@ -3,7 +3,7 @@
 import json
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from sqlalchemy import Connection, Executable, column, delete, func, select, table, update
 
@@ -11,14 +11,6 @@ from artisan_py.database.records import CANCELLED, Claim, Settlement
 from artisan_py.database.schema import State
 from artisan_py.database.scope import connection_tag
 from artisan_py.database.settle import Settler
-
-T = TypeVar("T")
-
-# Whoever judges others must keep its own heartbeats going, so it neither waits long for a frozen worker's locks nor,
-# if it freezes itself, keeps its own.
-_LIMITS = select(
-    func.set_config("lock_timeout", "500ms", True), func.set_config("idle_in_transaction_session_timeout", "3s", True)
-)
 
 
 class RunningJob(NamedTuple):
@@ -105,7 +97,7 @@ class WorkerStore:
         if if_lapsed:
             lapsed = workers.c.heartbeat_at + workers.c.lease < self._database.now
             striking = delete(workers).where(workers.c.id == worker_id, lapsed)
-            if not self._write_briefly(lambda connection: connection.execute(striking).rowcount):
+            if not self._database.write_briefly(lambda connection: connection.execute(striking).rowcount):
                 return []
         if self._database.is_postgres:
             self._database.read(lambda connection: _end_connections(connection, worker_id))
@@ -114,7 +106,7 @@ class WorkerStore:
             connection.execute(delete(workers).where(workers.c.id == worker_id))
             return self.settle_jobs_of(connection, worker_id, judge)
 
-        settled = self._write_briefly(strike_off)
+        settled = self._database.write_briefly(strike_off)
         if settled:
             self._settler.store.bell.ring()
         return settled
@@ -125,7 +117,9 @@ class WorkerStore:
         def is_another(claim: Claim) -> bool:
             return (claim.id, claim.started_at) != (job.id, job.started_at)
 
-        self._write_briefly(lambda connection: self.settle_jobs_of(connection, job.worker_id, judge, is_another))
+        self._database.write_briefly(
+            lambda connection: self.settle_jobs_of(connection, job.worker_id, judge, is_another)
+        )
         self._settler.store.bell.ring()
 
     def settle_jobs_of(
@@ -147,14 +141,6 @@ class WorkerStore:
         """On Postgres outside any transaction, so that a process which freezes here leaves no row locked."""
         run = self._database.read if self._database.is_postgres else self._database.write
         run(lambda connection: connection.execute(statement).close())
-
-    def _write_briefly(self, operation: Callable[[Connection], T]) -> T:
-        def limited(connection: Connection) -> T:
-            if self._database.is_postgres:
-                connection.execute(_LIMITS)
-            return operation(connection)
-
-        return self._database.write(limited)
 
 
 def _end_connections(connection: Connection, worker_id: int) -> None:

@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -131,9 +130,3 @@ class Child:
 
 def _is_stuck(reading: Reading, now: float) -> bool:
     return now > reading.due + (_CANCEL_GRACE if reading.flags & IS_ASYNC else 0)
-
-
-def python_command(module: str) -> list[str]:
-    """Runs `module` in a new interpreter that finds the same packages as this one."""
-    start = f"import sys; sys.path[:] = {sys.path!r}; from {module} import main; main()"
-    return [sys.executable, "-P", "-c", start]

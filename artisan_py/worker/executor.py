@@ -157,18 +157,16 @@ class Executor:
         if verdict := run.clock.finish():
             raise self._explain(None, verdict)
         outcome = run.outcome or (Outcome.DONE if run.entered else Outcome.SKIPPED)
-        run.settlement = settlement = Settlement(
-            run.claim, outcome, run.entered, run.delay, run.reason, links=run.links
-        )
-        settlement.has_status = run.progress_written_at is not None
+        run.settlement = settlement = Settlement(run.claim, outcome, run.entered, run.delay, run.reason)
+        settlement.links, settlement.has_status = run.links, run.progress_written_at is not None
         if run.error is not None:
             run.exception, settlement.failure = run.error, failures.describe(run.error)
         elif run.plan.options.keep_result and outcome is Outcome.DONE:
             settlement.result = self._encode_result(run), run.plan.options.keep_result
         if run.guard and run.keeps_writes:
-            roll_back_leftovers(run.name, run.opened_session)
+            roll_back_leftovers(run.claim.name, run.opened_session)
             run.stored = run.guard.commit_with(settlement)
-            if run.stored and not settlement.is_plain():
+            if run.stored and settlement.may_have_readied(()):
                 self._queue.store.bell.ring()
 
     def _encode_result(self, run: SlotRun) -> str:
@@ -249,7 +247,8 @@ class Executor:
                 except DatabaseUnavailableError as error:
                     bridge.sleep(outage.note(error, quietly=True))
         run.stored = True
-        settler.store.bell.ring()
+        if run.settlement.may_have_readied(()):
+            settler.store.bell.ring()
         # After an outage, "lost" may only mean that the first commit went through and its reply did not.
         if lost and not outage.failures:
             run.settlement = Settlement(run.claim, Outcome.SKIPPED, reason=NOT_OURS)
@@ -288,7 +287,7 @@ class Executor:
                 session.rollback()
             with suppress(Exception):
                 session.close()
-        roll_back_leftovers(run.name)
+        roll_back_leftovers(run.claim.name)
 
     def _open_session(self, run: Run) -> Session:
         assert isinstance(run, SlotRun)

@@ -1,5 +1,6 @@
 """The two homes of a loop: a supervisor's child, and the process that calls `Artisan.call("queue:work")`."""
 
+import gc
 import json
 import os
 import signal
@@ -62,6 +63,8 @@ class ChildProcess:
         with closing(LifeLocks(queue.store.database).hold(self._worker_id)):
             loop = Loop(queue, self.options, self._worker_id, self._board, reporter)
             loop.executor.stack_of = partial(stacks.read, self._stacks)
+            # Each full collection would otherwise walk every module that the project has loaded.
+            gc.freeze()
             self._board.booted = True
             self._board.stop_reason = loop.run(lease, self._conclude)
 

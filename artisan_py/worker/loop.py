@@ -142,7 +142,9 @@ class Loop:
         self._started += len(claims) + len(turn.turned_away)
         self._board.jobs_started = self._started
         if others or turn.turned_away:
-            self._queue.store.bell.ring()
+            claimed = {claim.id for claim in claims}
+            if any(settlement.may_have_readied(claimed) for settlement in (*others, *turn.turned_away)):
+                self._queue.store.bell.ring()
         self._start(claims)
         return turn.fetched > 0
 

@@ -15,7 +15,7 @@ from typing import ParamSpec, TypeVar
 from artisan_py import bridge
 from artisan_py.database.scope import job_scope
 from artisan_py.database.sources import SessionSource
-from artisan_py.worker.board import FINISHED
+from artisan_py.worker.board import FINISHED, Slot
 from artisan_py.worker.executor import Executor, SlotRun
 
 P = ParamSpec("P")
@@ -112,6 +112,7 @@ class Tasks:
         self._loop = asyncio.SelectorEventLoop()
         self._loop.set_default_executor(_HelperThreads(thread_name_prefix="artisan-helper"))
         self._running: dict[SlotRun, asyncio.Task[None]] = {}
+        self._lanes: dict[Slot, bridge.Lane] = {}
         self._cancelled: set[SlotRun] = set()
         self._is_watching = self._will_signal = False
         self._closing = asyncio.Event()
@@ -133,11 +134,14 @@ class Tasks:
                     runner.run(self._closing.wait())
             if self._engine:
                 runner.run(self._engine.dispose())
+        for lane in self._lanes.values():
+            lane.close()
 
     def _create_tasks(self, runs: Sequence[SlotRun]) -> None:
         for run in runs:
             run.bind = self._bind
-            self._running[run] = self._loop.create_task(bridge.run_async(self._execute, run), context=Context())
+            lane = self._lanes.get(run.clock) or self._lanes.setdefault(run.clock, bridge.Lane())
+            self._running[run] = asyncio.Task(lane.run(self._execute, run), loop=self._loop, context=Context())
         if not self._is_watching:
             self._is_watching = True
             self._loop.call_later(_WATCH_INTERVAL, self._watch)

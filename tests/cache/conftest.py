@@ -140,7 +140,7 @@ from artisan_py.settings import Settings
 
 database = Database(make_url(sys.argv[1]))
 store = open_store(Settings(cache_store=sys.argv[2], redis_url=sys.argv[3]), database)
-cache, limiter = Cache(store, Sessions(SessionSource(database.url, 1), database)), RateLimiter(store, {})
+cache, limiter = Cache(store, Sessions(SessionSource(database.url, 1), database)), RateLimiter(store, {{}})
 cache.has("a connection that the children inherit")
 context = multiprocessing.get_context("fork")
 barrier = context.Barrier(8)

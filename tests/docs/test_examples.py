@@ -4,6 +4,7 @@ A block whose first line is a comment with a path is a file of the page's projec
 process, with that project booted. Files named test_*.py then run under pytest.
 """
 
+import json
 import re
 import subprocess
 import sys
@@ -20,11 +21,10 @@ ALL_PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [page for page in ALL_PAGES if "```python" in page.read_text()]
 
 
-@pytest.fixture(params=PAGES, ids=lambda page: page.name)
-def examples(request, tmp_path):
-    project = ProjectFolder(tmp_path / "project", None)
+def project_of(page, folder):
+    project = ProjectFolder(folder / page.stem, None)
     script = []
-    for language, code in BLOCK.findall(request.param.read_text()):
+    for language, code in BLOCK.findall(page.read_text()):
         if path := PATH_COMMENT.match(code):
             project.write(path[1], code)
         elif language == "python":
@@ -33,8 +33,15 @@ def examples(request, tmp_path):
     return project
 
 
-def test_the_examples_run(examples):
-    examples.python("""
+def check(folder, *command):
+    result = subprocess.run([sys.executable, "-m", *command], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, f"{folder}\n{result.stdout}{result.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    project = project_of(page, tmp_path)
+    project.python("""
         import runpy
         from artisan_py import Application
 
@@ -43,18 +50,29 @@ def test_the_examples_run(examples):
             app.project.modules(folder)
         runpy.run_path("examples.py", run_name="__main__")
     """)
-    if any(examples.root.rglob("test_*.py")):
-        examples.python("import pytest, sys; sys.exit(pytest.main(['-q']))")
+    if any(project.root.rglob("test_*.py")):
+        project.python("import pytest, sys; sys.exit(pytest.main(['-q']))")
 
 
-def test_the_examples_pass_mypy_and_pyright(examples, tmp_path_factory):
-    cache = tmp_path_factory.getbasetemp() / "mypy"
-    for checker in (
-        ["mypy", "--explicit-package-bases", "--allow-redefinition", f"--cache-dir={cache}", "."],
-        ["pyright", "--pythonpath", sys.executable],
-    ):
-        result = subprocess.run([sys.executable, "-m", *checker], cwd=examples.root, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
+@pytest.mark.timeout(300)
+def test_the_examples_pass_mypy(tmp_path):
+    for page in PAGES:
+        options = ("--explicit-package-bases", "--allow-redefinition", f"--cache-dir={tmp_path / '.cache'}")
+        check(project_of(page, tmp_path).root, "mypy", *options, ".")
+
+
+@pytest.mark.timeout(300)
+def test_the_examples_pass_pyright(tmp_path):
+    roots = [{"root": project_of(page, tmp_path).root.name} for page in PAGES]
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps({"executionEnvironments": roots}))
+    check(tmp_path, "pyright", "--pythonpath", sys.executable)
+
+
+def test_the_tests_that_the_guarantees_name_exist():
+    named = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
+    defined = {name for file in ROOT.glob("tests/**/*.py") for name in re.findall(r"def (test_\w+)", file.read_text())}
+    assert named
+    assert set(named) - defined == set()
 
 
 @pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)

@@ -93,10 +93,10 @@ def test_a_misspelt_limiter_is_refused_at_dispatch():
     assert Queue.size() == 0
 
 
-def test_a_limiter_that_the_worker_lacks_fails_the_job(app):
+def test_a_limiter_that_the_worker_lacks_fails_the_job(app, boot):
     RateLimiter.define("mail", lambda job: None)
     job_id = SendMail.dispatch()
-    del app.rate_limiter  # as after a deploy that dropped the definition
+    boot()  # as after a deploy that dropped the definition
     work()
     assert "no rate limiter named 'mail'" in Queue.find(job_id).error
     assert not Cache.has("A")

@@ -2,6 +2,7 @@ import os
 import signal
 import time
 
+import psutil
 import pytest
 from sqlalchemy import select
 
@@ -22,17 +23,6 @@ PROVIDER = """
     class Scheduling(ServiceProvider):
         def boot(self):
             {}
-"""
-BESIDE_A_WORKER = """
-    import signal
-    from artisan_py import runtime
-    from artisan_py.schedule.background import start_in_background
-
-    stop = start_in_background(runtime.unbooted())
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    signal.pause()
-    stop()
-    assert runtime.running() is None
 """
 
 
@@ -131,24 +121,24 @@ def test_a_background_scheduler_ticks_while_the_only_slot_is_busy(app):
 
 @pytest.mark.only("sqlite")
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_a_supervisors_scheduler_is_a_child_that_ends_with_it(project, app, ending):
+def test_a_workers_scheduler_is_a_child_that_ends_with_it(project, app, ending):
     schedule(project, "Schedule.job(Beat(set())).every_second()")
-    parent = project.start_python(BESIDE_A_WORKER)
-    parent.wait_until(Queue.size)
-    [child] = parent.children()
-    parent.signal(ending)
-    assert parent.wait() == (0 if ending == signal.SIGTERM else -ending)
-    wait_until(lambda: not is_running(child))
-    assert parent.stdout + parent.stderr == ""
+    worker = project.start("queue:work", "--schedule")
+    worker.wait_for_output("DONE")
+    children = worker.children()
+    worker.signal(ending)
+    assert worker.wait() == (0 if ending == signal.SIGTERM else -ending)
+    wait_until(lambda: not any(map(is_running, children)))
+    assert (len(children), worker.stderr) == (2, "")
 
 
 @pytest.mark.only("sqlite")
-def test_a_supervisors_scheduler_is_replaced_if_it_dies(project, app):
+def test_a_workers_scheduler_is_replaced_if_it_dies(project, app):
     schedule(project, "Schedule.job(Beat(set())).every_second()")
-    quick = "    import artisan_py.schedule.background as module; module._RESTART_PAUSE = 0.1"
-    parent = project.start_python(quick + BESIDE_A_WORKER)
-    parent.wait_until(Queue.size)
-    os.kill(parent.children()[0], signal.SIGKILL)
-    parent.wait_for_output("starts again")
+    worker = project.start("queue:work", "--schedule", "--queue=other")
+    worker.wait_until(Queue.size)
+    [scheduler] = [child for child in psutil.Process(worker.pid).children() if "schedule:work" in child.cmdline()]
+    scheduler.kill()
+    worker.wait_for_output("starts again")
     before = Queue.size()
-    parent.wait_until(lambda: Queue.size() > before)
+    worker.wait_until(lambda: Queue.size() > before)

@@ -1,10 +1,13 @@
 """`queue:work` and `queue:listen`."""
 
+import json
+import os
+import sys
 from typing import Annotated, Any
 
 import typer
 
-from artisan_py.errors import ArtisanError
+from artisan_py.console.interpreter import can_supervise, worker_command
 
 commands = typer.Typer()
 
@@ -37,13 +40,15 @@ def work(
     rest: Rest = 0,
     memory: Memory = 0,
     name: Name = "default",
+    schedule: Annotated[bool, typer.Option("--schedule", help="Run the scheduler too.")] = False,
     as_json: Json = False,
 ) -> None:
     """Work the jobs on a queue."""
     _start(
-        as_json,
-        queues,
-        backoff,
+        as_json=as_json,
+        queues=queues,
+        backoff=backoff,
+        schedule=schedule,
         once=once,
         stop_when_empty=stop_when_empty,
         max_jobs=1 if once else max_jobs or None,
@@ -74,20 +79,15 @@ def listen(
 ) -> None:
     """Work a queue, and reload when the project's code changes."""
     limits = {"tries": tries, "timeout": timeout, "sleep": sleep, "rest": rest, "memory": memory or None}
-    _start(as_json, queues, backoff, reloads=True, concurrency=concurrency, name=name, **limits)
+    _start(as_json=as_json, queues=queues, backoff=backoff, reloads=True, concurrency=concurrency, name=name, **limits)
 
 
-def _start(as_json: bool, queues: str, backoff: str, reloads: bool = False, **options: Any) -> None:
-    from artisan_py.console import working
-    from artisan_py.durations import seconds
-    from artisan_py.queue.options import queue_list
-    from artisan_py.worker.options import WorkerOptions
+def _start(**flags: Any) -> None:
+    if not can_supervise():
+        from artisan_py.console import working
 
-    try:
-        steps = tuple(seconds(float(step), "--backoff") for step in backoff.split(","))
-    except ValueError:
-        raise ArtisanError(f"--backoff takes seconds, such as 5 or 1,10,60, not [{backoff}].") from None
-    for flag in ("timeout", "sleep", "rest", "max_time"):
-        seconds(options.get(flag) or 0, f"--{flag.replace('_', '-')}")
-    if not working.work(WorkerOptions(queue_list(queues), backoff=steps, **options), as_json, reloads=reloads):
-        raise typer.Exit(1)
+        working.work(**flags)
+        return
+    # The supervisor lives long, and has no use for the memory that parsing its flags took.
+    sys.stdout.flush()
+    os.execv(sys.executable, [*worker_command("supervisor"), *sys.argv, json.dumps(flags)])
