@@ -41,16 +41,20 @@ class Lane:
         """`function` must not raise."""
         driver = self._driver
         self._greenlet.gr_context = greenlet.getcurrent().gr_context
-        pending = driver.send((function, argument))
+        pending = self.step(driver.send, (function, argument))
         while pending is not self:
             try:
                 await _yield_to_task(pending)
             except BaseException as error:
                 thrown = error
             else:
-                pending = driver.send(None)
+                pending = self.step(driver.send, None)
                 continue
-            pending = driver.throw(thrown)
+            pending = self.step(driver.throw, thrown)
+
+    def step(self, advance: Callable[[Any], object], value: object) -> object:
+        """One stretch in which the call has the event loop to itself."""
+        return advance(value)
 
     def close(self) -> None:
         with suppress(StopIteration):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from artisan_py.database.database import Database
+from artisan_py.database.driver import first
 from artisan_py.database.outlook import queue_names
 from artisan_py.database.records import ALL_QUEUES
 from artisan_py.database.schema import State
@@ -39,9 +40,9 @@ def backlog(database: Database, also: tuple[str, ...] = ()) -> list[QueueBacklog
             on = {state: (jobs.c.state == state) & (jobs.c.queue == name) for state in State}
             due, later = on[State.READY] & (jobs.c.available_at <= now), on[State.READY] & (jobs.c.available_at > now)
             counts = [select(func.count()).where(one) for one in (due, later, on[State.WAITING], on[State.RUNNING])]
-            firsts = [select(func.min(jobs.c.available_at)).where(one) for one in (due, later)]
+            firsts = [first(jobs.c.available_at, one) for one in (due, later)]
             ready, delayed, waiting, running, oldest, upcoming = connection.execute(
-                select(*(query.scalar_subquery() for query in counts + firsts))
+                select(*(query.scalar_subquery() for query in counts), *firsts)
             ).one()
             waits = oldest and now - oldest, upcoming and upcoming - now
             is_paused = name in paused or ALL_QUEUES in paused

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session, scoped_session
 
 from artisan_py import bridge
 from artisan_py.database import earlier, tracking, urls
-from artisan_py.database.scope import job_scope
+from artisan_py.database.scope import allow_closing, job_scope, keep_open
 from artisan_py.database.work import Work, work_of
 from artisan_py.errors import DispatchError
 
@@ -74,9 +74,12 @@ def block(target: Target | None) -> Iterator[None]:
     entered = _Block(target, threading.get_ident(), bridge.current_task())
     outer = _block.get()
     _block.set(entered)
+    lent = target if isinstance(target, Session) and keep_open(target) else None
     try:
         yield
     finally:
+        if lent:
+            allow_closing(lent)
         # Contexts copied inside the block outlive it, and a framework may leave it in another context than it entered.
         entered.target = None
         _block.set(outer)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 
-from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Table, func, literal_column, select
+from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Select, Table, any_, func, literal_column, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -64,6 +64,11 @@ class Database:
 
         return sqlite.insert(table)
 
+    def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
+        """`IN`, but always by looking each value up. Postgres could turn `IN` around and scan the column's table."""
+        values = values.correlate(None)
+        return column == any_(func.array(values.scalar_subquery())) if self.is_postgres else column.in_(values)
+
     def write(self, operation: Callable[[Connection], T]) -> T:
         """Run `operation` in a transaction that commits at once, or in the caller's if that holds SQLite's lock."""
         if held := self.held_connection():
@@ -92,6 +97,16 @@ class Database:
     def off_loop(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         # An engine in memory may give each thread a database of its own.
         return function(*args, **kwargs) if self.in_memory else bridge.blocking(function, *args, **kwargs)
+
+    def is_write_locked(self) -> bool:
+        """Whether another connection holds SQLite's write lock."""
+        if self.is_postgres or self.in_memory:
+            return False
+        try:
+            self.read(lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE").close())
+        except DatabaseUnavailableError:
+            return True
+        return False
 
     def held_connection(self) -> Connection | None:
         """The caller's connection, if it holds SQLite's write lock, so that no other could write."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Dialect, literal_column
+from sqlalchemy import ColumnElement, Connection, Dialect, ScalarSelect, literal_column, select
 from sqlalchemy.sql import ClauseElement
 
 from artisan_py.database.engines import UNTRACKED
@@ -18,6 +18,13 @@ def driver_sql(statement: ClauseElement, dialect: Dialect) -> str:
 
 def constant(value: int) -> ColumnElement[Any]:
     return literal_column(str(int(value)))
+
+
+def first(column: ColumnElement[Any], *conditions: Any, descending: bool = False) -> ScalarSelect[Any]:
+    """The least value, read off an index. Without statistics, Postgres answers `min` by reading every match."""
+    return (
+        select(column).where(*conditions).order_by(column.desc() if descending else column).limit(1).scalar_subquery()
+    )
 
 
 class Prepared:

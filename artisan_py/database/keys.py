@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Connection, Double, Text, bindparam, delete, 
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from artisan_py.database.database import Database
-from artisan_py.database.driver import Prepared, constant
+from artisan_py.database.driver import Prepared, constant, first
 from artisan_py.database.records import Claim, Key
 from artisan_py.database.schema import State
 
@@ -62,16 +62,16 @@ class Keys:
         behind = line.where(place > own_place, keys.c.due_at <= now, keys.c.waits)
         self._next_state = select(jobs.c.state).where(jobs.c.id == behind.limit(1).scalar_subquery())
         # Adding zero keeps the planner off the index of all ready jobs, of which these may be a tiny share.
-        followers = select(jobs.c.id).where(jobs.c.id.in_(behind), jobs.c.state + 0 == State.READY)
+        followers = select(jobs.c.id).where(database.among(jobs.c.id, behind), jobs.c.state + 0 == State.READY)
         followers = followers.where(jobs.c.verdict.is_(None)).with_for_update(skip_locked=True, of=jobs)
-        self._park_followers = update(jobs).where(jobs.c.id.in_(followers.correlate(None))).values(**parked)
+        self._park_followers = update(jobs).where(database.among(jobs.c.id, followers)).values(**parked)
 
-        ends = (select(end(keys.c.queue)).where(in_line, keys.c.queue > queue) for end in (func.min, func.max))
-        self._queues_after = Prepared(select(*(end.scalar_subquery() for end in ends)))
-        heads = line.limit(bindparam("most")).correlate(None)
+        ends = (first(keys.c.queue, in_line, keys.c.queue > queue, descending=last) for last in (False, True))
+        self._queues_after = Prepared(select(*ends))
+        heads = line.limit(bindparam("most"))
         self._wake = Prepared(
             update(jobs)
-            .where(jobs.c.id.in_(heads), jobs.c.state + 0 == State.WAITING)
+            .where(database.among(jobs.c.id, heads), jobs.c.state + 0 == State.WAITING)
             .values(state=State.READY, waiting_for=None)
             .returning(jobs.c.id)
         )

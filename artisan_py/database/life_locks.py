@@ -7,18 +7,21 @@ import getpass
 import os
 import sqlite3
 import tempfile
+import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Literal
 
 from artisan_py.database.database import Database
 from artisan_py.errors import ConfigurationError
+
+_OLD_AFTER = 86_400
 
 
 class LifeLocks:
     def __init__(self, database: Database) -> None:
         # Beside a SQLite file, so that containers which share the database also share the proof.
-        self._is_complete = not database.is_postgres and not database.in_memory
-        if self._is_complete:
+        if not database.is_postgres and not database.in_memory:
             self._folder = Path(f"{database.url.database}-workers")
         else:
             user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
@@ -35,23 +38,30 @@ class LifeLocks:
         lock.execute("SELECT count(*) FROM sqlite_master").fetchall()
         return lock
 
-    def is_dead(self, worker_id: int) -> bool:
-        """False also if there is no telling, as for a worker on another host."""
+    def probe(self, worker_id: int) -> Literal["alive", "dead", "unknown"]:
+        """There is no telling for a worker on another host, or whose file somebody has deleted."""
         path = self._path(worker_id)
         if not os.path.exists(path):
-            return self._is_complete
+            return "unknown"
         try:
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=0)) as probe:
                 probe.execute("PRAGMA journal_mode=OFF")
                 # A write is needed: on a file that this user may only read, BEGIN EXCLUSIVE succeeds without a lock.
                 probe.executescript("BEGIN EXCLUSIVE; PRAGMA user_version=1; ROLLBACK")
         except sqlite3.Error:
-            return False
-        return True
+            return "alive"
+        return "dead"
 
     def remove(self, worker_id: int) -> None:
         with suppress(OSError):
             self._path(worker_id).unlink()
+
+    def prune(self) -> None:
+        """Remove the old files of dead workers that another host has struck off."""
+        with suppress(OSError, ValueError):
+            for file in self._folder.glob("*.lock"):
+                if time.time() - file.stat().st_mtime > _OLD_AFTER and self.probe(int(file.stem)) == "dead":
+                    file.unlink()
 
     def _path(self, worker_id: int) -> Path:
         return self._folder / f"{worker_id}.lock"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import CTE, Connection, Integer, Text, bindparam, cast, func, null, select, union_all
+from sqlalchemy import CTE, Connection, Integer, Text, bindparam, cast, null, select, union_all
 
 from artisan_py.database.database import Database
-from artisan_py.database.driver import Prepared, constant
+from artisan_py.database.driver import Prepared, constant, first
 from artisan_py.database.records import ALL_QUEUES
 from artisan_py.database.schema import State
 
@@ -21,12 +21,11 @@ class Outlook(NamedTuple):
 def queue_names(database: Database, state: State) -> CTE:
     """The queues that have jobs in this state, found by skipping through the index. The last row is NULL."""
     jobs = database.tables.jobs
-
-    def first(*conditions: Any) -> Any:
-        return select(func.min(jobs.c.queue)).where(jobs.c.state == constant(state), *conditions).scalar_subquery()
-
-    names = select(first().label("name")).cte(f"{state.name.lower()}_queues", recursive=True)
-    return names.union_all(select(first(jobs.c.queue > names.c.name)).where(names.c.name.is_not(None)))
+    in_state = jobs.c.state == constant(state)
+    names = select(first(jobs.c.queue, in_state).label("name")).cte(f"{state.name.lower()}_queues", recursive=True)
+    return names.union_all(
+        select(first(jobs.c.queue, in_state, jobs.c.queue > names.c.name)).where(names.c.name.is_not(None))
+    )
 
 
 class Forecaster:
@@ -35,11 +34,9 @@ class Forecaster:
         tables, now = database.tables, database.now
         jobs, workers = tables.jobs, tables.queue_workers
         names = queue_names(database, State.READY)
-        head = select(func.min(jobs.c.available_at)).where(jobs.c.state == constant(State.READY))
+        head = first(jobs.c.available_at, jobs.c.state == constant(State.READY), jobs.c.queue == names.c.name)
         outlook = union_all(
-            select(names.c.name, head.where(jobs.c.queue == names.c.name).scalar_subquery() - now).where(
-                names.c.name.is_not(None), ~self._is_paused(names.c.name)
-            ),
+            select(names.c.name, head - now).where(names.c.name.is_not(None), ~self._is_paused(names.c.name)),
             # The row without a queue's name is the worker's own.
             select(cast(null(), Text), cast(workers.c.stopping, Integer)).where(workers.c.id == bindparam("worker")),
         )

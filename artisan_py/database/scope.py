@@ -25,6 +25,21 @@ class JobScope(Protocol):
 job_scope: ContextVar[JobScope | None] = ContextVar("artisan_job_scope", default=None)
 
 
+def keep_open(session: "Session") -> bool:
+    """Make `close` do nothing, and say whether that is news.
+
+    A job or a `DB` block lends its session to whatever it calls. A helper's `with DB.session() as session:`, which is
+    right everywhere else, would silently discard the lender's writes.
+    """
+    is_news = "close" not in vars(session)
+    vars(session)["close"] = lambda: None
+    return is_news
+
+
+def allow_closing(session: "Session") -> None:
+    vars(session).pop("close", None)
+
+
 def connection_tag(worker_id: int) -> str:
     """Marks a Postgres transaction as this worker's, so that a takeover can end it."""
     return f"artisan-py:{worker_id}"

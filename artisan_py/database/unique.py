@@ -38,7 +38,7 @@ def admit(connection: Connection, database: Database, claim: Claim, unique: Uniq
         return False
     twins = select(jobs.c.id).where(is_current, ~this).with_for_update(skip_locked=unique.until_processing)
     dropped = {"unique_key": None, "verdict": DUPLICATE.dump()}
-    connection.execute(update(jobs).where(jobs.c.id.in_(twins.correlate(None))).values(dropped))
+    connection.execute(update(jobs).where(database.among(jobs.c.id, twins)).values(dropped))
     started = {"unique_key": None} if unique.until_processing else {"unique_owner": True}
     connection.execute(update(jobs).where(this).values(started))
     return True

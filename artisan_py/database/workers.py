@@ -52,7 +52,16 @@ class WorkerStore:
             jobs.c.state == State.RUNNING
         )
 
-    def register(self, worker_id: int, name: str, pid: int, queues: Sequence[str], slots: int, lease: float) -> None:
+    def register(
+        self,
+        worker_id: int,
+        name: str,
+        pid: int,
+        queues: Sequence[str],
+        slots: int,
+        lease: float,
+        consuming: bool = True,
+    ) -> None:
         now = self._database.now
         row = self._database.upsert(self._workers).values(
             id=worker_id,
@@ -64,10 +73,12 @@ class WorkerStore:
             lease=lease,
             started_at=now,
             heartbeat_at=now,
-            consuming=True,
+            consuming=consuming,
             stopping=False,
         )
-        self._write_alone(row.on_conflict_do_nothing())
+        # The supervisor and its child both register it, in either order.
+        either = {"consuming": self._workers.c.consuming | row.excluded.consuming}
+        self._write_alone(row.on_conflict_do_update(index_elements=["id"], set_=either))
 
     def beat(self, consuming: Mapping[int, bool]) -> None:
         working = self._workers.c.id.in_([worker_id for worker_id, works in consuming.items() if works])

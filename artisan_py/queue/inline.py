@@ -91,9 +91,7 @@ class InlineRunner:
                     if run.opened_session and run.keeps_writes:
                         run.opened_session.commit()
                 finally:
-                    if run.opened_session:
-                        run.opened_session.rollback()
-                        run.opened_session.close()
+                    run.close_session()
         finally:
             job_scope.reset(token)
 

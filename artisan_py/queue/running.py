@@ -1,13 +1,14 @@
 """One run of a job: what it has asked for so far, and its session."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from artisan_py.database.job_session import ClaimGuard
 from artisan_py.database.records import Claim, Link, Occasion, Outcome, Verdict
+from artisan_py.database.scope import allow_closing, keep_open
 from artisan_py.errors import DispatchError, ManuallyFailedError
 from artisan_py.payload import display_name
 
@@ -95,7 +96,20 @@ class Run:
     def session(self) -> Session:
         if self.opened_session is None:
             self.opened_session = self.opener(self)
+            keep_open(self.opened_session)
         return self.opened_session
+
+    def close_session(self) -> None:
+        """Roll back what is not committed. A session on a broken connection has nothing left to lose."""
+        if session := self.opened_session:
+            if self.guard:
+                self.guard.remove()
+            self.opened_session = self.guard = None
+            allow_closing(session)
+            with suppress(Exception):
+                session.rollback()
+            with suppress(Exception):
+                session.close()
 
     def note_lost_connection(self, database: object) -> None:
         self.lost_connections |= {database}

@@ -15,12 +15,12 @@ from artisan_py.database.records import CANCELLED, Verdict
 from artisan_py.queue.running import Clock
 from artisan_py.worker.options import Stop
 
-_JOB, _DEADLINE, _TIMEOUT, _THREAD, _FLAGS, _CANCELLED_JOB, _CANCELLED_AT = range(7)
-_SLOT_SIZE = 7
+_JOB, _DEADLINE, _TIMEOUT, _THREAD, _FLAGS, _CANCELLED_JOB, _CANCELLED_AT, _ON_LOOP = range(8)
+_SLOT_SIZE = 8
 _HEADER_SIZE = 10
 _LOOP_SILENCE = 10.0
 
-IS_ASYNC, HOLDS_KEY, FINISHED = 1, 2, 4
+IS_ASYNC, HOLDS_KEY, FINISHED, INTERRUPTED = 1, 2, 4, 8
 
 
 class _Cell:
@@ -45,6 +45,7 @@ class Reading(NamedTuple):
     thread: int
     flags: int
     cancelled_at: float | None
+    on_loop: bool
 
     @property
     def due(self) -> float:
@@ -111,6 +112,16 @@ class Slot(Clock):
             # It has just ended, and the mark would hit its next run in this slot.
             self._cells[_CANCELLED_JOB] = 0
 
+    def set_on_loop(self, is_on_loop: bool) -> None:
+        """Whether the event loop is running this slot's job right now."""
+        self._cells[_ON_LOOP] = is_on_loop
+
+    def extend(self, seconds: float) -> None:
+        self._cells[_DEADLINE] += seconds
+
+    def note_interruption(self) -> None:
+        self._cells[_FLAGS] = int(self._cells[_FLAGS]) | INTERRUPTED
+
     def follow(self, thread: int) -> None:
         """The job's code is now to be found in this thread."""
         self._cells[_THREAD] = thread
@@ -119,11 +130,11 @@ class Slot(Clock):
         job_id = self._cells[_JOB]
         if not job_id:
             return None
-        _, deadline, timeout, thread, flags, cancelled_job, cancelled_at = self._cells.tolist()
+        _, deadline, timeout, thread, flags, cancelled_job, cancelled_at, on_loop = self._cells.tolist()
         if self._cells[_JOB] != job_id:
             return None
         cancelled = cancelled_at if cancelled_job == job_id and not int(flags) & FINISHED else None
-        return Reading(self, int(job_id), deadline, timeout, int(thread), int(flags), cancelled)
+        return Reading(self, int(job_id), deadline, timeout, int(thread), int(flags), cancelled, bool(on_loop))
 
 
 class Board:

@@ -13,7 +13,7 @@ from dataclasses import asdict
 
 from artisan_py.database.records import Claim, Settlement, Verdict
 from artisan_py.worker import recovery, stacks
-from artisan_py.worker.board import IS_ASYNC, Board, Reading
+from artisan_py.worker.board import INTERRUPTED, IS_ASYNC, Board, Reading
 from artisan_py.worker.keeper import Keeper
 from artisan_py.worker.options import Stop, WorkerOptions
 
@@ -45,6 +45,7 @@ class Child:
                 [*command, json.dumps(orders)], pass_fds=descriptors, start_new_session=True
             )
         os.close(lifeline)
+        keeper.announce(self.worker_id, self._process.pid, options)
 
     @property
     def exit_code(self) -> int | None:
@@ -83,7 +84,7 @@ class Child:
         now, readings = time.monotonic(), self.board.readings()
         if self.board.taken_over or self.board.raise_fence():
             self.kill()
-        elif any(_is_stuck(reading, now) for reading in readings):
+        elif _stuck(readings, now):
             self._stop_overruns(now)
         elif self.board.stop_reason:
             # Threads that a job left behind would keep the process from ending.
@@ -112,10 +113,8 @@ class Child:
         # Read again after the request: from then on the child claims nothing, so the kill cannot hit the next job.
         self.board.ask_to_stop(Stop.TIMED_OUT)
         readings = self.board.readings()
-        stuck = [reading for reading in readings if _is_stuck(reading, now)]
-        # An async job that overruns during the grace may only be starved by the one that blocks the event loop.
-        blamed = [r for r in stuck if r.job_id not in self._verdicts and not (self._kill_at and r.flags & IS_ASYNC)]
-        if blamed:
+        stuck = _stuck(readings, now)
+        if blamed := [reading for reading in stuck if reading.job_id not in self._verdicts]:
             stacks.request(self._process.pid, self._stacks.fileno())
             for reading in blamed:
                 verdict = reading.verdict(stacks.read(self._stacks.fileno(), reading.thread))
@@ -128,5 +127,12 @@ class Child:
             self.kill()
 
 
-def _is_stuck(reading: Reading, now: float) -> bool:
-    return now > reading.due + (_CANCEL_GRACE if reading.flags & IS_ASYNC else 0)
+def _stuck(readings: list[Reading], now: float) -> list[Reading]:
+    """The jobs that only a kill can stop. One that another job keeps off the event loop is not to blame."""
+    loop_is_taken = any(reading.on_loop for reading in readings)
+    return [
+        reading
+        for reading in readings
+        if now > reading.due + (_CANCEL_GRACE if reading.flags & IS_ASYNC else 0)
+        and not (loop_is_taken and reading.flags & IS_ASYNC and not reading.on_loop and not reading.flags & INTERRUPTED)
+    ]

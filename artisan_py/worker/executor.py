@@ -31,6 +31,7 @@ from artisan_py.errors import (
 )
 from artisan_py.queue import failures, lifecycle
 from artisan_py.queue.manager import QueueManager
+from artisan_py.queue.options import Exponential
 from artisan_py.queue.performing import Plan, read_side_columns
 from artisan_py.queue.running import Run
 from artisan_py.worker.board import HOLDS_KEY, IS_ASYNC, Slot
@@ -39,7 +40,7 @@ from artisan_py.worker.outages import Outage
 logger = logging.getLogger("artisan_py.worker")
 
 NOT_OURS = "taken over, cancelled or cleared meanwhile"
-_AFTER_LOST_CONNECTION = 1.0
+_AFTER_LOST_CONNECTION = Exponential(1, max=300)
 _HELPER_INTERVAL = 0.01
 
 
@@ -192,7 +193,11 @@ class Executor:
         elif self._lost_its_connection(run, error):
             first_line = failures.describe(error).message.partition("\n")[0]
             reason = f"lost its database connection: {first_line}"
-            run.settlement = Settlement(claim, Outcome.RELEASED, entered, _AFTER_LOST_CONNECTION, reason)
+            # It may be the job that breaks its connection, each time. Then it must slow down, and be heard of.
+            repeats = claim.attempts - claim.exceptions - claim.crashes if entered else 1
+            if repeats > 2:
+                logger.error("%s (job %s) keeps losing its database connection.", run.name, claim.id, exc_info=error)
+            run.settlement = Settlement(claim, Outcome.RELEASED, entered, _AFTER_LOST_CONNECTION.delay(repeats), reason)
             return
         if run.outcome is Outcome.FAIL and run.error is not None:
             error, run.hopeless = run.error, True
@@ -279,14 +284,8 @@ class Executor:
             self._clean_up(run)
 
     def _clean_up(self, run: SlotRun) -> None:
-        if session := run.opened_session:
-            if run.guard:
-                run.guard.remove()
-            run.opened_session = run.guard = None
-            with suppress(Exception):
-                session.rollback()
-            with suppress(Exception):
-                session.close()
+        if run.opened_session:
+            run.close_session()
         roll_back_leftovers(run.claim.name)
 
     def _open_session(self, run: Run) -> Session:

@@ -20,8 +20,12 @@ class WorkerHealth(NamedTuple):
 
 def check_workers(settler: Settler) -> list[WorkerHealth]:
     database = settler.store.database
-    locks = LifeLocks(database)
-    return [WorkerHealth(row, _trouble(row, locks)) for row in database.read(WorkerStore(settler).all)]
+    locks, store = LifeLocks(database), WorkerStore(settler)
+    rows, excused = database.read(store.all), set()
+    if any(row.lapsed for row in rows) and database.is_write_locked():
+        # A job that has written holds SQLite's lock to its end, and so keeps its own worker's heartbeats out.
+        excused = {job.worker_id for job in database.read(store.running)}
+    return [WorkerHealth(row, _trouble(row, locks, row.id in excused)) for row in rows]
 
 
 def unserved(workers: list[WorkerHealth], queues: Iterable[str]) -> list[str]:
@@ -29,10 +33,10 @@ def unserved(workers: list[WorkerHealth], queues: Iterable[str]) -> list[str]:
     return [queue for queue in queues if not any(one.works(queue) and not one.trouble for one in workers)]
 
 
-def _trouble(worker: WorkerRow, locks: LifeLocks) -> str | None:
-    if locks.is_dead(worker.id):
+def _trouble(worker: WorkerRow, locks: LifeLocks, may_be_silent: bool) -> str | None:
+    if locks.probe(worker.id) == "dead":
         return "dead"
-    if worker.lapsed:
+    if worker.lapsed and not may_be_silent:
         return f"silent for {worker.silent_for:.0f} s"
     if worker.stopping:
         return "stopping"

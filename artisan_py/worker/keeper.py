@@ -1,4 +1,4 @@
-"""A thread beside the loops: their heartbeats, and the recovery of any worker's jobs once it is dead."""
+"""Threads beside the loops: their heartbeats, and the recovery of any worker's jobs once it is dead."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.payload import display_name
 from artisan_py.worker import recovery
 from artisan_py.worker.board import HOLDS_KEY, Board, Reading
-from artisan_py.worker.options import Stop
+from artisan_py.worker.options import Stop, WorkerOptions
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -49,7 +49,8 @@ class Keeper:
         self._expire_keys()
         if not self._database.in_memory:
             self._thread.start()
-            # Apart from the heartbeats, which a long clean-up or somebody's lock must not hold up.
+            # Each apart, so that a lock on `jobs` stops no heartbeat, and a long clean-up no recovery.
+            threading.Thread(target=self._keep_beating, name="artisan-heartbeat", daemon=True).start()
             threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
 
     def stop(self) -> None:
@@ -64,6 +65,11 @@ class Keeper:
         board.lease_ends_at = self._lease_ends_at()
         self._members[worker_id] = board, self._locks.hold(worker_id).close
         return worker_id
+
+    def announce(self, worker_id: int, pid: int, options: WorkerOptions) -> None:
+        """Register a child before it has loaded any code, so that a `queue:restart` while it boots reaches it."""
+        described = (options.name, pid, options.queues, options.concurrency, self._lease)
+        self._requests.put(lambda: _carefully(lambda: self._store.register(worker_id, *described, consuming=False)))
 
     def retire(self, worker_id: int, judge: Judge) -> Future[list[Settlement]]:
         """Strike off a loop of ours that has ended, as soon as the database allows."""
@@ -98,7 +104,7 @@ class Keeper:
         while True:
             if time.monotonic() >= next_round:
                 next_round = time.monotonic() + self._interval
-                _carefully(self._round)
+                _carefully(self._sweep)
             try:
                 request = self._requests.get(timeout=max(0.0, next_round - time.monotonic()))
             except Empty:
@@ -107,9 +113,11 @@ class Keeper:
                 return
             request()
 
-    def _round(self) -> None:
-        self._beat()
-        self._sweep()
+    def _keep_beating(self) -> None:
+        # On SQLite a heartbeat only feeds `queue:health`, and each one wakes the idle workers.
+        interval = self._interval if self._database.is_postgres else self._lease / 4
+        while not self._stopped.wait(interval):
+            _carefully(self._beat)
 
     def _do_chores(self) -> None:
         chores_at = 0.0
@@ -117,7 +125,7 @@ class Keeper:
             _carefully(self._expire_keys)
             if time.monotonic() > chores_at:
                 chores_at = time.monotonic() + _CHORE_INTERVAL
-                for chore in self._chores:
+                for chore in (*self._chores, self._locks.prune):
                     _carefully(chore)
 
     def _expire_keys(self) -> None:
@@ -126,16 +134,16 @@ class Keeper:
 
     def _beat(self) -> None:
         sent_at = time.monotonic()
-        # On SQLite a heartbeat proves nothing. It only feeds `queue:health`, and each one wakes the idle workers.
-        if not self._database.is_postgres and sent_at - self._beat_at < self._lease / 4:
-            return
         boards = {worker_id: board for worker_id, (board, _) in list(self._members.items())}
         self._store.beat({worker_id: board.is_consuming() for worker_id, board in boards.items()})
-        if time.monotonic() - self._beat_at > 2.5 * self._interval:
+        if self._has_missed_beats():
             self._beating_since = time.monotonic()
         self._beat_at = sent_at
         for board in boards.values():
             board.lease_ends_at = self._lease_ends_at()
+
+    def _has_missed_beats(self) -> bool:
+        return time.monotonic() - self._beat_at > 2.5 * self._interval
 
     def _sweep(self) -> None:
         members = {worker_id: board for worker_id, (board, _) in list(self._members.items()) if board.registered}
@@ -180,10 +188,12 @@ class Keeper:
 
     def _judge(self, row: WorkerRow) -> None:
         # After an outage every lease has lapsed, so give the others time to get a heartbeat through as well.
-        may_judge = self._beat_at - self._beating_since >= min(3 * _ROUND_INTERVAL, row.lease)
-        if self._locks.is_dead(row.id):
+        beating_for = 0.0 if self._has_missed_beats() else self._beat_at - self._beating_since
+        may_judge = not self._database.is_postgres or beating_for >= min(3 * _ROUND_INTERVAL, row.lease)
+        life = self._locks.probe(row.id)
+        if life == "dead":
             self._recover(row.id, f"died ({row.host}, pid {row.pid})")
-        elif self._database.is_postgres and row.lapsed and may_judge:
+        elif row.lapsed and may_judge and (self._database.is_postgres or life == "unknown"):
             self._recover(row.id, f"sent no heartbeat for {row.lease:g} s ({row.host}, pid {row.pid})", if_lapsed=True)
 
     def _recover(self, worker_id: int, cause: str, *, if_lapsed: bool = False) -> None:

@@ -5,17 +5,17 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
 from queue import SimpleQueue
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from artisan_py import bridge
 from artisan_py.database.scope import job_scope
 from artisan_py.database.sources import SessionSource
-from artisan_py.worker.board import FINISHED, Slot
+from artisan_py.worker.board import FINISHED, INTERRUPTED, Slot
 from artisan_py.worker.executor import Executor, SlotRun
 
 P = ParamSpec("P")
@@ -103,6 +103,25 @@ class _HelperThreads(ThreadPoolExecutor):
         return super().submit(call)
 
 
+class _SlotLane(bridge.Lane):
+    """Keeps a job that blocks the event loop from using up the time of the jobs beside it."""
+
+    def __init__(self, slot: Slot, running: Collection[SlotRun]) -> None:
+        super().__init__()
+        self._slot, self._running = slot, running
+
+    def step(self, advance: Callable[[Any], object], value: object) -> object:
+        self._slot.set_on_loop(True)
+        started = time.monotonic()
+        pending = advance(value)
+        if (blocked_for := time.monotonic() - started) > _WATCH_INTERVAL:
+            for run in self._running:
+                if run.clock is not self._slot:
+                    run.clock.extend(blocked_for)
+        self._slot.set_on_loop(False)
+        return pending
+
+
 class Tasks:
     def __init__(self, executor: Executor, finished: Finished, source: SessionSource) -> None:
         self._executor, self._finished = executor, finished
@@ -113,7 +132,6 @@ class Tasks:
         self._loop.set_default_executor(_HelperThreads(thread_name_prefix="artisan-helper"))
         self._running: dict[SlotRun, asyncio.Task[None]] = {}
         self._lanes: dict[Slot, bridge.Lane] = {}
-        self._cancelled: set[SlotRun] = set()
         self._is_watching = self._will_signal = False
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="artisan-async-jobs", daemon=True)
@@ -140,7 +158,7 @@ class Tasks:
     def _create_tasks(self, runs: Sequence[SlotRun]) -> None:
         for run in runs:
             run.bind = self._bind
-            lane = self._lanes.get(run.clock) or self._lanes.setdefault(run.clock, bridge.Lane())
+            lane = self._lanes.get(run.clock) or self._lanes.setdefault(run.clock, _SlotLane(run.clock, self._running))
             self._running[run] = asyncio.Task(lane.run(self._execute, run), loop=self._loop, context=Context())
         if not self._is_watching:
             self._is_watching = True
@@ -166,11 +184,10 @@ class Tasks:
 
     def _watch(self) -> None:
         now = time.monotonic()
-        self._cancelled.intersection_update(self._running)
         for run, task in self._running.items():
             reading = run.clock.read()
-            if reading and reading.due < now and not reading.flags & FINISHED and run not in self._cancelled:
-                self._cancelled.add(run)
+            if reading and reading.due < now and not reading.flags & (FINISHED | INTERRUPTED):
+                run.clock.note_interruption()
                 task.cancel()
         self._is_watching = bool(self._running)
         if self._is_watching:

@@ -55,7 +55,9 @@ def _fill(stage: Stage, job: str, size: int) -> None:
         names = [f'"{column.name}"' for column in tables.job_keys.c if column.name != "job_id"]
         insert = f"INSERT INTO job_keys (job_id, {', '.join(names)}) SELECT"
         original = ", ".join(f"original.{name}" for name in names)
-        execute(f"{insert} jobs.id, {original} FROM job_keys original, jobs WHERE jobs.id > original.job_id")
+        # Read once: joined directly, the table is scanned again for each row while it grows.
+        once = "WITH original AS MATERIALIZED (SELECT * FROM job_keys)"
+        execute(f"{once} {insert} jobs.id, {original} FROM original, jobs WHERE jobs.id > original.job_id")
         # The holder is a run without a job, as `dispatch_sync` makes one, so that no worker has to stay alive for it.
         execute(f"{insert} -1, {original} FROM job_keys original LIMIT 1")
         execute(f"UPDATE job_keys SET held = 1, queue = '', expires_at = due_at + {_DAY} WHERE job_id = -1")

@@ -57,7 +57,7 @@ class Producer:
 
     def _job(self, kind, *arguments):
         self.count += 1
-        return kind(self.count, self._random.uniform(0, 0.06), *arguments)
+        return kind(self.count, 1 if self._random.random() < 0.005 else self._random.uniform(0, 0.06), *arguments)
 
     def _increment(self):
         self.increments += 1
@@ -116,6 +116,8 @@ def findings(app, project, jobs, fleet, producer, failures):
         "no update lost under a key": producer.increments - sum(column(select(jobs.Counter.value))),
         "every batch finished": column(select(batches.c.id).where(batches.c.finished_at.is_(None))),
         "no lock or worker row left": list(itertools.chain.from_iterable(map(column, leftovers))),
+        "no healthy worker taken for dead": fleet.needless_takeovers(),
+        "no worker broke down by itself": fleet.breakdowns(),
         "no process left": [line for line in states.stdout.splitlines() if "Z" not in line],
         "the workers stop cleanly": [code for code in codes if code],
     }

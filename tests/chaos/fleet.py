@@ -1,11 +1,14 @@
 """The workers, and the harm that is done to them."""
 
 import os
+import re
 import signal
 import threading
 import time
 from collections import Counter
 from contextlib import suppress
+
+import psycopg
 
 from tests.support.proxy import Proxy
 
@@ -23,6 +26,7 @@ class Fleet:
         self._proxy = server and Proxy(server.port)
         self._recoveries = {}
         self._unhealthy = []
+        self._all, self._harmed = [], set()
         self.pids = set()
         self.faults = Counter()
         self.workers = [self._start(index) for index in range(WORKERS)]
@@ -30,7 +34,7 @@ class Fleet:
     def strike(self):
         faults = {self.kill_child: 6, self.kill_supervisor: 3, self.kill_both: 3, self.stop_twice: 2, self.freeze: 4}
         if self._server:
-            faults |= {self.restart_postgres: 1, self.crash_postgres: 1, self.cut_off: 2}
+            faults |= {self.restart_postgres: 1, self.crash_postgres: 1, self.cut_off: 2, self.stall: 1}
         [fault] = self._random.choices(list(faults), list(faults.values()))
         index = WORKERS - 1 if fault == self.cut_off else self._random.randrange(WORKERS)
         seconds = self._random.uniform(0.5, 2.5 * LEASE if self._server else 2)
@@ -38,6 +42,8 @@ class Fleet:
             self._recoveries.pop(index).join()
         children = self.workers[index].wait_until(self.workers[index].children, 60)
         self.pids.update(children)
+        if fault not in (self.stall, self.restart_postgres, self.crash_postgres):
+            self._harmed.update(children)
         fault(index, children, seconds)
         self.faults[fault.__name__] += 1
 
@@ -54,8 +60,10 @@ class Fleet:
 
     def stop_twice(self, index, children, seconds):
         self.workers[index].signal(signal.SIGTERM)
-        self.workers[index].signal(signal.SIGINT)
-        self.workers[index].wait()
+        # Signals that come very close together count as one, so keep on until it has ended.
+        self.workers[index].wait_until(
+            lambda: self.workers[index].signal(signal.SIGINT) or self.workers[index].returncode is not None
+        )
         self.workers[index] = self._start(index)
 
     def freeze(self, index, children, seconds):
@@ -74,6 +82,23 @@ class Fleet:
     def crash_postgres(self, index, children, seconds):
         self._server.stop(crash=True)
         self._server.start()
+
+    def stall(self, index, children, seconds):
+        with psycopg.connect(self._server.url) as connection:
+            connection.execute("LOCK TABLE jobs")
+            connection.execute("SELECT pg_sleep(%s)", [seconds])
+
+    def needless_takeovers(self):
+        recovered = re.findall(r"Recovered .*pid (\d+)\)", self._errors())
+        return sorted(set(map(int, recovered)) - self._harmed)
+
+    def breakdowns(self):
+        """What the workers logged that no fault explains."""
+        lines = (self._errors() + "".join(worker.stdout for worker in self._all)).splitlines()
+        return [line for line in lines if re.search(r"exited with code|upkeep failed|artisan_py/.*, line \d", line)]
+
+    def _errors(self):
+        return "".join(worker.stderr for worker in self._all)
 
     def heal(self):
         while self._recoveries:
@@ -112,6 +137,7 @@ class Fleet:
             environment |= {"TMPDIR": host, "DATABASE_URL": url}
         worker = self._project.start("queue:work", f"--concurrency={1 if index == 0 else 8}", **environment)
         self.pids.add(worker.pid)
+        self._all.append(worker)
         return worker
 
 

@@ -278,3 +278,30 @@ def test_a_sync_job_works_inside_the_callers_transaction():
     assert (len(seen), titles()) == (1, [])
     Write.dispatch_sync()
     assert titles() == ["written"]
+
+
+@pytest.mark.parametrize("lender", ["job", "async job", "sync job", "transaction"])
+def test_a_helper_that_closes_the_session_it_was_lent_discards_nothing(work, lender):
+    def helper():
+        with DB.session() as session:
+            session.scalars(select(Note)).all()
+
+    class Careful(Job):
+        def handle(self):
+            DB.session().add(Note(title="kept"))
+            helper()
+
+    class AsyncCareful(Job):
+        async def handle(self, session: AsyncSession):
+            async with session:
+                session.add(Note(title="kept"))
+
+    if lender == "transaction":
+        with DB.transaction():
+            Careful().handle()
+    elif lender == "sync job":
+        Careful.dispatch_sync()
+    else:
+        (Careful if lender == "job" else AsyncCareful).dispatch()
+        work()
+    assert (titles(), DB.engine().pool.checkedout()) == (["kept"], 0)

@@ -173,3 +173,16 @@ def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog)
     work()
     (message,) = (message for message in caplog.messages if "Hog" in message)
     assert message.startswith(f"Hog (job {job_id}) has held SQLite's write lock for over 2 s")
+
+
+@sqlite_only
+def test_an_async_job_that_blocks_the_event_loop_is_the_only_one_to_time_out(project, probes, stored):
+    probes.AsyncProbe("neighbour", "nap", seconds=0.2, timeout=1).dispatch()
+    brief = probes.AsyncProbe("brief", "sleep", seconds=1.2, timeout=5).dispatch()
+    project.run("queue:work", "--stop-when-empty", "--concurrency=2")
+    assert (len(probes.marks("neighbour-end")), stored(brief)) == (1, None)
+
+    neighbour = probes.AsyncProbe("neighbour", "nap", seconds=0.2, timeout=1).dispatch()
+    endless = probes.AsyncProbe("endless", "sleep", timeout=1).dispatch()
+    project.run("queue:work", "--stop-when-empty", "--concurrency=2")
+    assert (stored(neighbour), stored(endless).state) == (None, "failed")

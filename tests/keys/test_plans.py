@@ -1,0 +1,71 @@
+"""What a worker asks for each job reads a few rows, however many there are and whatever the statistics say."""
+
+from dataclasses import dataclass
+
+import pytest
+from sqlalchemy import text
+
+from artisan_py import Job, Queue, WithoutOverlapping
+from artisan_py.database.claims import Claims
+from artisan_py.database.outlook import Forecaster
+from artisan_py.database.records import Outcome, Settlement
+from artisan_py.database.workers import WorkerStore
+
+ROWS = 600
+
+
+@dataclass
+class Plain(Job):
+    def handle(self):
+        pass
+
+
+class Keyed(Plain):
+    def middleware(self):
+        return [WithoutOverlapping("k")]
+
+
+class Effort:
+    """Rows fetched on Postgres, and tens of virtual-machine steps on SQLite."""
+
+    def __init__(self, connection):
+        self._connection, self._steps = connection, []
+        if connection.dialect.name == "sqlite":
+            connection.connection.driver_connection.set_progress_handler(lambda: self._steps.append(1), 10)
+
+    def __call__(self):
+        if self._connection.dialect.name == "sqlite":
+            return len(self._steps)
+        self._connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        return self._connection.scalar(text("SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables"))
+
+
+@pytest.mark.parametrize("statistics", ["none", "of an empty table", "current"])
+def test_a_hand_over_and_a_look_ahead_do_not_read_the_backlog(app, statistics):
+    def analyze(moment):
+        if statistics == moment:
+            app.database.write(lambda connection: connection.execute(text("ANALYZE")))
+
+    analyze("of an empty table")
+    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], 2, 20)
+    claims, forecaster = Claims(app.queue.settler, 1), Forecaster(app.database)
+    Queue.bulk([Plain()] * ROWS, "elsewhere")
+    Queue.bulk([Keyed()] * ROWS)
+    [holder] = claims.turn([], [], ["default"], 2).claims
+    analyze("current")
+    app.database.engine.dispose()  # Ending the other connections publishes what they have read.
+    effort = Effort(claims.connection)
+
+    def hand_over(holder):
+        before = effort()
+        [successor] = claims.turn([], [Settlement(holder, Outcome.DONE)], ["default"], 1).claims
+        assert forecaster.expects_more(claims.connection, ["default"])
+        assert list(forecaster.outlook(claims.connection, 1).due_in) == ["elsewhere"]
+        return successor, effort() - before
+
+    efforts = []
+    for _ in range(10):
+        holder, spent = hand_over(holder)
+        efforts.append(spent)
+    claims.close()
+    assert 0 < min(efforts[-3:]) < ROWS / 4
