@@ -6,6 +6,7 @@ import threading
 import types
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from functools import partial
@@ -106,6 +107,10 @@ class Container:
         finally:
             link.clear()
             _chain.reset(token)
+
+    def unit_of_work(self) -> AbstractContextManager[object]:
+        """A block at whose end whatever was injected in it, and needs finishing, is finished."""
+        return nullcontext()
 
     def call(self, function: Callable[..., T], /, *args: object, **overrides: object) -> T:
         """Call `function`, and inject the parameters that the arguments leave open."""

@@ -37,6 +37,9 @@ def main_module(project: Project) -> Iterator[ModuleType]:
 
 def run_script(source: str, module: ModuleType) -> None:
     source = textwrap.dedent(source.removeprefix("\ufeff").replace("\r\n", "\n")) + "\n"
+    if source.lstrip("\n")[:1] in " \t" and source.strip():
+        # A line of a multi-line string stands further left than the code, so the block cannot be moved.
+        source = f"if True:\n{source}"
     number = next(_script_numbers)
     file_name = "<tinker>" if number == 1 else f"<tinker {number}>"
     linecache.cache[file_name] = (len(source), None, source.splitlines(keepends=True), file_name)

@@ -7,6 +7,7 @@ from traceback import FrameSummary, StackSummary, TracebackException
 
 import artisan_py
 from artisan_py.console import output
+from artisan_py.errors import ArtisanError
 
 # Found without importing it, which a worker's processes have no other reason to do.
 _TYPER = getattr(importlib.util.find_spec("typer"), "submodule_search_locations", ())
@@ -16,7 +17,7 @@ _OURS = (*(folder + os.sep for folder in (*artisan_py.__path__, *_TYPER)), "<fro
 def print_traceback(error: BaseException) -> None:
     report = TracebackException.from_exception(error)
     # With none of the user's frames the fault is ours, and a bug report needs them all.
-    if isinstance(error, SyntaxError) or any(_users_frames(part.stack) for part in _parts(report)):
+    if isinstance(error, SyntaxError | ArtisanError) or any(_users_frames(part.stack) for part in _parts(report)):
         for part in _parts(report):
             part.stack = StackSummary.from_list(_users_frames(part.stack))
     output.line("".join(report.format()).rstrip("\n"), stderr=True)

@@ -38,14 +38,23 @@ class Caller(NamedTuple):
             assert isinstance(self.bind, Connection)
             return self.bind
         # Going through the session lets it begin a savepoint that it has so far only promised.
-        return self.session.connection(bind_arguments={"bind": self.bind})
+        with tracking.managing(self.session):
+            return self.session.connection(bind_arguments={"bind": self.bind})
+
+    def begun_connection(self) -> Connection:
+        connection = self.connection()
+        if not connection.in_transaction():
+            connection.begin()
+        return connection
 
 
-@dataclass
+@dataclass(eq=False)
 class _Block:
     target: Target | None
     thread: int
     task: object
+    outer: "_Block | None"
+    has_raised: bool = False
 
 
 _block: ContextVar[_Block | None] = ContextVar("artisan_block", default=None)
@@ -71,18 +80,28 @@ def as_target(given: Any) -> Target:
 
 @contextmanager
 def block(target: Target | None) -> Iterator[None]:
-    entered = _Block(target, threading.get_ident(), bridge.current_task())
-    outer = _block.get()
+    entered = _Block(target, threading.get_ident(), bridge.current_task(), _block.get())
     _block.set(entered)
     lent = target if isinstance(target, Session) and keep_open(target) else None
     try:
         yield
+    except BaseException:
+        entered.has_raised = True
+        raise
     finally:
         if lent:
             allow_closing(lent)
         # Contexts copied inside the block outlive it, and a framework may leave it in another context than it entered.
         entered.target = None
-        _block.set(outer)
+        _block.set(entered.outer)
+
+
+def enclosing_blocks() -> list[_Block]:
+    blocks, entered = [], _block.get()
+    while entered is not None:
+        blocks.append(entered)
+        entered = entered.outer
+    return blocks
 
 
 def enclosing_block() -> Target | None:
@@ -124,6 +143,7 @@ def writers(database: object, carried: Sequence[Session] = (), *, pending: bool 
         records = tracking.own_records()
         if not records and not sessions:
             return []
+        tracking.collect_abandoned(records)
         for record in records:
             if isinstance(record, Work):
                 found += _connection_writers([record], database)

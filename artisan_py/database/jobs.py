@@ -50,7 +50,7 @@ class JobStore:
         work = work_of(connection)
         work.before_commit.add(self.bell.ring)
         if caller.implicit:
-            work.implicit_jobs.append((work.depth, what))
+            work.note_implicit_job(what)
         return connection
 
     def insert(self, connection: Connection, job: NewJob, job_id: int | None = None) -> int | None:

@@ -43,6 +43,8 @@ class References:
             raise PayloadError(f"this {name} is not saved, so a worker could not load it. Add it to a session first.")
         if None in state.mapper.primary_key_from_instance(value):
             callers.require_usable(bind)
+            if session._flushing:
+                raise DispatchError(f"This {name} gets its key in the flush under way. Dispatch from `after_flush`.")
             session.flush()
         return state.class_, tuple(state.mapper.primary_key_from_instance(value))
 

@@ -1,7 +1,7 @@
 """Sessions on the application's data, and the transaction that a dispatch joins. This is what `DB` offers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, Engine
@@ -14,7 +14,7 @@ from artisan_py.database.callers import Caller
 from artisan_py.database.database import Database
 from artisan_py.database.scope import job_scope
 from artisan_py.database.sources import SessionSource
-from artisan_py.database.work import Work, work_of
+from artisan_py.database.work import work_of
 from artisan_py.errors import DispatchError
 
 
@@ -49,6 +49,14 @@ class Sessions:
             raise self._other_database(target)
         return Block(lambda is_async: callers.block(target), lambda nothing: None)
 
+    def lend(self, is_async: bool) -> AbstractContextManager[object]:
+        """A block for code that is handed a session and so will not commit it: the caller's, or else its own."""
+        if callers.enclosing_block() is not None or job_scope.get() is not None:
+            return nullcontext()
+        if caller := self.data_caller():
+            return callers.block(caller.session or caller.connection())
+        return self._transaction(is_async)
+
     def caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction on the queue's database that a dispatch must join, if any."""
         return self._caller_on(self._database.identity, session, carried)
@@ -69,14 +77,14 @@ class Sessions:
         if caller is None:
             callback()
         else:
-            work = _begun_work(caller)
+            work = work_of(caller.begun_connection())
             work.when_committed.append((work.depth, callback))
 
     def after_settled(self, callback: Callable[[], object]) -> None:
         """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
         enclosing = callers.enclosing_block()
         for caller in callers.writers(None, [enclosing] if isinstance(enclosing, Session) else ()):
-            _begun_work(caller).when_settled.append(callback)
+            work_of(caller.begun_connection()).when_settled.append(callback)
             return
         callback()
 
@@ -85,7 +93,7 @@ class Sessions:
         session = self._current()
         if session is not None:
             callers.require_usable(callers.binds_of(session)[0], "`async with DB.transaction():`")
-            with _managed(session), callers.block(session), session.begin_nested():
+            with tracking.managing(session), callers.block(session), session.begin_nested():
                 yield session
             return
         with ExitStack() as stack:
@@ -125,24 +133,6 @@ class Sessions:
             f"That session is on {theirs}, but the queue is in {self._database.describe()}, so a job cannot join its "
             "transaction. Point DATABASE_URL, or `sessions` in [tool.artisan], at the application's database."
         )
-
-
-@contextmanager
-def _managed(session: Session) -> Iterator[None]:
-    outermost = tracking.MANAGED not in session.info
-    session.info[tracking.MANAGED] = True
-    try:
-        yield
-    finally:
-        if outermost:
-            del session.info[tracking.MANAGED]
-
-
-def _begun_work(caller: Caller) -> Work:
-    connection = caller.connection()
-    if not connection.in_transaction():
-        connection.begin()
-    return work_of(connection)
 
 
 def _only(candidates: list[Caller]) -> Caller | None:

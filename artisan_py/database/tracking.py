@@ -5,11 +5,14 @@ application's own engines, Core statements and `text()`.
 """
 
 import functools
+import gc
 import logging
 import re
+import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -32,8 +35,7 @@ from artisan_py.database.work import (
 
 logger = logging.getLogger("artisan_py")
 
-MANAGED = "artisan_managed"
-"""In a session's `info`: its savepoints on SQLite must lie inside a transaction, whoever made its engine."""
+_MANAGED = "artisan_managed"
 
 _FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*|/\*.*?\*/)*+(\w+)", re.DOTALL)
 _WRITE_IN_CTE = re.compile(r"\b(?:(?:insert|merge|replace)\s+into|delete\s+from|update\s[^()]{1,200}?\sset)\b", re.I)
@@ -48,6 +50,7 @@ class SessionWork:
     works: list[Work] = field(default_factory=list)
     open: bool = True
     ending: str | None = None
+    survived_collection: bool = False
 
 
 class _Entry(NamedTuple):
@@ -94,6 +97,36 @@ def own_records() -> list[Work | SessionWork]:
     return [record for record in records if record.open]
 
 
+def collect_abandoned(records: Iterable[Work | SessionWork]) -> None:
+    """Get rid of sessions that the program has dropped unfinished, as after an exception.
+
+    Each refers to itself through its transaction, so it lingers until a collection, and would swallow every dispatch.
+    """
+    for record in records:
+        if isinstance(record, SessionWork) and not record.survived_collection and _seems_abandoned(record):
+            record.survived_collection = True
+            gc.collect()
+
+
+def _seems_abandoned(record: SessionWork) -> bool:
+    # Only the argument and the session's own transaction refer to it. Counting is cheap, and the collector decides.
+    if sys.getrefcount(record.session()) > 2 or (session := record.session()) is None:
+        return False
+    return any(work.has_writes() for work in record.works) or bool(session.new or session.dirty or session.deleted)
+
+
+@contextmanager
+def managing(session: Session) -> Iterator[None]:
+    """In this block the session's savepoints on SQLite lie inside a transaction, whoever made its engine."""
+    outermost = _MANAGED not in session.info
+    session.info[_MANAGED] = True
+    try:
+        yield
+    finally:
+        if outermost:
+            del session.info[_MANAGED]
+
+
 def _remember(record: Work | SessionWork) -> None:
     task, request = bridge.current_task(), _request.get()
     if request and task in (None, request[0]):
@@ -123,7 +156,7 @@ def _is_managed(connection: Connection) -> bool:
     if engines.OURS not in connection.get_execution_options() and job_scope.get() is None:
         work = open_work.get(connection)
         session = work.session() if work and work.session else None
-        if session is None or MANAGED not in session.info:
+        if session is None or _MANAGED not in session.info:
             return False
     return not autocommits(connection)
 
@@ -190,7 +223,7 @@ def _on_commit(connection: Connection) -> None:
     work = open_work.pop(connection, None)
     if work is None:
         return
-    work.open, work.committed = False, True
+    work.end(committed=True)
     for callback in work.before_commit:
         callback()
     if work.session is None and (work.when_committed or work.when_settled):
@@ -205,7 +238,7 @@ def _on_rollback(connection: Connection) -> None:
     work = open_work.pop(connection, None)
     if work is None:
         return
-    work.open = False
+    work.end(committed=False)
     if work.session is None and work.when_settled:
         if not connection.invalidated:
             connection.dialect.do_rollback(connection.connection)
@@ -259,11 +292,8 @@ def _on_session_end(session: Session, transaction: SessionTransaction) -> None:
     for work in record.works:
         if work.session is not record.session:
             continue
-        if record.ending is None and not work.committed and work.implicit_jobs:
-            logger.warning(
-                "A session was closed without commit or rollback, and these jobs went with it: %s.",
-                ", ".join(name for _, name in work.implicit_jobs),
-            )
+        if record.ending is None and not work.committed:
+            work.log_lost_jobs("closed")
         work.committed = record.ending == "commit"
         if work.when_committed or work.when_settled:
             _run_outside_block(session, work)

@@ -1,7 +1,10 @@
 """What is known about one open transaction: whether it has written, and what should follow its end."""
 
 import logging
+import math
+import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -22,12 +25,17 @@ logger = logging.getLogger("artisan_py")
 
 Callback = Callable[[], object]
 
+_PARENT_PATIENCE = 10.0
+
 
 @dataclass(eq=False)
 class _Visit:
     """One piece of work in a thread. A server's pool runs many in turn, and each may leave its transaction open."""
 
     thread: int
+    task: int | None
+    parent: "_Visit | None"
+    """The visit that handed this one its work, and may be waiting for it."""
 
 
 _visit: ContextVar[_Visit | None] = ContextVar("artisan_visit", default=None)
@@ -35,8 +43,9 @@ _visit: ContextVar[_Visit | None] = ContextVar("artisan_visit", default=None)
 
 def _current_visit() -> _Visit:
     visit, thread = _visit.get(), threading.get_ident()
-    if visit is None or visit.thread != thread:
-        _visit.set(visit := _Visit(thread))
+    task = id(running) if (running := bridge.current_task()) else None
+    if visit is None or (visit.thread, visit.task) != (thread, task):
+        _visit.set(visit := _Visit(thread, task, visit))
     return visit
 
 
@@ -54,11 +63,32 @@ class Work:
     # Each entry remembers its savepoint depth, so that rolling a savepoint back takes its entries along.
     when_committed: list[tuple[int, Callback]] = field(default_factory=list)
     implicit_jobs: list[tuple[int, str]] = field(default_factory=list)
+    writing_since: float = math.inf
+    _if_dropped: "weakref.finalize[Any, Any] | None" = None
 
     def note_write(self) -> None:
         self.writer = _current_visit()
+        self.writing_since = min(self.writing_since, time.monotonic())
         if self.written_at_depth is None:
             self.written_at_depth = self.depth
+
+    def note_implicit_job(self, name: str) -> None:
+        self.implicit_jobs.append((self.depth, name))
+        if self._if_dropped is None:
+            self._if_dropped = weakref.finalize(self.connection(), self._log_if_dropped, os.getpid())
+
+    def end(self, *, committed: bool) -> None:
+        self.open, self.committed = False, committed
+        if self._if_dropped:
+            self._if_dropped.detach()
+
+    def log_lost_jobs(self, how: str) -> None:
+        if names := ", ".join(name for _, name in self.implicit_jobs):
+            logger.warning("A session was %s without commit or rollback, and these jobs went with it: %s.", how, names)
+
+    def _log_if_dropped(self, process: int) -> None:
+        if process == os.getpid():
+            self.log_lost_jobs("dropped")
 
     def has_writes(self) -> bool:
         connection = self.connection()
@@ -144,12 +174,22 @@ def refuse_own_lock(database: object) -> None:
         work = open_work.get(connection) if connection else None
         if connection is None or work is None or work.writer is None:
             continue
-        if work.writer is not visit and not (on_loop and work.writer.thread == visit.thread):
+        if urls.identity(connection.engine) != database:
             continue
-        if urls.identity(connection.engine) == database and work.has_writes():
+        if (
+            work.writer is visit.parent
+            and time.monotonic() - work.writing_since > _PARENT_PATIENCE
+            and work.has_writes()
+        ):
+            raise DispatchError(
+                "The code that started this thread or task holds SQLite's write lock, and seems to be waiting for it. "
+                "Dispatch from that code itself, with `await job.adispatch()` if it is async, or commit first."
+            )
+        if (work.writer is visit or (on_loop and work.writer.thread == visit.thread)) and work.has_writes():
             raise DispatchError(
                 "Another task of this event loop holds SQLite's write lock, and a plain call would wait for it for "
                 "ever. Use the async form, such as `await job.adispatch()`."
                 if on_loop
-                else "Another session of this thread holds SQLite's write lock. Commit it first, or use that session."
+                else "Another session of this thread holds SQLite's write lock. Commit it first, or put the code in "
+                "`with DB.join(that_session):`."
             )

@@ -196,10 +196,11 @@ class Dispatcher:
             run(plan, event)
 
     def _release(self, held: list[HeldEvent]) -> None:
-        for event, payload in held:
+        for event, payload, _ in held:
             self._plan_of_dispatch(event, payload).refuse_to_block_the_loop("Use `async with Event.defer():` here.")
-        for event, payload in held:
-            self._send(self._plan_of_dispatch(event, payload), Plan.run, event, payload)
+        for event, payload, resume in held:
+            send = functools.partial(self._send, self._plan_of_dispatch(event, payload), Plan.run, event, payload)
+            resume(send) if resume else send()
 
     def _plan_of_dispatch(self, event: object, payload: tuple[Any, ...]) -> Plan:
         if isinstance(event, str):

@@ -85,12 +85,13 @@ class Planner:
             self.enqueue(owner, method, arguments)
 
         def invoke(*arguments: Any) -> Any:
-            function = (
-                getattr(container.make(owner), method) if owner and listener.needs_instance else listener.function
-            )
-            if injects and listener.needs_injection(len(arguments)):
-                return container.call(function, *arguments)
-            return function(*arguments)
+            with container.unit_of_work():
+                function = (
+                    getattr(container.make(owner), method) if owner and listener.needs_instance else listener.function
+                )
+                if injects and listener.needs_injection(len(arguments)):
+                    return _finished(container.call(function, *arguments))
+                return _finished(function(*arguments))
 
         if listener.queued:
             return enqueue

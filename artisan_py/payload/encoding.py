@@ -215,6 +215,8 @@ class _Encoder:
         if "_sa_instance_state" in getattr(value, "__dict__", ()):
             raise _unsupported(value, "a database model", "Store its key instead")
         shape = shape_of(kind)
+        if shape.refusal and (plain := next((base for base in (list, set, dict) if issubclass(kind, base)), None)):
+            raise _unsupported(value, f"a special kind of {plain.__name__}", f"Pass {plain.__name__}(...) of it")
         if not (shape.declared or shape.refusal):
             if hasattr(kind, "__enter__") or hasattr(kind, "__aenter__"):
                 raise _unsupported(value, "an object that holds a resource (it is a context manager)")

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import artisan_py.database.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until
-from artisan_py.queue.options import Backoff, refuse_misspelt_options
+from artisan_py.queue.options import Backoff, annotated_names, refuse_misspelt_options
 from artisan_py.queue.running import active_runs, run_of
 
 if TYPE_CHECKING:
@@ -17,22 +17,17 @@ if TYPE_CHECKING:
     from artisan_py.queue.batch import Batch
     from artisan_py.queue.middleware import Middleware
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
+class _NoDefault:
+    """Hides an inherited member from `dataclass`, which would take it for the default of a field of that name."""
 
-class _InstanceOnly:
-    def __init__(self, method: Any) -> None:
-        self._method = method
+    def __init__(self, owner: type, name: str) -> None:
+        self._owner, self._name = owner, name
 
     def __get__(self, job: object, owner: type) -> Any:
         if job is None:
-            raise AttributeError(self._method.__name__)
-        return self._method.__get__(job, owner)
-
-
-def _leaves_its_name_free(method: Method) -> Method:
-    """A dataclass would otherwise take the method for the default of a field of the same name."""
-    return cast(Method, _InstanceOnly(method))
+            raise AttributeError(self._name)
+        return getattr(super(self._owner, job), self._name)
 
 
 class ShouldQueue:
@@ -57,6 +52,9 @@ class ShouldQueue:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         refuse_misspelt_options(cls)
+        for name in annotated_names(cls):
+            if name in vars(ShouldQueue) and name not in vars(cls):
+                setattr(cls, name, _NoDefault(cls, name))
 
     def middleware(self, *args: Any, **kwargs: Any) -> Sequence["Middleware"]:
         """Called at dispatch, for the keys, and again around each run. The first is outermost."""
@@ -137,7 +135,6 @@ class Job(ShouldQueue):
     dispatch_if = conditional(dispatch, when=True)
     dispatch_unless = conditional(dispatch, when=False)
 
-    @_leaves_its_name_free
     def batch(self) -> "Batch | None":
         """The batch of which this job is a member or a callback, as it stands now."""
         run = active_runs.get(id(self))
@@ -147,7 +144,6 @@ class Job(ShouldQueue):
         """`batch` for async code. It never blocks the event loop."""
         return await bridge.run_async(self.batch)
 
-    @_leaves_its_name_free
     def caught(self) -> "Caught | None":
         """In a catch callback: which job failed, and why."""
         run = active_runs.get(id(self))

@@ -5,6 +5,7 @@ import functools
 import json
 import operator
 import random
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -146,11 +147,20 @@ def queue_list(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name if name == ALL_QUEUES else queue_name(name) for name in names))
 
 
+def annotated_names(cls: type) -> list[str]:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        # While the class is being defined, its hints may name what does not exist yet.
+        return list(annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF))
+    return list(vars(cls).get("__annotations__", ()))
+
+
 def refuse_misspelt_options(cls: type) -> None:
     """A class attribute that is nearly an option would otherwise be ignored without a word."""
     for name, value in list(vars(cls).items()):
         is_setting = isinstance(value, str | float | int | Sequence | Exponential) and name[0].islower()
-        if not is_setting or name in NAMES or name in cls.__annotations__:
+        if not is_setting or name in NAMES or name in annotated_names(cls):
             continue
         near = _NAMES_ELSEWHERE.get(name) or next(iter(difflib.get_close_matches(name.lower(), NAMES, 1, 0.85)), None)
         if near:

@@ -98,7 +98,8 @@ class Performer:
 
     def call_failed_hook(self, run: Run, plan: Plan, error: BaseException) -> bool:
         """Call `failed` on a fresh copy of the job, and say whether it returned."""
-        if plan.cls.failed is ShouldQueue.failed:
+        hook = getattr(plan.cls, "failed", None)
+        if hook is ShouldQueue.failed or not callable(hook):
             return False
         try:
             self.rebuild(run, plan, placeholders=True)

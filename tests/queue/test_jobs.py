@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from sqlalchemy import select, update
+from sqlalchemy.orm.collections import InstrumentedList
 
 from artisan_py import (
     Artisan,
@@ -324,3 +325,28 @@ def test_a_job_without_annotations_may_have_attributes_of_its_own():
         entries = 5
 
     assert Report.entries == 5
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_field_may_be_named_like_one_of_our_members(app, work, slots):
+    @dataclass(slots=slots)
+    class Deploy(Job):
+        release: str
+        failed: int
+        queue: str
+        target: str
+
+        def handle(self):
+            seen.append(self.release)
+            raise ValueError
+
+    job_id = Deploy.dispatch("v1", 0, "deploys", "production")
+    work()
+    assert (seen, Queue.find(job_id).queue, Queue.find(job_id).state) == (["v1"], "deploys", "failed")
+
+
+@pytest.mark.only("sqlite")
+def test_a_special_list_is_refused_with_advice(app):
+    with pytest.raises(PayloadError, match=r"Pass list\(\.\.\.\)"):
+        Say.dispatch(InstrumentedList())

@@ -1,7 +1,9 @@
 """A job exists exactly when its data does."""
 
 import asyncio
+import gc
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -10,6 +12,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from artisan_py import DB, ConfigurationError, Dispatchable, DispatchError, Event, Job, Queue, ShouldQueue
+from artisan_py.database import work
 from tests.support.models import Base, Note, saved, titles
 from tests.support.waiting import in_another_thread
 
@@ -292,3 +295,107 @@ def test_an_applications_own_jobs_table_is_never_touched(boot, tmp_path):
     Index.dispatch()
     with DB.session() as session:
         assert session.scalar(select(text("count(*) FROM artisan_jobs"))) == 1
+
+
+class Placed(Dispatchable):
+    pass
+
+
+class Receipt(ShouldQueue):
+    def handle(self, event: Placed):
+        pass
+
+
+@pytest.mark.parametrize("kind", ["function", "class", "async"])
+def test_a_listeners_injected_session_is_committed_or_is_the_dispatchers(own_engine, kind):
+    def audit(event: Placed, session: Session):
+        session.add(Note(title="audit"))
+
+    class Audit:
+        def __init__(self, session: Session):
+            self.session = session
+
+        def handle(self, event: Placed):
+            audit(event, self.session)
+
+    async def audit_later(event: Placed, session: Session):
+        await asyncio.sleep(0)
+        audit(event, session)
+
+    Event.listen(Placed, {"function": audit, "class": Audit, "async": audit_later}[kind])
+    Event.listen(Placed, Receipt)
+    Placed.dispatch()
+    assert (committed_jobs(), titles()) == (1, ["audit"])
+    with Session(own_engine) as session:
+        add_and_flush(session)
+        Placed.dispatch()
+        assert [note.title for note in session.new] == ["audit"]
+        session.rollback()
+    assert (committed_jobs(), titles()) == (1, ["audit"])
+
+
+@pytest.mark.parametrize("write", ["flushed", "pending"])
+def test_a_session_that_the_program_has_dropped_swallows_no_job(own_engine, write):
+    def careless():
+        WRITES[write](Session(own_engine))
+
+    gc.disable()
+    try:
+        careless()
+        Index.dispatch()
+    finally:
+        gc.enable()
+    assert (committed_jobs(), titles()) == (1, [])
+
+
+def test_jobs_that_go_with_a_dropped_session_are_logged(own_engine, caplog):
+    session = Session(own_engine)
+    add_and_flush(session)
+    Index.dispatch()
+    del session
+    gc.collect()
+    assert "A session was dropped without commit or rollback, and these jobs went with it: Index." in caplog.messages
+
+
+@pytest.mark.only("sqlite")
+def test_a_thread_does_not_wait_for_ever_for_the_lock_of_the_code_that_awaits_it(own_engine, monkeypatch):
+    async def parent():
+        with Session(own_engine) as session:
+            add_and_flush(session)
+            await asyncio.to_thread(Index.dispatch)
+
+    monkeypatch.setattr(work, "_PARENT_PATIENCE", 0.1)
+    with pytest.raises(DispatchError, match="seems to be waiting"):
+        asyncio.run(parent())
+
+
+def test_a_savepoint_that_dispatch_begins_does_not_commit_by_itself(own_engine):
+    with Session(own_engine) as session:
+        with session.begin_nested():
+            session.add(Note())
+            Index.dispatch()
+        session.rollback()
+    assert (committed_jobs(), titles()) == (0, [])
+
+
+def test_a_deferred_event_stays_with_its_transaction(own_engine):
+    Event.listen(Placed, Receipt)
+    with Session(own_engine) as session:
+        with Event.defer():
+            Placed().dispatch(session=session)
+        session.rollback()
+    with Event.defer(), suppress(ValueError), DB.transaction():
+        Placed.dispatch()
+        raise ValueError
+    assert committed_jobs() == 0
+    with Event.defer(), DB.transaction():
+        Placed.dispatch()
+    assert committed_jobs() == 1
+
+
+def test_a_model_that_has_no_key_before_its_flush_is_refused_with_advice(own_engine):
+    with Session(own_engine) as session:
+        session.add(note := Note())
+        event.listen(session, "before_flush", lambda *_: Index.dispatch(note))
+        with pytest.raises(DispatchError, match="after_flush"):
+            session.flush()
