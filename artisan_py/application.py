@@ -88,6 +88,8 @@ class Application:
         self.container: Container = SessionContainer(lambda: self.sessions)
         self.events = Dispatcher(self.container, self._enqueue, self._after_commit)
         self.building = threading.RLock()
+        self.is_isolated = False
+        """Whether a test has given it a database that the settings do not name."""
         self._providers = list(providers)
         self._url_wins = bool(settings.get("database_url"))
         self._flasks_used: weakref.WeakSet[Flask] = weakref.WeakSet()

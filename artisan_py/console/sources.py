@@ -29,6 +29,11 @@ def source_files(project: Project, folder: str = "") -> dict[str, Path]:
         parts = path.relative_to(project.package_path).with_suffix("").parts
         if all(part.replace("-", "_").isidentifier() for part in parts) and parts[-1] != "__main__":
             files[".".join((project.package, *parts)).removesuffix(".__init__")] = path
+    if not folder:
+        # An application in one file has its models outside the package.
+        for module in (str(project.config.get(name, "")).partition(":")[0] for name in ("flask", "sessions")):
+            if module and (path := project.import_root.joinpath(*module.split(".")).with_suffix(".py")).is_file():
+                files.setdefault(module, path)
     return files
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import inspect
 from sqlalchemy.orm import InstanceState, Session, class_mapper, selectinload
+from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
 from artisan_py.database import callers, urls
 from artisan_py.database.sources import SessionSource
@@ -47,6 +48,28 @@ class References:
                 raise DispatchError(f"This {name} gets its key in the flush under way. Dispatch from `after_flush`.")
             session.flush()
         return state.class_, tuple(state.mapper.primary_key_from_instance(value))
+
+
+class Snapshots:
+    """For fakes: a test looks at a job's models after the request has committed them and closed their session."""
+
+    def __init__(self) -> None:
+        self._columns: list[tuple[object, dict[str, object]]] = []
+
+    def take(self, subject: object, depth: int = 4) -> None:
+        if isinstance(state := getattr(subject, "_sa_instance_state", None), InstanceState):
+            self._columns.append((subject, {name: state.dict[name] for name in state.manager.keys() & state.dict}))
+        elif depth:
+            named = subject if isinstance(subject, dict) else getattr(subject, "__dict__", {})
+            for value in subject if isinstance(subject, list | tuple | set) else named.values():
+                self.take(value, depth - 1)
+
+    def restore(self) -> None:
+        """Give models that can no longer load their expired values the ones they had when they were dispatched."""
+        for model, values in reversed(self._columns):
+            state = instance_state(model)
+            for name in values.keys() - state.dict.keys() if state.session is None else ():
+                set_committed_value(model, name, values[name])
 
 
 def sessions_of(subject: object) -> list[Session]:

@@ -61,7 +61,8 @@ class OwnSource(SessionSource):
         return session
 
     def job_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
-        session = super().job_session(bind, **options)
+        # With the application's own autoflush, on which its helpers rely.
+        session = self.new_session(bind, expire_on_commit=False, **options)
         if self._others:
             event.listen(session, "before_commit", self._commit_other_databases)
         return session

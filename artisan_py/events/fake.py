@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
+from artisan_py.database.models import Snapshots
 from artisan_py.events.listener import describe
 from artisan_py.events.registry import EventKey, covers, event_keys
 from artisan_py.queue import assertions
 from artisan_py.queue.assertions import Check, name_of, show
 
 if TYPE_CHECKING:
-    from artisan_py.events.dispatcher import Dispatcher, Events
+    from artisan_py.database.models import Snapshots
+from artisan_py.events.dispatcher import Dispatcher, Events
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True
@@ -21,6 +23,7 @@ class EventFake:
         self._dispatcher = dispatcher
         self._only = None if only is None else event_keys(only)
         self._except = [] if except_ is None else event_keys(except_)
+        self._snapshots = Snapshots()
         self._recorded: list[tuple[object, tuple[Any, ...]]] = []
         self._entered = False
 
@@ -76,6 +79,7 @@ class EventFake:
     def _intercept(self, event: object, payload: tuple[Any, ...]) -> bool:
         faked = (self._only is None or _is_any(event, self._only)) and not _is_any(event, self._except)
         if faked:
+            self._snapshots.take([event, *payload])
             self._recorded.append((event, payload))
         return (self._outer is not None and self._outer(event, payload)) or faked
 
@@ -86,6 +90,7 @@ class EventFake:
     def _records(self) -> list[tuple[object, tuple[Any, ...]]]:
         if not self._entered:
             raise AssertionError("This fake was never active. Write `with Event.fake() as events:`.")
+        self._snapshots.restore()
         return self._recorded
 
     def _expect(self, event: EventKey, check: Check | None, times: int | None) -> None:

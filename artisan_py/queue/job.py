@@ -8,7 +8,7 @@ import artisan_py.database.tracking  # noqa: F401  (writes made before the first
 from artisan_py import bridge, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until
-from artisan_py.queue.options import Backoff, annotated_names, refuse_misspelt_options
+from artisan_py.queue.options import Backoff, annotated_names, check_relations, refuse_misspelt_options
 from artisan_py.queue.running import active_runs, run_of
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class ShouldQueue:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         refuse_misspelt_options(cls)
+        check_relations(cls)
         for name in annotated_names(cls):
             if name in vars(ShouldQueue) and name not in vars(cls):
                 setattr(cls, name, _NoDefault(cls, name))

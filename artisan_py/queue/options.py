@@ -6,7 +6,7 @@ import json
 import operator
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -154,6 +154,14 @@ def annotated_names(cls: type) -> list[str]:
         # While the class is being defined, its hints may name what does not exist yet.
         return list(annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF))
     return list(vars(cls).get("__annotations__", ()))
+
+
+def check_relations(cls: type) -> None:
+    given = vars(cls).get("with_relations", {})
+    if not isinstance(given, Mapping) or not all(
+        isinstance(model, type) and isinstance(names, list | tuple) for model, names in given.items()
+    ):
+        raise DispatchError(f'{cls.__name__}.with_relations must map models to lists, as in {{Note: ["author"]}}.')
 
 
 def refuse_misspelt_options(cls: type) -> None:

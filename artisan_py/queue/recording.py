@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from artisan_py import runtime
+from artisan_py.database.models import Snapshots
 from artisan_py.database.records import Guards, NewJob
 from artisan_py.errors import DispatchError
 from artisan_py.queue import assertions
@@ -52,6 +53,7 @@ class Recorder:
         self._chains: list[PendingChain] = []
         self._batches: list[PendingBatch] = []
         self._unique: set[int] = set()
+        self._snapshots = Snapshots()
         self._entered = False
 
     def __enter__(self) -> Self:
@@ -77,6 +79,7 @@ class Recorder:
             if unique.number in self._unique:
                 return False
             self._unique.add(unique.number)
+        self._snapshots.take([entry.job, *(entry.arguments or ()), *entry.chain])
         self.recorded.append(entry)
         return True
 
@@ -121,6 +124,7 @@ class Recorder:
     def _require_use(self) -> None:
         if not self._entered:
             raise AssertionError("This fake was never active. Use it in a `with` statement.")
+        self._snapshots.restore()
 
     def _listing(self) -> str:
         lines = [f"a batch [{batch.batch_name}] of {show(_shown(batch))}" for batch in self._batches]

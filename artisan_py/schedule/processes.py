@@ -6,12 +6,19 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from artisan_py.errors import ArtisanError
+
 if TYPE_CHECKING:
     from artisan_py.application import Application
 
 
 def start_command(app: "Application", words: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     """It gets this application's settings, so that it reaches the same database even if that was given in code."""
+    if app.is_isolated:
+        raise ArtisanError(
+            f"[{' '.join(words)}] would run in a process of its own, which would reach the real database and not this "
+            "test's. Test the command with Artisan.call."
+        )
     environment = {**os.environ, "ARTISAN_PROJECT": str(app.project.root)}
     for name, value in vars(app.settings).items():
         if value and name not in ("sessions", "flask", "env_file"):

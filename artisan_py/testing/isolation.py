@@ -118,7 +118,7 @@ def _settings(app: Application, prefix: str, given: dict[str, object]) -> Settin
 
 @contextmanager
 def _parts_replaced(app: Application, settings: Settings, source: SessionSource, database: Database) -> Iterator[None]:
-    parts, names = vars(app), ("settings", *_ON_THE_DATABASE)
+    parts, names = vars(app), ("settings", "is_isolated", *_ON_THE_DATABASE)
 
     def swap(new: dict[str, Any]) -> dict[str, Any]:
         with app.building:
@@ -128,7 +128,7 @@ def _parts_replaced(app: Application, settings: Settings, source: SessionSource,
                 del parts[name]
             return old
 
-    before = swap({"settings": settings, "source": source, "database": database})
+    before = swap({"settings": settings, "is_isolated": True, "source": source, "database": database})
     try:
         yield
     finally:

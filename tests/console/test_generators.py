@@ -174,3 +174,10 @@ def assert_passes_ruff_and_mypy():
             env={"MYPYPATH": str(Path(artisan_py.__file__).parents[1])},
         )
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_model_is_found_in_a_flask_application_of_one_file(console):
+    console.write("pyproject.toml", '[tool.artisan]\npackage = "background"\nflask = "shop:app"\n')
+    console.write("shop.py", "class Post: ...")
+    console.run("make:observer", "PostObserver", "--model=Post")
+    assert "from shop import Post" in console.read("background/observers/post_observer.py")

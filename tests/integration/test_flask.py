@@ -61,7 +61,7 @@ TASKS = """
         def handle(self, session: Session):
             assert current_app.name == "app" and db.session() is session is DB.session()
             self.post.copy(self.then)
-            assert Post.query.filter_by(title=self.then).count() == 0
+            assert Post.query.filter_by(title=self.then).count() == 1
             if self.then == "lose":
                 Queue.clear()
             if self.then in ("checkpoint", "lose"):

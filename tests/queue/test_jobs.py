@@ -210,6 +210,7 @@ def test_a_queued_listener_is_a_job(app, work):
         ({"queue": "a,b"}, "cannot be a queue's name"),
         ({"queue": ""}, "cannot be a queue's name"),
         ({"delay": datetime(2030, 1, 1)}, "without a time zone"),
+        ({"with_relations": ["author"]}, "must map models to lists"),
         ({"retries": 3}, "Did you mean `tries`"),
         ({"time_out": 3}, "Did you mean `timeout`"),
         ({"maxExceptions": 3}, "Did you mean `max_exceptions`"),

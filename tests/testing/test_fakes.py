@@ -217,3 +217,23 @@ def test_the_delay_and_the_error_can_be_asserted():
         run.assert_failed_with(right)
         with pytest.raises(AssertionError):
             run.assert_failed_with(wrong)
+
+
+def test_a_check_can_read_a_model_whose_session_has_committed_and_closed():
+    @dataclass
+    class Share(Job):
+        notes: list
+
+        def handle(self):
+            pass
+
+    engine = create_engine("sqlite://")
+    Base.metadata.create_all(engine)
+    with Queue.fake() as queue, Event.fake([Paid]) as events:
+        with Session(engine) as session:
+            session.add_all([first := Note(title="first"), second := Note(title="second")])
+            Share.dispatch([first])
+            Paid.dispatch(second)
+            session.commit()
+        queue.assert_pushed(Share, lambda job: job.notes[0].title == "first")
+        events.assert_dispatched(Paid, lambda event: event.order.title == "second")

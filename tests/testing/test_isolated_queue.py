@@ -13,6 +13,8 @@ from sqlalchemy.orm import Session
 from artisan_py import (
     DB,
     INJECTED,
+    Artisan,
+    ArtisanError,
     Cache,
     ConfigurationError,
     DispatchError,
@@ -23,6 +25,7 @@ from artisan_py import (
     Queue,
     RateLimited,
     RateLimiter,
+    Schedule,
     job,
 )
 from artisan_py.testing import isolated_queue
@@ -210,3 +213,11 @@ def test_the_plugin_is_found_and_loads_nothing_for_a_test_that_does_not_use_it(r
     )
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=root, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_scheduled_command_never_reaches_the_real_database():
+    with isolated_queue() as queue:
+        Schedule.command("cache:clear").every_minute()
+        Artisan.call("schedule:run")
+        with pytest.raises(ArtisanError, match="would reach the real database"):
+            queue.work()
