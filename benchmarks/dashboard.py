@@ -1,9 +1,12 @@
 """How long the dashboard's pages take with a million jobs, and what metrics cost a job.
 
     python -m benchmarks.dashboard [--jobs N] [--only sqlite|postgres]
+    python -m benchmarks.dashboard --drain [--jobs N] [--rounds N] [--only sqlite|postgres]
 
 Each page is fetched over HTTP from a real `queue:dashboard`. Exits with 1 if a page ever took over 300 ms.
 /metrics is judged by its median, because its first answer waits for a full count.
+
+--drain works off empty jobs with and without metrics instead, in turns. Exits with 1 if they cost 5% or more.
 """
 
 import argparse
@@ -23,11 +26,16 @@ from urllib.request import ProxyHandler, build_opener
 
 from sqlalchemy import text
 
-from artisan_py import Application
+from artisan_py import Application, Job
+from artisan_py.database import metrics
 from artisan_py.database.records import Claim, Outcome, Settlement
-from artisan_py.worker.metrics import Collector
+from artisan_py.worker.hosting import work_here
+from artisan_py.worker.metrics import recording
+from artisan_py.worker.options import WorkerOptions
+from artisan_py.worker.tally import Collector, SharedTally
 
 LIMIT = 0.3
+MOST_COST = 0.05
 REPEATS = 5
 PAYLOAD = """'{"order_id":' || n || ',"email":"customer' || n || '@example.com","locale":"en-GB","express":false}'"""
 
@@ -131,7 +139,8 @@ def press_button(opener, address):
     return time.perf_counter() - started
 
 
-def run(dialect, jobs):
+@contextmanager
+def fresh_application(dialect):
     with ExitStack() as stack:
         root = stack.enter_context(tempfile.TemporaryDirectory())
         Path(root, "pyproject.toml").write_text("[tool.artisan]\n")
@@ -143,6 +152,11 @@ def run(dialect, jobs):
         app = Application(root, database_url=url)
         stack.callback(app.close)
         app.database.migrate()
+        yield app, root, url
+
+
+def run(dialect, jobs):
+    with fresh_application(dialect) as (app, root, url):
         fill(app.database, jobs)
         with serving(root, url) as address:
             fresh = measure(address, jobs)
@@ -153,31 +167,82 @@ def run(dialect, jobs):
             return {"Postgres": measure(address, jobs), "before a vacuum": fresh}
 
 
+class Silent:
+    def started(self, claim): ...
+    def ended(self, settlement, seconds): ...
+    def flush(self): ...
+
+
+class Nothing(Job):
+    def handle(self): ...
+
+
+@contextmanager
+def shared_tally():
+    with tempfile.TemporaryFile() as file:
+        SharedTally.make_room(file.fileno())
+        yield SharedTally(file.fileno())
+
+
+def drain(app, jobs, counted):
+    """Jobs a second. The sums are a child's, and their writer runs here too, which under a supervisor it does not."""
+    app.queue.bulk([Nothing()] * jobs)
+    if app.database.is_postgres:
+        app.database.read(lambda connection: connection.exec_driver_sql("VACUUM ANALYZE"))
+    options, reporter = WorkerOptions(("default",), stop_when_empty=True), Silent()
+    started = time.perf_counter()
+    with ExitStack() as stack:
+        if counted:
+            tally = stack.enter_context(shared_tally())
+            stack.enter_context(recording(app.database)).follow(tally)
+            reporter = Collector(tally, reporter)
+        work_here(app.queue, app.keeper(), app.settings.queue_lease, options, reporter)
+    return jobs / (time.perf_counter() - started)
+
+
+def compare_drains(dialect, jobs, rounds):
+    """Prints the rates, and returns the share of the median rate that metrics cost."""
+    rates = {False: [], True: []}
+    with fresh_application(dialect) as (app, _, _):
+        drain(app, min(jobs, 500), counted=False)  # To warm up.
+        for number in range(rounds):
+            for counted in (False, True) if number % 2 else (True, False):
+                rates[counted].append(drain(app, jobs, counted))
+        assert metrics.totals(app.database)["default", "DONE"].runs == jobs * rounds
+    for counted, found in rates.items():
+        spread = f"{min(found):,.0f} to {max(found):,.0f}"
+        print(f"{dialect}, {'with' if counted else 'no'} metrics: {statistics.median(found):,.0f} jobs/s ({spread})")
+    cost = 1 - statistics.median(rates[True]) / statistics.median(rates[False])
+    print(f"{dialect}: metrics cost {cost:.1%}, by the medians of {rounds} drains of {jobs:,} jobs.")
+    return cost
+
+
 def collector_cost():
     """Seconds that the collector adds to a job's three calls to its reporter."""
-
-    class Silent:
-        def started(self, claim): ...
-        def ended(self, settlement, seconds): ...
-        def flush(self): ...
-
     claim = Claim(*[None] * len(Claim._fields))._replace(queue="default", available_at=1.0, started_at=2.0)
     names = {"claim": claim, "settlement": Settlement(claim, Outcome.DONE)}
     job = "reporter.started(claim); reporter.flush(); reporter.ended(settlement, 0.001)"
-    bare, counted = (
-        min(timeit.repeat(job, number=50_000, repeat=9, globals=names | {"reporter": reporter})) / 50_000
-        for reporter in (Silent(), Collector(None, Silent()))
-    )
+    with shared_tally() as tally:
+        bare, counted = (
+            min(timeit.repeat(job, number=50_000, repeat=9, globals=names | {"reporter": reporter})) / 50_000
+            for reporter in (Silent(), Collector(tally, Silent()))
+        )
     return counted - bare
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=1_000_000, help="a multiple of 10")
+    parser.add_argument("--jobs", type=int, help="a multiple of 10; 1,000,000, or 10,000 with --drain")
+    parser.add_argument("--drain", action="store_true")
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", choices=["sqlite", "postgres"])
     arguments = parser.parse_args()
+    arguments.jobs = arguments.jobs or (10_000 if arguments.drain else 1_000_000)
+    dialects = [arguments.only] if arguments.only else ["sqlite", "postgres"]
+    if arguments.drain:
+        return max(compare_drains(dialect, arguments.jobs, arguments.rounds) for dialect in dialects) >= MOST_COST
     results = {}
-    for dialect in [arguments.only] if arguments.only else ["sqlite", "postgres"]:
+    for dialect in dialects:
         results |= run(dialect, arguments.jobs)
     print(f"{arguments.jobs:,} jobs and {arguments.jobs // 10:,} failed. Median / slowest of {REPEATS}, in ms.\n")
     print(f"{'':36}" + "".join(f"{column:>18}" for column in results))

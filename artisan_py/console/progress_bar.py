@@ -1,13 +1,14 @@
 """The bar of `queue:work --stop-when-empty`.
 
 It takes the terminal's last row out of the scrolling region, so that the lines of any number of worker processes,
-and whatever their jobs print, scroll by above it. It reads the backlog, and so costs a job nothing.
+and whatever their jobs print, scroll by above it. It reads the backlog and the metrics' sums, and so costs
+a job nothing.
 """
 
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -64,7 +65,7 @@ def describe(done: int, left: int, seconds: float, width: int) -> str:
 
 
 @contextmanager
-def showing_progress(database: Database, queues: Sequence[str]) -> Iterator[None]:
+def showing_progress(database: Database, queues: Sequence[str], runs_ended: Callable[[], int]) -> Iterator[None]:
     """Show a bar while the block runs, if the output is a terminal and the queues have a long backlog."""
     stream = output.stream()
     if not stream.isatty() or os.environ.get("TERM", "dumb") == "dumb" or database.in_memory:
@@ -79,12 +80,13 @@ def showing_progress(database: Database, queues: Sequence[str]) -> Iterator[None
 
     def follow() -> None:
         with suppress(OSError, DatabaseUnavailableError):
-            (left, rest), done, started = count(), 0, time.monotonic()
+            (left, rest), shrunk, started = count(), 0, time.monotonic()
             while not ending.wait(rest):
                 with suppress(DatabaseUnavailableError):
                     before, (left, rest) = left, count()
-                    # Jobs that arrive meanwhile make the bar longer.
-                    done += max(before - left, 0)
+                    shrunk += max(before - left, 0)
+                # Chains and jobs that dispatch jobs shrink no queue, and other workers' runs show only in that way.
+                done = max(runs_ended(), shrunk)
                 if done + left >= LONG_BACKLOG:
                     row.draw(done, left, time.monotonic() - started)
 

@@ -23,15 +23,13 @@ def child() -> None:
     with _ending_like_a_command():
         from artisan_py.console.worker_lines import lines
         from artisan_py.worker.hosting import ChildProcess
-        from artisan_py.worker.metrics import collecting
 
         process = ChildProcess(sys.argv.pop())
         as_json = sys.argv.pop() == "json"
         # What a job prints must not be lost with its process, nor appear after the line that closes it.
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         app = runtime.application()
-        with collecting(app.database, lines(as_json)) as reporter:
-            process.work(app.queue, app.settings.queue_lease, reporter)
+        process.work(app.queue, app.settings.queue_lease, lines(as_json))
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from artisan_py.errors import ArtisanError, ConfigurationError
 from artisan_py.queue.options import queue_list
 from artisan_py.schedule.background import start_in_background
 from artisan_py.worker.hosting import work_here
-from artisan_py.worker.metrics import collecting
+from artisan_py.worker.metrics import recording
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.supervisor import Supervisor
 
@@ -46,21 +46,21 @@ def work(queues: str, backoff: str, as_json: bool, reloads: bool = False, schedu
 
     keeper, reporter = app.keeper(), lines(as_json)
     with ExitStack() as beside:
+        recorder = beside.enter_context(recording(app.database))
         if options.stop_when_empty and not as_json:
-            beside.enter_context(showing_progress(app.database, options.queues))
+            beside.enter_context(showing_progress(app.database, options.queues, recorder.runs_ended))
         if schedule:
             beside.callback(start_in_background(app))
         if supervised:
             command = [*worker_command("child"), "json" if as_json else "text"]
-            supervisor = Supervisor(command, options, keeper, reporter, reloads=reloads)
+            supervisor = Supervisor(command, options, keeper, reporter, recorder, reloads=reloads)
             if reloads:
                 _reload_on_change(app, supervisor.reload)
             stop = supervisor.run()
             if supervisor.failed:
                 return False
         else:
-            counting = beside.enter_context(collecting(app.database, reporter))
-            stop = work_here(app.queue, keeper, app.settings.queue_lease, options, counting)
+            stop = work_here(app.queue, keeper, app.settings.queue_lease, options, recorder.collector(reporter))
     if stop is Stop.EMPTY and options.stop_when_empty:
         _say_what_is_left(app, options.queues, as_json)
     return True

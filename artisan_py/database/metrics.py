@@ -9,12 +9,15 @@ from artisan_py.database.database import Database
 from artisan_py.database.driver import constant
 from artisan_py.database.records import Outcome
 
+KILLED = "KILLED"
+"""The outcome of a run that ended its process. Only the job's own code can tell later whether it is retried."""
+
 # The totals are the rows of this minute, which is never pruned, so that Prometheus's counters only ever grow.
 _ALL_TIME = 0
 _KEPT_MINUTES = 25 * 60
 _SUMS = ("runs", "wait_seconds", "run_seconds")
 # A run that was released or skipped may never have entered `handle`, and would only dilute the averages.
-_WORKED = (Outcome.DONE.value, Outcome.RETRY.value, Outcome.FAIL.value)
+_WORKED = (Outcome.DONE.value, Outcome.RETRY.value, Outcome.FAIL.value, KILLED)
 
 
 class Sums(NamedTuple):
@@ -24,7 +27,7 @@ class Sums(NamedTuple):
 
 
 class Period(NamedTuple):
-    """The runs that ended in some minutes. `errors` are those that raised, whether or not they are retried."""
+    """The runs that ended in some minutes. `errors` are those that raised or were killed, retried or not."""
 
     done: int = 0
     errors: int = 0

@@ -16,6 +16,7 @@ from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import INTERRUPTED, IS_ASYNC, Board, Reading
 from artisan_py.worker.keeper import Keeper
 from artisan_py.worker.options import Stop, WorkerOptions
+from artisan_py.worker.tally import SharedTally
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -30,6 +31,9 @@ class Child:
     def __init__(self, command: Sequence[str], options: WorkerOptions, keeper: Keeper, conclude: Sequence[int]) -> None:
         self.options = options
         self._stacks = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (closed by `close`)
+        self._sums = tempfile.TemporaryFile()  # noqa: SIM115
+        SharedTally.make_room(self._sums.fileno())
+        self.tally = SharedTally(self._sums.fileno())
         self._verdicts: dict[int, Verdict] = {}
         self._kill_at: float | None = None
         self._killed = False
@@ -38,7 +42,7 @@ class Child:
             memory.truncate(Board.size(options.concurrency))
             self.board = Board(options.concurrency, memory.fileno())
             self.worker_id = keeper.admit(self.board)
-            descriptors = [lifeline, memory.fileno(), self._stacks.fileno()]
+            descriptors = [lifeline, memory.fileno(), self._stacks.fileno(), self._sums.fileno()]
             orders = {"id": self.worker_id, "options": asdict(options), "files": descriptors, "conclude": conclude}
             # In a session of its own, so that Ctrl-C spares a job's subprocesses and a kill reaches them.
             self._process = subprocess.Popen(
@@ -79,6 +83,7 @@ class Child:
         self.signal(signal.SIGKILL)
         os.close(self._lifeline)
         self._stacks.close()
+        self._sums.close()
 
     def watch(self) -> None:
         now, readings = time.monotonic(), self.board.readings()

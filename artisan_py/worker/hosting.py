@@ -19,6 +19,7 @@ from artisan_py.worker.board import Board
 from artisan_py.worker.keeper import Keeper
 from artisan_py.worker.loop import Loop, Reporter
 from artisan_py.worker.options import Stop, WorkerOptions
+from artisan_py.worker.tally import Collector, SharedTally
 
 _PARTING_PATIENCE = 5.0
 _FENCE_INTERVAL, _LONGEST_WATCH = 0.05, 3600.0
@@ -47,10 +48,11 @@ class ChildProcess:
         given = WorkerOptions(**orders["options"])
         self.options = replace(given, queues=tuple(given.queues), backoff=tuple(given.backoff))
         self._worker_id, self._conclude = orders["id"], orders["conclude"]
-        lifeline, memory, self._stacks = orders["files"]
+        lifeline, memory, self._stacks, sums = orders["files"]
         for descriptor in orders["files"]:
             os.set_inheritable(descriptor, False)
         self._board = Board(self.options.concurrency, memory)
+        self._tally = SharedTally(sums)
         _die_with_supervisor(lifeline, self._board)
         stacks.answer_requests(self._stacks)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -61,7 +63,7 @@ class ChildProcess:
     def work(self, queue: QueueManager, lease: float, reporter: Reporter) -> None:
         # The supervisor holds this lock too. The child's own covers the moment by which it may outlive it.
         with closing(LifeLocks(queue.store.database).hold(self._worker_id)):
-            loop = Loop(queue, self.options, self._worker_id, self._board, reporter)
+            loop = Loop(queue, self.options, self._worker_id, self._board, Collector(self._tally, reporter))
             loop.executor.stack_of = partial(stacks.read, self._stacks)
             # Each full collection would otherwise walk every module that the project has loaded.
             gc.freeze()

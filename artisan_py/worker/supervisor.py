@@ -12,6 +12,7 @@ from artisan_py.database.records import Settlement
 from artisan_py.worker.child import Child
 from artisan_py.worker.keeper import Keeper
 from artisan_py.worker.loop import Reporter
+from artisan_py.worker.metrics import Recorder
 from artisan_py.worker.options import Stop, WorkerOptions
 
 logger = logging.getLogger("artisan_py.worker")
@@ -32,12 +33,13 @@ class Supervisor:
         options: WorkerOptions,
         keeper: Keeper,
         reporter: Reporter,
+        recorder: Recorder,
         *,
         reloads: bool = False,
     ) -> None:
         """With `reloads`, a child that cannot boot waits for `reload` and does not end the worker."""
         self._command, self._options, self._keeper, self._reporter = command, options, keeper, reporter
-        self._reloads = reloads
+        self._recorder, self._reloads = recorder, reloads
         self._children: list[Child] = []
         self._retiring: dict[Child, tuple[Future[list[Settlement]], float]] = {}
         self._awaiting_reload: list[WorkerOptions] = []
@@ -106,6 +108,7 @@ class Supervisor:
         for child in list(self._children):
             if child.exit_code is not None:
                 self._children.remove(child)
+                self._recorder.part_with(child.tally)
                 child.close()
                 if child.board.fenced:
                     logger.warning("No heartbeat got through for nearly a lease, so a job that held a key was stopped.")
@@ -121,7 +124,7 @@ class Supervisor:
             died_idle = not child.stop_reason and not child.board.jobs_started and not child.failed_to_boot
             if settled.done() and (self._stop or not died_idle or now - since > _RESPAWN_PAUSE):
                 del self._retiring[child]
-                self._succeed(child, settled.result())
+                self._succeed(child, settled.result(), since)
             elif self._stop and now - since > _PARTING_PATIENCE:
                 del self._retiring[child]
 
@@ -130,9 +133,11 @@ class Supervisor:
             self._said_draining = True
             logger.warning("Stopping once the running jobs are done. Signal again to hand them back now.")
 
-    def _succeed(self, child: Child, settlements: list[Settlement]) -> None:
+    def _succeed(self, child: Child, settlements: list[Settlement], ended_at: float) -> None:
         """Report how the child's jobs ended, and start whoever takes its place."""
         for settlement in settlements:
+            if settlement.entered:
+                self._recorder.count_cut_short(settlement, ended_at)
             if settlement.verdict is None and (settlement.entered or settlement.failure):
                 self._reporter.ended(settlement, None)
         self._reporter.flush()
@@ -165,7 +170,9 @@ class Supervisor:
 
     def _spawn(self, options: WorkerOptions, conclude: Sequence[int] = ()) -> None:
         left = None if self._stop_at is None else self._stop_at - time.monotonic()
-        self._children.append(Child(self._command, replace(options, max_time=left), self._keeper, conclude))
+        child = Child(self._command, replace(options, max_time=left), self._keeper, conclude)
+        self._children.append(child)
+        self._recorder.follow(child.tally)
 
 
 def _shares(quota: int | None, processes: int) -> list[int | None]:

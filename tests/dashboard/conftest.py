@@ -10,6 +10,7 @@ from artisan_py.dashboard.source import Recent, Source
 from artisan_py.worker.overview import count_jobs
 
 JOBS = """
+    import os
     import time
     from dataclasses import dataclass
     from pathlib import Path
@@ -43,6 +44,37 @@ JOBS = """
     class Retried(Broken):
         tries = 2
         backoff = 600
+
+
+    class Slow(Job):
+        timeout = 0.5
+
+        def handle(self):
+            time.sleep(60)
+
+
+    class Crashing(Job):
+        def handle(self):
+            time.sleep(0.2)
+            os._exit(1)
+
+
+    class Hesitant(Job):
+        tries = 3
+
+        def handle(self):
+            if self.attempts() == 1:
+                raise ValueError("not yet")
+            self.release(600)
+
+
+    @dataclass
+    class Reporting(Job):
+        done: str
+        total: str
+
+        def handle(self):
+            self.progress(*(int(text) if text.isdigit() else float(text) for text in (self.done, self.total)))
 
 
     class Limited(Note):

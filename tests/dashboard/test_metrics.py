@@ -9,7 +9,7 @@ from sqlalchemy import insert, select
 from artisan_py import Queue
 from artisan_py.database import metrics
 from artisan_py.database.records import Claim, Outcome, Settlement
-from artisan_py.worker.metrics import Collector, collecting
+from artisan_py.worker.metrics import Recorder, recording
 from tests.support.waiting import wait_until
 
 
@@ -57,14 +57,33 @@ def test_a_worker_that_goes_idle_writes_its_runs(app, jobs, project):
     assert worker.returncode is None
 
 
-def test_several_collectors_add_up_and_none_writes_a_run_twice(app):
+def test_a_killed_child_loses_no_runs_and_each_killed_run_counts_once_with_its_times(app, jobs, project):
+    Queue.bulk([*[jobs.Note()] * 5, jobs.Slow()], "slow")
+    Queue.bulk([*[jobs.Note()] * 3, jobs.Crashing()], "crashing é")
+    started = time.monotonic()
+    project.run("queue:work", "--queue=slow,crashing é", "--stop-when-empty")
+    took, totals = time.monotonic() - started, metrics.totals(app.database)
+    assert {row: sums.runs for row, sums in totals.items()} == {
+        ("slow", "DONE"): 5,
+        ("slow", "KILLED"): 1,
+        ("crashing é", "DONE"): 3,
+        ("crashing é", "KILLED"): 3,
+    }
+    timed_out = totals["slow", "KILLED"]
+    assert 0.5 <= timed_out.run_seconds < took
+    assert 0.6 <= totals["crashing é", "KILLED"].run_seconds < took
+    assert timed_out.wait_seconds < totals["slow", "DONE"].wait_seconds / 5 + 0.5
+    assert metrics.combined(metrics.history(app.database, 60)).errors == 4
+
+
+def test_several_recorders_add_up_and_none_writes_a_run_twice(app):
     log = Log()
-    first, second = Collector(app.database, log), Collector(app.database, log)
-    for collector in (first, second, first):
-        collector.ended(ended(), 0.5)
-        collector.write()
-        collector.write()
-    second.ended(ended(Outcome.RELEASED, waited=100), None)
+    first, second = Recorder(app.database), Recorder(app.database)
+    for recorder in (first, second, first):
+        recorder.collector(log).ended(ended(), 0.5)
+        recorder.write()
+        recorder.write()
+    second.collector(log).ended(ended(Outcome.RELEASED, waited=100), None)
     second.write()
     assert log == ["DONE", "DONE", "DONE", "RELEASED"]
     assert metrics.totals(app.database) == {("default", "DONE"): (3, 6, 1.5), ("default", "RELEASED"): (1, 100, 0)}
@@ -73,12 +92,12 @@ def test_several_collectors_add_up_and_none_writes_a_run_twice(app):
 
 
 def test_a_write_that_fails_loses_nothing(app):
-    table, collector = app.database.tables.queue_metrics, Collector(app.database, Log())
-    collector.ended(ended(), 1)
+    table, recorder = app.database.tables.queue_metrics, Recorder(app.database)
+    recorder.collector(Log()).ended(ended(), 1)
     app.database.write(table.drop)
-    collector.write()
+    recorder.write()
     app.database.write(table.create)
-    collector.write()
+    recorder.write()
     assert metrics.totals(app.database)["default", "DONE"].runs == 1
 
 
@@ -87,8 +106,8 @@ def test_a_locked_database_holds_up_neither_the_loop_nor_its_end(app):
     app.database.require_tables()
     with closing(sqlite3.connect(app.database.url.database)) as other:
         other.execute("BEGIN IMMEDIATE")
-        with collecting(app.database, Log(), interval=0.01) as reporter:
-            reporter.ended(ended(), 1)
+        with recording(app.database, interval=0.01) as recorder:
+            recorder.collector(Log()).ended(ended(), 1)
         assert not metrics.totals(app.database)
     assert wait_until(lambda: metrics.totals(app.database))["default", "DONE"].runs == 1
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pyte
 import pytest
 
-from artisan_py import Artisan, Queue
+from artisan_py import Artisan, Bus, Queue
 from artisan_py.queue.wording import brief_duration
 from tests.support.projects import CLI
 from tests.support.waiting import wait_until
@@ -95,6 +95,16 @@ def test_a_long_backlog_gets_a_bar_below_the_lines_which_leaves_no_trace(jobs, p
     assert "Left 1 delayed job" in "\n".join(worker.lines())
     assert "/100" not in "\n".join(worker.lines())
     assert worker.screen.margins in (None, (0, ROWS - 1))
+
+
+@pytest.mark.only("sqlite")
+def test_the_bar_counts_runs_that_leave_the_queue_as_long_as_it_was(jobs, project, terminal):
+    for _ in range(60):
+        Bus.chain([jobs.Note(), jobs.Import()]).dispatch()
+    worker = terminal("queue:work", "--stop-when-empty")
+    worker.wait_for("50% 60/120")
+    project.write("app/jobs/go", "")
+    assert worker.wait() == 0
 
 
 @pytest.mark.parametrize(
