@@ -31,7 +31,7 @@ def exposition(overview: Overview, totals: Mapping[tuple[str, str], Sums]) -> by
 def _gauges(overview: Overview) -> Iterator[Metric]:
     jobs = GaugeMetricFamily("artisan_queue_jobs", "Jobs by state.", labels=["queue", "state"])
     oldest = GaugeMetricFamily(
-        "artisan_queue_oldest_wait_seconds", "How long the first ready job has been due.", labels=["queue"]
+        "artisan_queue_oldest_wait_seconds", "How long the oldest ready or waiting job has been due.", labels=["queue"]
     )
     paused = GaugeMetricFamily("artisan_queue_paused", "1 if the queue is paused.", labels=["queue"])
     takers = GaugeMetricFamily("artisan_queue_workers", "Live workers that take the queue's jobs.", labels=["queue"])

@@ -18,7 +18,7 @@ class QueueBacklog(NamedTuple):
     waiting: int
     running: int
     oldest_wait: float | None
-    """For how long the first ready job has been due."""
+    """For how long the oldest job that is ready, or waits for a key, has been due."""
     next_due_in: float | None
     paused: bool
 
@@ -40,10 +40,11 @@ def backlog(database: Database, also: tuple[str, ...] = ()) -> list[QueueBacklog
             on = {state: (jobs.c.state == state) & (jobs.c.queue == name) for state in State}
             due, later = on[State.READY] & (jobs.c.available_at <= now), on[State.READY] & (jobs.c.available_at > now)
             counts = [select(func.count()).where(one) for one in (due, later, on[State.WAITING], on[State.RUNNING])]
-            firsts = [first(jobs.c.available_at, one) for one in (due, later)]
-            ready, delayed, waiting, running, oldest, upcoming = connection.execute(
+            firsts = [first(jobs.c.available_at, one) for one in (due, on[State.WAITING], later)]
+            ready, delayed, waiting, running, *due_since, upcoming = connection.execute(
                 select(*(query.scalar_subquery() for query in counts), *firsts)
             ).one()
+            oldest = min((since for since in due_since if since is not None), default=None)
             waits = oldest and now - oldest, upcoming and upcoming - now
             is_paused = name in paused or ALL_QUEUES in paused
             found.append(QueueBacklog(name, ready, delayed, waiting, running, *waits, is_paused))

@@ -5,6 +5,7 @@ tried on one step of rows after another until the time is up, and the page then 
 """
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,7 @@ class Filter(NamedTuple):
     """Part of the class's name. With `exception`, all of it: the two then name a group of failures."""
     exception: str = ""
     text: str = ""
-    """Part of the class's name, the payload's beginning, or the last error."""
+    """Part of the class's name, the payload's beginning, or the last error. Or a batch's whole id."""
 
 
 class Position(NamedTuple):
@@ -138,11 +139,9 @@ class _Listing:
         if wanted.name and not (self._of_failed and wanted.exception):
             self._tests.append(row.name.icontains(wanted.name, autoescape=True))
         if wanted.text:
-            # A payload is JSON in ASCII, so the text is looked for in that spelling too.
-            spellings = dict.fromkeys([wanted.text, json.dumps(wanted.text)[1:-1]])
-            test = row.name.icontains(wanted.text, autoescape=True)
+            test = row.name.icontains(wanted.text, autoescape=True) | (row.batch_id == wanted.text)
             test |= func.substr(error, 1, SEARCHED_CHARACTERS).icontains(wanted.text, autoescape=True)
-            for spelling in spellings:
+            for spelling in _spellings(wanted.text):
                 test |= func.substr(row.payload, 1, SEARCHED_CHARACTERS).icontains(spelling, autoescape=True) & readable
             self._tests.append(test)
 
@@ -180,6 +179,18 @@ class _Listing:
     def _beyond(self, position: Position) -> ColumnElement[bool]:
         place, given = tuple_(self._time, self._table.c.id), (position.time, position.id)
         return place < given if self._of_failed else place > given
+
+
+def _spellings(text: str) -> set[str]:
+    """How a payload, which is compact JSON in ASCII, may hold the text: as part of a string, or as pages show it."""
+    spellings = {text, json.dumps(text)[1:-1]}
+    pieces = re.split(r'(?<!\\)"', re.sub(r"[^\x00-\x7f]+", lambda match: json.dumps(match[0])[1:-1], text))
+    # The text may begin inside a string or outside one.
+    for outside in (0, 1):
+        compact = pieces.copy()
+        compact[outside::2] = [re.sub(r"\s*([][{}:,])\s*", r"\1", piece) for piece in pieces[outside::2]]
+        spellings.add('"'.join(compact))
+    return spellings
 
 
 def _queues(database: Database, connection: Connection, state: State) -> list[str]:

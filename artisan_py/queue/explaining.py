@@ -32,7 +32,7 @@ def explain(queue: QueueManager, job: StoredJob, workers: list["Worker"]) -> lis
     name = shlex.quote(job.queue)
     if queue.is_paused(job.queue):
         if queue.is_paused("*"):
-            reasons.append(Reason("All queues are paused.", command="artisan-py queue:resume '*'"))
+            reasons.append(Reason("All queues are paused.", command="artisan-py queue:resume --all"))
         else:
             reasons.append(Reason(f"The [{job.queue}] queue is paused.", command=f"artisan-py queue:resume {name}"))
     takers = [worker for worker in workers if worker.takes_from(job.queue)]

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_MOST_PROGRESS = 1e30
 _PROGRESS_INTERVAL = 0.1
 
 active_fakes: list["Recorder"] = []
@@ -185,6 +186,8 @@ class QueueManager:
     def report_progress(self, run: Run, done: float, total: float | None, message: str) -> None:
         if not isinstance(done, int | float) or not isinstance(total, int | float | None):
             raise DispatchError(f"progress takes numbers for done and total, not {done!r} and {total!r}.")
+        if not (abs(done) <= _MOST_PROGRESS and abs(total or 0) <= _MOST_PROGRESS):  # NaN fails any comparison.
+            raise DispatchError(f"progress takes finite numbers for done and total, of at most {_MOST_PROGRESS:g}.")
         now, last = time.monotonic(), run.progress_written_at
         is_news = last is None or now - last >= _PROGRESS_INTERVAL or done == total or message != run.progress_message
         if run.job_id and is_news:

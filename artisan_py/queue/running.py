@@ -77,6 +77,9 @@ class Run:
 
     def release(self, delay: float, reason: str | None = None) -> None:
         if self.outcome is None:
+            if reason is None and self.claim.exceptions:
+                # With no reason on its row, a delayed job that has ever raised is taken to be backing off.
+                reason = "at its own request"
             self.outcome, self.delay, self.reason = Outcome.RELEASED, delay, reason
 
     def skip(self, reason: str | None = None) -> None:

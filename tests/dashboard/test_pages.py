@@ -3,6 +3,7 @@ import re
 import signal
 import tempfile
 import threading
+from urllib.parse import parse_qsl
 
 import pytest
 from sqlalchemy import update
@@ -10,6 +11,8 @@ from sqlalchemy import update
 from artisan_py import Bus, Event, Limit, Queue, RateLimiter, Schedule
 from artisan_py.dashboard.source import Recent
 from artisan_py.database import browsing
+from artisan_py.database.backlog import backlog
+from artisan_py.database.schema import State
 from artisan_py.queue.encryption import generate_key
 from artisan_py.schedule.scheduler import Scheduler
 from tests.support.waiting import wait_until
@@ -277,3 +280,45 @@ def test_a_slow_count_holds_up_no_page():
     assert recent.at_hand()[0] == "first"
     allowed.release()
     wait_until(lambda: recent.at_hand()[0] == "second")
+
+
+def test_a_search_finds_a_payload_as_the_pages_show_it(visitor, jobs):
+    wanted, _ = jobs.Broken("Zoë, a: b", "OSError").dispatch(), jobs.Broken().dispatch()
+    shown = '"message": "Zoë, a: b", "kind": "OSError"'
+    assert shown in visitor.read("/jobs")
+    for text in (shown, shown[3:], 'a: b", "kind": "OS', '"kind": "OSError"'):
+        assert listed(visitor, search=text) == [wanted]
+
+
+def test_a_job_that_raised_and_later_released_itself_is_not_said_to_back_off(visitor, jobs, work):
+    job_id = jobs.Hesitant().dispatch()
+    work()
+    page = visitor.read(f"/jobs/{job_id}")
+    assert "It was released for another" in page
+    assert "backs off" not in page
+
+
+def test_the_oldest_wait_includes_jobs_that_wait_for_a_key(app, jobs):
+    jobs.Note().dispatch()
+    table = app.database.tables.jobs
+    parking = update(table).values(state=State.WAITING, available_at=table.c.available_at - 600)
+    app.database.write(lambda connection: connection.execute(parking))
+    assert backlog(app.database)[0].oldest_wait >= 600
+    jobs.Note().dispatch()
+    assert backlog(app.database)[0].oldest_wait >= 600
+
+
+def test_progress_that_cannot_be_shown_is_refused(visitor, jobs, work):
+    numbers = [("1" + "0" * 400, "1"), ("nan", "1"), ("1", "nan"), ("1", "-inf")]
+    ids = [jobs.Reporting(*pair).dispatch() for pair in numbers]
+    work()
+    for job_id in ids:
+        assert "progress takes finite numbers" in visitor.read(f"/jobs/{job_id}")
+
+
+def test_a_batch_links_to_its_own_pending_and_failed_jobs(visitor, jobs, work):
+    Queue.bulk([jobs.Broken(), jobs.Retried()])
+    Bus.batch([jobs.Broken(), jobs.Retried()]).allow_failures().dispatch()
+    work()
+    links = re.findall(r'href="/jobs\?([^"]*search=[^"]+)"', visitor.get("/batches").text)
+    assert [listed(visitor, **dict(parse_qsl(html.unescape(link)))) for link in links] == [[4], [3]]
