@@ -9,8 +9,7 @@ from artisan_py.queue import assertions
 from artisan_py.queue.assertions import Check, name_of, show
 
 if TYPE_CHECKING:
-    from artisan_py.database.models import Snapshots
-from artisan_py.events.dispatcher import Dispatcher, Events
+    from artisan_py.events.dispatcher import Dispatcher, Events
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True

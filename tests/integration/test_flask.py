@@ -60,10 +60,10 @@ TASKS = """
 
         def handle(self, session: Session):
             assert current_app.name == "app" and db.session() is session is DB.session()
-            self.post.copy(self.then)
-            assert Post.query.filter_by(title=self.then).count() == 1
             if self.then == "lose":
                 Queue.clear()
+            self.post.copy(self.then)
+            assert Post.query.filter_by(title=self.then).count() == 1
             if self.then in ("checkpoint", "lose"):
                 db.session.commit()
             if self.then != "return":

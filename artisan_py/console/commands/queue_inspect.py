@@ -129,5 +129,5 @@ def _show_queue(queue: "QueueBacklog", is_busy: bool) -> None:
     output.two_columns("Delayed jobs", queue.delayed)
     output.two_columns("Waiting for a key", queue.waiting)
     output.two_columns("Running jobs", queue.running)
-    output.two_columns("Oldest ready job", "N/A" if queue.oldest_wait is None else f"{span(queue.oldest_wait)} ago")
+    output.two_columns("Oldest wait", "N/A" if queue.oldest_wait is None else f"{span(queue.oldest_wait)} ago")
     output.line()
