@@ -6,6 +6,7 @@ import random
 import secrets
 import threading
 import time
+import weakref
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
@@ -46,6 +47,8 @@ class Lock:
         self.wait = durations.seconds(wait, "wait")
         self.owner: str | None = None
         """The token of the latest acquisition, for `Cache.release_lock` in another process."""
+        # Each thread or task frees its own acquisition, which may have expired and been followed by another's.
+        self._owners: weakref.WeakKeyDictionary[object, str] = weakref.WeakKeyDictionary()
         self._key = stored_key(name)
         self._store = store
         self._sessions = sessions
@@ -65,7 +68,8 @@ class Lock:
 
     def release(self) -> bool:
         """Free the lock now. False if it was not ours, or had expired."""
-        return self.owner is not None and release(self._store, self._sessions, self._key, self.owner)
+        owner = self._owners.get(_actor(), self.owner)
+        return owner is not None and release(self._store, self._sessions, self._key, owner)
 
     aacquire = bridge.async_form(acquire)
     arelease = bridge.async_form(release)
@@ -82,8 +86,9 @@ class Lock:
         raise LockTimeoutError(f"The lock {shown(self.name)} {advice}.")
 
     def __exit__(self, *_: object) -> None:
-        assert self.owner is not None
-        entry = _Lingering(self._holder(), self.owner)
+        owner = self._owners.get(_actor(), self.owner)
+        assert owner is not None
+        entry = _Lingering(self._holder(), owner)
         _lingering.set(
             (*(other for other in _lingering.get() if not other.freed and other.holder != entry.holder), entry)
         )
@@ -112,11 +117,15 @@ class Lock:
             _release_quietly(self._store, self._key, owner)
             raise
         if acquired:
-            self.owner = owner
+            self.owner = self._owners[_actor()] = owner
         return acquired
 
     def _holder(self) -> tuple[str, int, object]:
         return self._key, threading.get_ident(), bridge.current_task()
+
+
+def _actor() -> object:
+    return bridge.current_task() or threading.current_thread()
 
 
 def release(store: Store, sessions: Sessions, key: str, owner: str) -> bool:

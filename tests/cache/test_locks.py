@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import contextvars
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import text
@@ -163,3 +164,12 @@ def test_a_task_cancelled_while_it_acquires_leaves_the_lock_free(cache):
 
     asyncio.run(main())
     assert is_free(cache, "report")
+
+
+def test_a_thread_whose_hold_expired_does_not_free_another_threads_on_the_same_object(cache):
+    lock = cache.lock("report", 0.05)
+    with ThreadPoolExecutor(1) as other, lock:
+        lock.seconds = 60
+        assert other.submit(lock.acquire, 20).result()
+        assert not lock.release()
+    assert not is_free(cache, "report")
