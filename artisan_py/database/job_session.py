@@ -8,8 +8,11 @@ from sqlalchemy import Connection, event, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from artisan_py.database import tracking, urls
+from artisan_py import bridge
+from artisan_py.database import callers, tracking, urls
+from artisan_py.database.keys import keeps_snapshot
 from artisan_py.database.records import Claim, Guards, Settlement
+from artisan_py.database.scope import job_scope
 from artisan_py.database.settle import Settler
 from artisan_py.database.work import Work
 from artisan_py.errors import ClaimLostError, DatabaseUnavailableError
@@ -36,10 +39,9 @@ class ClaimGuard:
             self._confirm(None)
         elif connection is not None:
             self._settle(connection, settlement)
-        snapshot_is_old = connection is not None and _keeps_snapshot(connection)
         self.remove()
         self._session.commit()
-        if snapshot_is_old:
+        if settlement.may_have_missed_waiters:
             self._wake_unseen_waiters()
         return connection is not None
 
@@ -48,6 +50,13 @@ class ClaimGuard:
         self._session.flush()
         if written := self._written():
             self._confirm(self._on_queue(written))
+
+    def keeps_snapshot(self) -> bool:
+        """Whether the job's outcome may be stored by a transaction that cannot see what commits from now on."""
+        record = tracking.session_work.get(self._session)
+        begun = [c for work in (record.works if record else ()) if work.open and (c := work.connection())]
+        connection = self._on_queue(begun) if self._database.is_postgres else None
+        return connection is not None and _keeps_snapshot(connection)
 
     def remove(self) -> None:
         self._session.info.pop(_GUARD, None)
@@ -84,10 +93,12 @@ class ClaimGuard:
         def wake(connection: Connection) -> None:
             keys.lock(connection, (key.number for key in held))
             for key in held:
-                keys.wake(connection, key.number, key.limit)
+                keys.wake(connection, key)
 
-        if held:
+        # The outcome is stored, so nothing may fail the job now. What is lost here, `StrandedLines` makes up for.
+        with suppress(DatabaseUnavailableError):
             self._database.write(wake)
+            self._settler.store.bell.ring()
 
 
 @event.listens_for(Session, "before_commit")
@@ -119,8 +130,20 @@ def write_lock_of(session: Session | None) -> object | None:
 
 
 def _keeps_snapshot(connection: Connection) -> bool:
-    level = connection.get_execution_options().get("isolation_level") or connection.default_isolation_level
-    return connection.dialect.name == "postgresql" and level != "READ COMMITTED"
+    if connection.dialect.is_async and not bridge.can_suspend():  # The server cannot be asked from here.
+        level = connection.get_execution_options().get("isolation_level") or connection.default_isolation_level
+        return level in ("REPEATABLE READ", "SERIALIZABLE")
+    with suppress(DBAPIError):  # An aborted transaction will store nothing.
+        return not connection.invalidated and bool(connection.scalar(select(keeps_snapshot)))
+    return False
+
+
+def session_with_snapshot() -> Session | None:
+    """The running job's session, if its settle would miss what is committed beside it and no block names another."""
+    scope = job_scope.get()
+    session = scope.opened_session if scope and callers.enclosing_block() is None else None
+    guard: ClaimGuard | None = session.info.get(_GUARD) if session else None
+    return session if guard and guard.keeps_snapshot() else None
 
 
 def _claim_lost() -> ClaimLostError:

@@ -4,9 +4,23 @@ A job has a row in `job_keys` for each of its keys, from dispatch to its end. Th
 in the order in which their jobs became due. A job may start when holders and jobs ahead of it leave room.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from sqlalchemy import BigInteger, Connection, Double, Text, bindparam, delete, func, insert, select, tuple_, update
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Connection,
+    Double,
+    Text,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal_column,
+    select,
+    tuple_,
+    update,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from artisan_py.database.database import Database
@@ -17,6 +31,11 @@ from artisan_py.database.schema import State
 # Beside 0 (in line) and 1 (holding): neither, but the row stays, since the job may run again and rejoin the line.
 _EXPIRED = 2
 
+keeps_snapshot = literal_column(
+    "current_setting('transaction_isolation') IN ('repeatable read', 'serializable')", Boolean
+)
+"""Whether a Postgres transaction is blind to what others have committed since it began."""
+
 
 class Keys:
     def __init__(self, database: Database) -> None:
@@ -26,7 +45,7 @@ class Keys:
         queue = bindparam("in_queue", type_=Text)
 
         numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
-        self._lock = Prepared(select(func.pg_advisory_xact_lock(numbers)))
+        self._lock = Prepared(select(keeps_snapshot, func.pg_advisory_xact_lock(numbers)))
         self._try_lock = select(func.bool_and(func.pg_try_advisory_xact_lock(numbers)))
 
         place = tuple_(keys.c.due_at, keys.c.job_id)
@@ -69,17 +88,28 @@ class Keys:
         ends = (first(keys.c.queue, in_line, keys.c.queue > queue, descending=last) for last in (False, True))
         self._queues_after = Prepared(select(*ends))
         heads = line.limit(bindparam("most"))
+        # A job that is parked for another key belongs to that key's lock, and waiting for its row could deadlock.
+        # It needs no waking from here: that key's hand-over reaches it, and it then looks at all its keys again.
+        other = keys.alias("other")
+        other_labels = select(other.c.label).where(
+            other.c.job_id == jobs.c.id, other.c.key != number, other.c.label != bindparam("text", type_=Text)
+        )
         self._wake = Prepared(
             update(jobs)
             .where(database.among(jobs.c.id, heads), jobs.c.state + 0 == State.WAITING)
+            .where(jobs.c.waiting_for.not_in(other_labels.correlate(jobs)))
             .values(state=State.READY, waiting_for=None)
             .returning(jobs.c.id)
         )
 
-    def lock(self, connection: Connection, numbers: Iterable[int]) -> None:
-        """Take the keys' locks until the transaction ends. Taking all at once, in order, rules out a deadlock."""
+    def lock(self, connection: Connection, numbers: Iterable[int]) -> bool:
+        """Take the keys' locks until the transaction ends. Taking all at once, in order, rules out a deadlock.
+
+        Says whether the transaction keeps an old snapshot, and so may not see who waits for them.
+        """
         if self._database.is_postgres and (ordered := sorted(set(numbers))):
-            self._lock.run(connection, {"numbers": ordered})
+            return bool(self._lock.column(connection, {"numbers": ordered})[0])
+        return False
 
     def try_lock(self, connection: Connection, numbers: Iterable[int]) -> bool:
         if self._database.is_postgres and (ordered := sorted(set(numbers))):
@@ -99,7 +129,9 @@ class Keys:
     def blocking(self, connection: Connection, claim: Claim, keys: Sequence[Key]) -> Key | None:
         """The key that keeps this job from starting. One that the job will not wait for comes first."""
         for key in sorted(keys, key=lambda key: key.waits):
-            if self._crowd.column(connection, {**_place(claim, key), "most": key.limit})[0] >= key.limit:
+            # Only a holder turns a job away. Those ahead of it may be waiting for some other key.
+            ahead = key.limit if key.waits else 0
+            if self._crowd.column(connection, {**_place(claim, key), "most": ahead})[0] >= key.limit:
                 return key
         return None
 
@@ -121,30 +153,41 @@ class Keys:
         """
         if keys:
             (self._leave if for_good else self._step_back).run(connection, {"job": job_id})
-        return [woken for key in keys for woken in self.wake(connection, key.number, key.limit)]
+        return [woken for key in keys for woken in self.wake(connection, key)]
 
-    def wake(self, connection: Connection, number: int, most: int) -> list[int]:
+    def wake(self, connection: Connection, key: Key) -> list[int]:
         """Make the head of each queue's line ready. Reserving nothing for it, a paused queue holds up no other."""
         woken: list[int] = []
         queue, last = "", None
         while queue != last:
-            [(queue, last)] = self._queues_after.run(connection, {"number": number, "in_queue": queue}).fetchall()
+            [(queue, last)] = self._queues_after.run(connection, {"number": key.number, "in_queue": queue}).fetchall()
             if queue is not None:
-                woken += self._wake.column(connection, {"number": number, "in_queue": queue, "most": most})
+                line = {"number": key.number, "text": key.label, "in_queue": queue, "most": key.limit}
+                woken += self._wake.column(connection, line)
         return woken
 
-    def hold_without_job(self, connection: Connection, holder: int, keys: Sequence[Key], seconds: float) -> Key | None:
+    def hold_without_job(
+        self,
+        connection: Connection,
+        holder: int,
+        keys: Sequence[Key],
+        seconds: float,
+        replacing: Mapping[int, int] | None = None,
+    ) -> Key | None:
         """For a run that has no row and no worker, so that only an expiry can free its keys if it dies.
 
-        Takes the locks itself, and returns the key that is in the way, if any.
+        Takes the locks itself, and returns the key that is in the way, if any. `replacing` gives, by key, an earlier
+        holder of the same caller's, whose place this one takes.
         """
         self.lock(connection, (key.number for key in keys))
         table, now = self._database.tables.job_keys, self._database.now
         holders = select(func.count()).where(table.c.held == 1, func.coalesce(table.c.expires_at > now, True))
+        earlier = {key.number: table.c.job_id == (replacing or {}).get(key.number, holder) for key in keys}
         for key in keys:
-            if (connection.scalar(holders.where(table.c.key == key.number)) or 0) >= key.limit:
+            if (connection.scalar(holders.where(table.c.key == key.number, ~earlier[key.number])) or 0) >= key.limit:
                 return key
         for key in keys:
+            connection.execute(delete(table).where(table.c.key == key.number, earlier[key.number]))
             row = {"job_id": holder, "key": key.number, "label": key.label, "queue": "", "waits": False, "held": 1}
             connection.execute(insert(table).values(**row, due_at=now, expires_at=now + (key.expires_after or seconds)))
         return None
@@ -153,14 +196,16 @@ class Keys:
         """End the holds whose `expires_after` has passed, in a transaction of its own. Says whether there were any."""
         keys = self._database.tables.job_keys
         lapsed = keys.c.expires_at <= self._database.now
-        numbers = self._database.read(lambda connection: set(connection.scalars(select(keys.c.key).where(lapsed))))
+        holds = select(keys.c.key, keys.c.label).where(lapsed)
+        labels = self._database.read(lambda connection: {row[0]: row[1] for row in connection.execute(holds)})
+        numbers = list(labels)
 
         def free(connection: Connection) -> None:
             self.lock(connection, numbers)
             for number in numbers:
                 ending = update(keys).where(keys.c.key == number, keys.c.held == 1, lapsed)
                 freed = connection.execute(ending.values(held=_EXPIRED, expires_at=None)).rowcount
-                self.wake(connection, number, max(freed, 1))
+                self.wake(connection, Key(number, labels[number], max(freed, 1)))
             connection.execute(delete(keys).where(keys.c.key.in_(numbers), keys.c.held == _EXPIRED, keys.c.job_id < 0))
 
         if numbers:

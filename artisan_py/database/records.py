@@ -204,6 +204,8 @@ class Settlement:
 
     woken: Sequence[int] = ()
     """The jobs that storing this outcome took out of their wait for a key."""
+    may_have_missed_waiters: bool = False
+    """Whether it was stored under an old snapshot, which hides the jobs that began to wait during the run."""
 
     def may_have_readied(self, other_than: Collection[int]) -> bool:
         """Whether storing this outcome left work that other workers should hear of."""

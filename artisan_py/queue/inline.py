@@ -1,8 +1,10 @@
 """Running a job in the code that dispatches it: `dispatch_sync`, and QUEUE_CONNECTION=sync."""
 
 import contextvars
+import logging
 import secrets
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -16,11 +18,14 @@ from artisan_py.database.jobs import JobStore
 from artisan_py.database.records import Claim, Guards, Key, NewJob, Outcome
 from artisan_py.database.scope import job_scope
 from artisan_py.database.sources import SessionSource
-from artisan_py.errors import DispatchError, LockTimeoutError, ModelNotFoundError
+from artisan_py.database.work import Work, open_work
+from artisan_py.errors import DatabaseUnavailableError, DispatchError, LockTimeoutError, ModelNotFoundError
 from artisan_py.queue import lifecycle
 from artisan_py.queue.failures import Defaults
 from artisan_py.queue.performing import Performer, Plan, plan_for
 from artisan_py.queue.running import Clock, Run
+
+logger = logging.getLogger("artisan_py")
 
 _KEY_POLL_INTERVAL = 0.02
 
@@ -36,7 +41,7 @@ class InlineRunner:
         connection = caller.connection() if caller else None
         claim = Claim(0.0, 0, *job[:6], None, None, None, 1, 0, 0, None, 0.0)
         plan = plan_for(job.name, job.options)
-        with self._holding(claim, plan.options.timeout or Defaults.timeout) as admitted:
+        with self._holding(claim, plan.options.timeout or Defaults.timeout, connection) as admitted:
             run = self._new_run(claim, connection)
             if admitted:
                 contextvars.copy_context().run(self._attempt, run, plan, connection)
@@ -96,15 +101,13 @@ class InlineRunner:
             job_scope.reset(token)
 
     @contextmanager
-    def _holding(self, claim: Claim, patience: float) -> Iterator[bool]:
+    def _holding(self, claim: Claim, patience: float, connection: Connection | None) -> Iterator[bool]:
         """Hold the job's keys, like a worker would. Yields False if the job is dropped instead."""
         already_held = _held_keys.get() | _keys_of_enclosing_job()
         keys = [key for key in Guards.load(claim.guards).keys if key.number not in already_held]
-        if not keys:
-            yield True
-            return
         holder = -secrets.randbits(62)
-        if not self._wait_for(keys, holder, patience):
+        work = open_work.get(connection) if connection else None
+        if keys and not self._wait_for(keys, holder, patience, _lingering.get(work) if work else None):
             yield False
             return
         token = _held_keys.set(already_held | {key.number for key in keys})
@@ -112,25 +115,46 @@ class InlineRunner:
             yield True
         finally:
             _held_keys.reset(token)
-            self._store.database.write(lambda connection: self._free(connection, holder, keys))
-            self._store.bell.ring()
+            if keys:
+                self._free_when_settled(holder, keys, open_work.get(connection) if connection else None)
 
-    def _wait_for(self, keys: list[Key], holder: int, patience: float) -> bool:
+    def _wait_for(self, keys: list[Key], holder: int, patience: float, replacing: dict[int, int] | None) -> bool:
         database, give_up_at = self._store.database, time.monotonic() + patience
-        while busy := database.write(lambda c: self._store.keys.hold_without_job(c, holder, keys, patience)):
+        while busy := database.write(lambda c: self._store.keys.hold_without_job(c, holder, keys, patience, replacing)):
             if busy.drop:
                 return False
             # The key's holder could not finish while this caller has SQLite's write lock.
             if time.monotonic() > give_up_at or database.held_connection():
-                raise LockTimeoutError(f"Another job holds the key [{busy.label}], so this one cannot run right now.")
+                raise LockTimeoutError(
+                    f"Another job holds the key [{busy.label}], so this one cannot run right now. A synchronous job "
+                    "has no place in the key's line, and queued jobs go first. Queue it to have it take its turn."
+                )
             bridge.sleep(_KEY_POLL_INTERVAL)
         return True
 
-    def _free(self, connection: Connection, holder: int, keys: list[Key]) -> None:
-        self._store.keys.lock(connection, (key.number for key in keys))
-        self._store.keys.leave(connection, holder, keys, for_good=True)
+    def _free_when_settled(self, holder: int, keys: list[Key], work: Work | None) -> None:
+        """Freed before the caller's commit, the next holder would read what this one has not committed yet."""
+
+        def leave(connection: Connection) -> None:
+            self._store.keys.lock(connection, (key.number for key in keys))
+            self._store.keys.leave(connection, holder, keys, for_good=True)
+
+        def free() -> None:
+            try:
+                self._store.database.write(leave)
+                self._store.bell.ring()
+            except DatabaseUnavailableError as error:  # Raising would make a commit that worked look failed.
+                logger.warning("The key [%s] stays held until it expires. %s", keys[0].label, error)
+
+        if work and work.has_writes():
+            _lingering.setdefault(work, {}).update({key.number: holder for key in keys})
+            work.when_settled.append(free)
+        else:
+            free()
 
 
+# The holders, by key, that only wait for a transaction's end. A later job in that transaction may take their place.
+_lingering: weakref.WeakKeyDictionary[Work, dict[int, int]] = weakref.WeakKeyDictionary()
 _held_keys: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar("artisan_held_keys", default=frozenset())
 
 

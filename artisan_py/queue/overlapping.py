@@ -7,11 +7,12 @@ from enum import Enum
 from typing import Any, Self
 from uuid import UUID
 
-from artisan_py.database.records import Key, key_number, storable
+from artisan_py.database.records import Guards, Key, key_number, storable
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
 from artisan_py.payload import class_name, display_name
-from artisan_py.queue.middleware import Middleware
+from artisan_py.queue.middleware import Middleware, Next
+from artisan_py.queue.running import run_of
 
 KeyPart = str | float | UUID | Decimal | Enum
 _LONGEST_LABEL = 200
@@ -19,6 +20,9 @@ _LONGEST_LABEL = 200
 
 class WithoutOverlapping(Middleware):
     """At most `limit` jobs with this key run at once. The others wait in the database, in order and at no cost."""
+
+    is_listed = False
+    """Whether it stands in a job's middleware, so that the job's key was stored at dispatch."""
 
     def __init__(
         self,
@@ -70,15 +74,35 @@ class WithoutOverlapping(Middleware):
         parts = self.key if isinstance(self.key, tuple) else (self.key,)
         return parts if self._shared else (class_name(type(job)), *parts)
 
+    def handle(self, job: Any, next: Next) -> Any:
+        # A listed key may come out differently now, from models that were loaded again. The stored one counts.
+        if not self.is_listed:
+            key = self.stored_key(job)
+            if all(held.number != key.number for held in Guards.load(run_of(job).claim.guards).keys):
+                raise DispatchError(
+                    f"{type(job).__name__} does not hold the key [{key.label}]. Keys are taken before a job starts, so "
+                    "return WithoutOverlapping from `middleware()` itself, or use Cache.lock in your own middleware."
+                )
+        return next(job)
+
     def stored_key(self, job: Any) -> Key:
         whole = self.lock_key(job)
         parts = [_text(part) for part in (whole if isinstance(whole, tuple) else (whole,))]
         owner = class_name(type(job))
         label = self._prefix + ":".join(display_name(part) if part == owner else part for part in parts)
         number = key_number(json.dumps(["overlap", self._prefix, *parts]))
-        return Key(
-            number, storable(label, _LONGEST_LABEL), self.limit, self._release_after, self._expires_after, self._drops
-        )
+        # A parked job's label says which of its keys it waits for, so cutting must not make two of them alike.
+        label = storable(label, _LONGEST_LABEL) + (f" #{number % 2**32:08x}" if len(label) > _LONGEST_LABEL else "")
+        return Key(number, label, self.limit, self._release_after, self._expires_after, self._drops)
+
+
+def normalised(value: object) -> object:
+    """`value` with whatever could be part of a key spelled as keys are."""
+    if type(value) is tuple:
+        return tuple(map(normalised, value))
+    if isinstance(value, Enum):
+        return normalised(value.value)
+    return _text(value) if isinstance(value, KeyPart | int) else value
 
 
 def _text(part: object) -> str:

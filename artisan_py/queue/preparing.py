@@ -15,7 +15,7 @@ from artisan_py.queue import middleware
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.job import ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
 from artisan_py.queue.options import dump_options, queue_name
-from artisan_py.queue.overlapping import WithoutOverlapping
+from artisan_py.queue.overlapping import WithoutOverlapping, normalised
 
 
 class Preparer:
@@ -64,7 +64,11 @@ class Preparer:
         if not own and not self.global_middleware:
             return []
         shared = [self._container.make(one) if isinstance(one, type) else one for one in self.global_middleware]
-        return middleware.as_list(shared, job) + middleware.as_list(own or (), job)
+        stack = middleware.as_list(shared, job) + middleware.as_list(own or (), job)
+        for one in stack:
+            if isinstance(one, WithoutOverlapping):
+                one.is_listed = True
+        return stack
 
     def _guards(
         self, job: ShouldQueue, arguments: Sequence[object], name: str, text: str, references: References
@@ -88,7 +92,7 @@ def _option(value: Any, arguments: Sequence[object]) -> Any:
 
 def _unique(job: ShouldBeUnique, arguments: Sequence[object], name: str, text: str, references: References) -> Unique:
     if hasattr(job, "unique_id"):
-        text = payload.encode(_option(job.unique_id, arguments), references, name="unique_id")
+        text = payload.encode(normalised(_option(job.unique_id, arguments)), references, name="unique_id")
     lifetime = _option(job.unique_for, arguments)
     return Unique(
         key_number(json.dumps(["unique", name, _canonical(json.loads(text))], sort_keys=True)),

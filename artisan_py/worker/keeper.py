@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from artisan_py.database.life_locks import LifeLocks
 from artisan_py.database.records import Claim, Settlement
 from artisan_py.database.settle import Settler
+from artisan_py.database.stranded import StrandedLines
 from artisan_py.database.workers import RunningJob, WorkerRow, WorkerStore
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.payload import display_name
@@ -26,6 +27,7 @@ logger = logging.getLogger("artisan_py.worker")
 Judge = Callable[[Claim], Settlement]
 
 _ROUND_INTERVAL = 1.0
+_STRANDED_INTERVAL = 3.0
 _CHORE_INTERVAL = 60.0
 
 
@@ -34,6 +36,7 @@ class Keeper:
         self._settler, self._lease, self._chores = settler, lease, chores
         self._database = settler.store.database
         self._store = WorkerStore(settler)
+        self._stranded = StrandedLines(settler.store)
         self._locks = LifeLocks(self._database)
         self._interval = min(_ROUND_INTERVAL, lease / 5)
         self._members: dict[int, tuple[Board, Callable[[], None]]] = {}
@@ -120,9 +123,12 @@ class Keeper:
             _carefully(self._beat)
 
     def _do_chores(self) -> None:
-        chores_at = 0.0
+        chores_at = stranded_at = 0.0
         while not self._stopped.wait(self._interval):
             _carefully(self._expire_keys)
+            if time.monotonic() > stranded_at:
+                stranded_at = time.monotonic() + _STRANDED_INTERVAL
+                _carefully(self._wake_stranded)
             if time.monotonic() > chores_at:
                 chores_at = time.monotonic() + _CHORE_INTERVAL
                 for chore in (*self._chores, self._locks.prune):
@@ -130,6 +136,10 @@ class Keeper:
 
     def _expire_keys(self) -> None:
         if self._settler.store.keys.expire():
+            self._settler.store.bell.ring()
+
+    def _wake_stranded(self) -> None:
+        if self._stranded.wake():
             self._settler.store.bell.ring()
 
     def _beat(self) -> None:

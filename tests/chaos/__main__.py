@@ -61,7 +61,10 @@ class Producer:
 
     def _increment(self):
         self.increments += 1
-        return self._job(self._jobs.Increment, self._random.choice(self._counters))
+        counter = self._random.choice(self._counters)
+        if self._random.random() < 0.25:
+            return self._job(self._jobs.IncrementWithTwoKeys, counter, self._random.randrange(KEYS))
+        return self._job(self._jobs.Increment, counter)
 
 
 def column(statement):

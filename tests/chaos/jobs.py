@@ -94,10 +94,22 @@ class Increment(Write):
     counter: Counter | None = None
 
     def middleware(self):
-        return [WithoutOverlapping(self.counter.id)]
+        return [WithoutOverlapping(self.counter.id).shared()]
 
     def handle(self):
         with witnessed(f"key-{self.counter.id}"):
             value = self.counter.value
             super().handle()
             self.counter.value = value + 1
+
+
+@dataclass
+class IncrementWithTwoKeys(Increment):
+    other: int = 0
+
+    def middleware(self):
+        return [*super().middleware(), WithoutOverlapping(f"other-{self.other}")]
+
+    def handle(self):
+        with witnessed(f"key-other-{self.other}"):
+            super().handle()

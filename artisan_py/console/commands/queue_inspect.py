@@ -61,7 +61,7 @@ def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.
 
 @commands.command("queue:locks")
 def locks(as_json: Json = False) -> None:
-    """List the keys that jobs hold, and how many jobs wait for each."""
+    """List the keys that jobs hold or wait for, and how many wait for each."""
     from artisan_py.database.held_keys import held_keys
     from artisan_py.payload import display_name
 
@@ -77,6 +77,8 @@ def locks(as_json: Json = False) -> None:
         output.line()
         for key in keys:
             output.two_columns(key.label, f"{key.waiting} waiting", color="yellow" if key.waiting else "gray")
+            if not key.holders:
+                output.bullet("held by nobody")
             for holder in key.holders:
                 who = f"{display_name(holder.name)} (job {holder.job_id})" if holder.name else "a synchronous job"
                 expiry = "" if holder.expires_in is None else f", expires in {span(holder.expires_in)}"
