@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Boolean, Connection, Text, bindparam, case, delete, func, insert, select, update
+from sqlalchemy import Boolean, ColumnElement, Connection, Text, bindparam, case, delete, func, insert, select, update
 
 from artisan_py.database.chains import Chains
 from artisan_py.database.jobs import JobStore
@@ -31,7 +31,13 @@ class BatchOptions:
     callbacks: dict[str, Sequence[Sequence[Any]]] = field(default_factory=dict)
     """By "then", "catch" and "finally". Queueing them takes them out, so that none is queued twice."""
     halted: bool = False
-    """Whether members are kept from starting. Cancelling sets it; retrying a member lifts it, for that one to run."""
+    """Whether the batch was cancelled, so that it takes no jobs and only members that are retried since may start."""
+    stragglers: list[int] | None = None
+    """Once a member of a halted batch is retried: the few others that were not marked as skipped by then."""
+
+    @property
+    def halts_all(self) -> bool:
+        return self.halted and self.stragglers is None
 
     def dump(self) -> str:
         return json.dumps(vars(self))
@@ -50,9 +56,9 @@ class Change:
     failed: int = 0
     caught: Caught | None = None
     cancels: bool = False
-    halts: bool | None = None
-    may_have_queued: bool = False
-    """Whether there may be members in the queue that an earlier cancellation did not see."""
+    retried: list[int] = field(default_factory=list)
+    ran: dict[int, str | None] = field(default_factory=dict)
+    """The members, with their chains, that may have queued what an earlier cancellation did not see."""
 
 
 class Batches:
@@ -107,7 +113,7 @@ class Batches:
             return False
         has_additions = select(self._links.c.position).where(self._links.c.chain_id == batch_id).limit(1)
         if row.pending_jobs or connection.scalar(has_additions) is not None:
-            self.apply(connection, {batch_id: Change(cancels=True, halts=True)})
+            self.apply(connection, {batch_id: Change(cancels=True)})
         return True
 
     def options(self, connection: Connection, batch_id: str) -> BatchOptions | None:
@@ -118,7 +124,7 @@ class Batches:
         """The last word before a member starts. Cancelling passes over the rows that others are moving just then."""
         options = self._options.where(self._batches.c.cancelled_at.is_not(None))
         text = self._database.read(lambda connection: connection.scalar(options, {"batch": batch_id}))
-        return text is not None and BatchOptions.load(text).halted
+        return text is not None and BatchOptions.load(text).halts_all
 
     def apply(self, connection: Connection, changes: Mapping[str, Change]) -> None:
         """Call it last in a transaction, and once. Nothing here waits for any lock but the batches', in order."""
@@ -135,15 +141,16 @@ class Batches:
         pending += change.pending + sum(count for _, count in additions)
         failed += change.failed
         options = None
-        may_escape = cancelled and (change.may_have_queued or bool(additions))
-        if change.caught or change.halts is not None or may_escape or not pending:
+        may_escape = cancelled and bool(change.ran or additions)
+        if change.caught or change.cancels or change.retried or may_escape or not pending:
             options = self.options(connection, batch_id)
         stops = bool(options and change.caught and not options.allow_failures and not cancelled)
         cancelled = cancelled or stops or change.cancels
         if options:
-            options.halted = stops or (options.halted if change.halts is None else change.halts)
-            if options.halted and pending:
-                self._skip_unstarted(connection, batch_id)
+            if (stops or change.cancels) and not options.halts_all:
+                options.halted, options.stragglers, may_escape = True, None, True
+            if options.halted and pending and (may_escape or change.retried):
+                self._enforce_halt(connection, batch_id, options, change)
             for moment in moments(bool(change.caught), pending, failed, cancelled):
                 occasion = Occasion(batch_id, change.caught if moment == "catch" else None)
                 for callback in options.callbacks.pop(moment, ()):
@@ -151,11 +158,24 @@ class Batches:
         counts = {"added": added, "pending": pending, "failed": failed, "cancelled": cancelled, "finished": not pending}
         connection.execute(self._update, {"batch": batch_id, "new_options": options and options.dump(), **counts})
 
-    def _skip_unstarted(self, connection: Connection, batch_id: str) -> None:
+    def _enforce_halt(self, connection: Connection, batch_id: str, options: BatchOptions, change: Change) -> None:
+        jobs = self._jobs
+        if change.retried:
+            if options.stragglers is None:
+                unmarked = select(jobs.c.id).where(jobs.c.batch_id == batch_id, jobs.c.verdict.is_(None))
+                options.stragglers = list(connection.scalars(unmarked))
+            options.stragglers = sorted(set(options.stragglers).difference(change.retried))
+        if options.stragglers is None:
+            self._skip_unstarted(connection, batch_id)
+        elif change.retried or not change.ran.keys().isdisjoint(options.stragglers):
+            chains = [chain_id for job_id in options.stragglers if (chain_id := change.ran.get(job_id))]
+            self._skip_unstarted(connection, batch_id, jobs.c.id.in_(options.stragglers) | jobs.c.chain_id.in_(chains))
+
+    def _skip_unstarted(self, connection: Connection, batch_id: str, *only: ColumnElement[bool]) -> None:
         """Make them due, with a verdict. Deleting them here would need their keys' locks, which come before ours."""
         jobs, now = self._jobs, self._database.now
         unstarted = select(jobs.c.id).where(
-            jobs.c.batch_id == batch_id, jobs.c.worker_id.is_(None), jobs.c.verdict.is_(None)
+            jobs.c.batch_id == batch_id, jobs.c.worker_id.is_(None), jobs.c.verdict.is_(None), *only
         )
         unstarted = unstarted.with_for_update(key_share=True, skip_locked=True).correlate(None)
         due = case((jobs.c.available_at > now, now), else_=jobs.c.available_at)
@@ -172,9 +192,10 @@ def moments(has_just_failed: bool, pending: int, failed: int, cancelled: bool) -
 def after_retry(connection: Connection, store: JobStore, rows: FailedRows) -> None:
     """These jobs are queued again, and the links behind them pending again. Call it last in the transaction."""
     batches = Batches(store)
-    changes: defaultdict[str, Change] = defaultdict(lambda: Change(halts=False))
-    for _, batch_id, chain_id in rows:
+    changes: defaultdict[str, Change] = defaultdict(Change)
+    for job_id, batch_id, chain_id in rows:
         if batch_id:
+            changes[batch_id].retried.append(job_id)
             changes[batch_id].failed -= 1
             changes[batch_id].pending += 1 + (batches.chains.remaining(connection, chain_id) if chain_id else 0)
     batches.apply(connection, changes)

@@ -16,7 +16,8 @@ def follow(connection: Connection, batches: Batches, settled: Sequence[Settlemen
     for settlement in settled:
         claim = settlement.claim
         change = changes[claim.batch_id] if claim.batch_id else Change()
-        change.may_have_queued |= claim.verdict != BATCH_CANCELLED and settlement.reason != CLEARED
+        if claim.verdict != BATCH_CANCELLED and settlement.reason != CLEARED:
+            change.ran[claim.id] = claim.chain_id
         if settlement.outcome is Outcome.FAIL:
             _after_failure(connection, batches.chains, settlement, change)
         elif settlement.outcome in (Outcome.DONE, Outcome.SKIPPED):
@@ -46,7 +47,7 @@ def _after_end(connection: Connection, chains: Chains, settlement: Settlement, c
         change.pending -= chains.end(connection, chain_id) if chain_id else 0
         return
     if settlement.links:
-        chain_id = chain_id or new_id()
+        chain_id = change.ran[claim.id] = chain_id or new_id()
         chains.extend(connection, chain_id, claim.batch_id, settlement.links)
         change.total += len(settlement.links)
         change.pending += len(settlement.links)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from artisan_py import bridge
 from artisan_py.database.batch_list import BatchRow
+from artisan_py.database.job_session import session_with_snapshot
 from artisan_py.durations import Delay
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ class Batch:
     ) -> "Batch":
         """Queue more members, in the transaction that a dispatch would join. A cancelled batch takes none."""
         members: Iterable[Member] = jobs if isinstance(jobs, Iterable) else [jobs]
+        # A member that did not see its own additions would finish the batch without them.
+        session = session_with_snapshot() if session is None else session
         return self._become(self._home.add(self.id, members, delay, session))
 
     def cancel(self) -> "Batch":
