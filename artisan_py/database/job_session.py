@@ -20,7 +20,6 @@ from artisan_py.payload import display_name
 
 logger = logging.getLogger("artisan_py")
 
-_GUARD = "artisan_claim_guard"
 _CONFLICTS = ("40001", "40P01")  # A serialization failure; a deadlock.
 
 
@@ -28,28 +27,19 @@ class ClaimGuard:
     def __init__(self, session: Session, settler: Settler, claim: Claim, worker_id: int) -> None:
         self._session, self._settler, self._claim, self._worker_id = session, settler, claim, worker_id
         self._database = settler.store.database
-        session.info[_GUARD] = self
+        self._is_guarding = True
+        self._outcome: Settlement | None = None
+        self._stored = False
+        # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
+        event.listen(session, "before_commit", self._before_commit, insert=True)
 
     def commit_with(self, settlement: Settlement) -> bool:
         """Commit the job's writes, and say whether the outcome was stored in the same transaction."""
-        self._session.flush()
-        written = self._written()
-        connection = self._on_queue(written)
-        if connection is None and written:
-            self._confirm(None)
-        elif connection is not None:
-            self._settle(connection, settlement)
-        self.remove()
-        self._session.commit()
+        self._outcome = settlement
+        commit_keeping_values(self._session)
         if settlement.may_have_missed_waiters:
             self._wake_unseen_waiters()
-        return connection is not None
-
-    def check(self) -> None:
-        """Before a checkpoint."""
-        self._session.flush()
-        if written := self._written():
-            self._confirm(self._on_queue(written))
+        return self._stored
 
     def keeps_snapshot(self) -> bool:
         """Whether the job's outcome may be stored by a transaction that cannot see what commits from now on."""
@@ -59,7 +49,20 @@ class ClaimGuard:
         return connection is not None and _keeps_snapshot(connection)
 
     def remove(self) -> None:
-        self._session.info.pop(_GUARD, None)
+        self._is_guarding = False
+
+    def _before_commit(self, session: Session) -> None:
+        if not self._is_guarding or session.in_nested_transaction():
+            return
+        session.flush()
+        written = self._written()
+        connection = self._on_queue(written)
+        if self._outcome and connection:
+            self._settle(connection, self._outcome)
+            self._stored = True
+        elif written:
+            self._confirm(connection)
+        self._is_guarding = self._outcome is None
 
     def _settle(self, connection: Connection, settlement: Settlement) -> None:
         try:
@@ -101,11 +104,13 @@ class ClaimGuard:
             self._settler.store.bell.ring()
 
 
-@event.listens_for(Session, "before_commit")
-def _check_claim(session: Session) -> None:
-    guard: ClaimGuard | None = session.info.get(_GUARD)
-    if guard and not session.in_nested_transaction():
-        guard.check()
+def commit_keeping_values(session: Session) -> None:
+    """For the commits that are ours. A job's own checkpoint expires its models, so that it sees others' changes."""
+    expires, session.expire_on_commit = session.expire_on_commit, False
+    try:
+        session.commit()
+    finally:
+        session.expire_on_commit = expires
 
 
 def _if_written(work: Work) -> Connection | None:

@@ -62,7 +62,7 @@ class OwnSource(SessionSource):
 
     def job_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
         # With the application's own autoflush, on which its helpers rely.
-        session = self.new_session(bind, expire_on_commit=False, **options)
+        session = self.new_session(bind, **options)
         if self._others:
             event.listen(session, "before_commit", self._commit_other_databases)
         return session

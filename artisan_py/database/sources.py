@@ -51,7 +51,7 @@ class SessionSource:
 
     def job_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
         # An autoflush would take SQLite's write lock at the job's first query, and keep it to the job's end.
-        return self.new_session(bind, autoflush=False, expire_on_commit=False, **options)
+        return self.new_session(bind, autoflush=False, **options)
 
     def ambient_session(self) -> Session | None:
         """The session that the application's own code reaches here without being handed one, as with `db.session`."""

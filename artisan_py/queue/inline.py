@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from artisan_py import bridge
 from artisan_py.database import callers
 from artisan_py.database.callers import Caller
+from artisan_py.database.job_session import commit_keeping_values
 from artisan_py.database.jobs import JobStore
 from artisan_py.database.records import Claim, Guards, Key, NewJob, Outcome
 from artisan_py.database.scope import job_scope
@@ -94,7 +95,7 @@ class InlineRunner:
                 try:
                     yield
                     if run.opened_session and run.keeps_writes:
-                        run.opened_session.commit()
+                        commit_keeping_values(run.opened_session)
                 finally:
                     run.close_session()
         finally:

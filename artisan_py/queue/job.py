@@ -54,7 +54,7 @@ class ShouldQueue:
         refuse_misspelt_options(cls)
         check_relations(cls)
         for name in annotated_names(cls):
-            if name in vars(ShouldQueue) and name not in vars(cls):
+            if name not in vars(cls) and any(name in vars(base) for base in cls.__mro__ if base.__module__ == __name__):
                 setattr(cls, name, _NoDefault(cls, name))
 
     def middleware(self, *args: Any, **kwargs: Any) -> Sequence["Middleware"]:

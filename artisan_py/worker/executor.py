@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 
 from artisan_py import bridge, payload
 from artisan_py.database.batches import BATCH_CANCELLED
-from artisan_py.database.job_session import ClaimGuard, roll_back_leftovers
+from artisan_py.database.job_session import ClaimGuard, commit_keeping_values, roll_back_leftovers
 from artisan_py.database.records import Claim, Guards, Outcome, Settlement, Verdict
 from artisan_py.database.scope import job_scope
 from artisan_py.errors import (
@@ -150,7 +150,7 @@ class Executor:
         run.hopeless = False
         if run.opened_session:
             # Loading wrote nothing, and the job may be long: give the connection back.
-            run.opened_session.commit()
+            commit_keeping_values(run.opened_session)
         self._performer.perform(run, plan)
         self._succeed(run)
 

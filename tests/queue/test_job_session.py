@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import delete, select, text, update
+from sqlalchemy import delete, event, select, text, update
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session, object_session
 
@@ -305,3 +305,38 @@ def test_a_helper_that_closes_the_session_it_was_lent_discards_nothing(work, len
         (Careful if lender == "job" else AsyncCareful).dispatch()
         work()
     assert (titles(), DB.engine().pool.checkedout()) == (["kept"], 0)
+
+
+def test_a_checkpoint_lets_a_job_see_what_others_have_changed(work):
+    @dataclass
+    class Poll(Job):
+        note: Note
+
+        def handle(self, session: Session):
+            in_another_thread(lambda: execute(update(Note).values(title="changed")))
+            seen.append(self.note.title)
+            session.commit()
+            seen.append(self.note.title)
+
+    Poll.dispatch(saved(Note(title="loaded")))
+    work()
+    assert seen == ["loaded", "changed"]
+
+
+def test_the_applications_before_commit_hook_sees_a_jobs_changes(work):
+    def index(session):
+        seen.extend(note.title for note in session.new)
+
+    class Twice(Job):
+        def handle(self, session: Session):
+            session.add(Note(title="at the checkpoint"))
+            session.commit()
+            session.add(Note(title="at the end"))
+
+    Twice.dispatch()
+    event.listen(Session, "before_commit", index)
+    try:
+        work()
+    finally:
+        event.remove(Session, "before_commit", index)
+    assert seen == titles() == ["at the checkpoint", "at the end"]
