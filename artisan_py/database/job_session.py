@@ -20,6 +20,7 @@ from artisan_py.payload import display_name
 
 logger = logging.getLogger("artisan_py")
 
+_GUARD = "artisan_claim_guard"
 _CONFLICTS = ("40001", "40P01")  # A serialization failure; a deadlock.
 
 
@@ -27,7 +28,7 @@ class ClaimGuard:
     def __init__(self, session: Session, settler: Settler, claim: Claim, worker_id: int) -> None:
         self._session, self._settler, self._claim, self._worker_id = session, settler, claim, worker_id
         self._database = settler.store.database
-        self._is_guarding = True
+        session.info[_GUARD] = self
         self._outcome: Settlement | None = None
         self._stored = False
         # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
@@ -49,10 +50,10 @@ class ClaimGuard:
         return connection is not None and _keeps_snapshot(connection)
 
     def remove(self) -> None:
-        self._is_guarding = False
+        self._session.info.pop(_GUARD, None)
 
     def _before_commit(self, session: Session) -> None:
-        if not self._is_guarding or session.in_nested_transaction():
+        if _GUARD not in session.info or session.in_nested_transaction():
             return
         session.flush()
         written = self._written()
@@ -62,7 +63,8 @@ class ClaimGuard:
             self._stored = True
         elif written:
             self._confirm(connection)
-        self._is_guarding = self._outcome is None
+        if self._outcome:
+            self.remove()
 
     def _settle(self, connection: Connection, settlement: Settlement) -> None:
         try:

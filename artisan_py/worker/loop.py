@@ -30,7 +30,6 @@ _LONGEST_WAIT = 0.2
 _QUEUE_LIST_LIFETIME = 0.25
 _RECHECK_INTERVAL = 0.05
 _MOST_PLANS = 4096
-_SMALLEST_HALF = 16
 
 
 class Reporter(Protocol):
@@ -52,8 +51,6 @@ class Loop:
         self._tasks: Tasks | None = None
         self._plans: dict[tuple[str, str | None], Plan] = {}
         self._free_slots = list(reversed(board.slots))
-        # Two halves: one runs while the database settles and claims for the other.
-        self._largest_claim = max(_SMALLEST_HALF, (len(board.slots) + 1) // 2)
         self._named_queues = [name for name in options.queues if name != ALL_QUEUES]
         self._queues = self._named_queues
         self._queues_expire_at = 0.0 if ALL_QUEUES in options.queues else math.inf
@@ -114,10 +111,8 @@ class Loop:
         if now > self._queues_expire_at:
             self._look()
         free = len(self._free_slots) + finished
-        if free > self._largest_claim:
-            free = self._largest_claim
         if self._one_at_a_time:
-            free = int(len(self._free_slots) + finished == len(self._board.slots))
+            free = int(free == len(self._board.slots))
         return free if free <= self._quota - self._started else int(self._quota - self._started)
 
     def _turn(self, finished: list[SlotRun], room: int) -> bool:
