@@ -22,7 +22,7 @@ class Contender:
 
 OURS = Contender(
     "artisan-py",
-    "`artisan-py queue:work` with default settings (on SQLite: WAL, `synchronous=FULL`), a line a job sent to a file.",
+    "`artisan-py queue:work` with default settings (on SQLite: WAL, `synchronous=FULL`), its output sent to a file.",
     install=(ARTISAN, "migrate"),
     producer=(sys.executable, "-P", PROGRAMS / "with_artisan.py"),
     worker=(ARTISAN, "queue:work"),

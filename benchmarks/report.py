@@ -67,7 +67,7 @@ def _method(bench: Bench) -> Iterator[str]:
         "Those tables are filled once and serve all rounds, with autovacuum off."
     )
     yield (
-        "Commits are those that wrote, from the worker's start to its exit, as the database counts them: "
+        "Commits are those that wrote, as the database counts them: "
         "SQLite's change counter in the WAL index, and Postgres's transaction ids."
     )
 
