@@ -7,11 +7,7 @@ from artisan_py import bridge, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
-    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
-    from sqlalchemy.orm import Session, scoped_session
-
-    AnySession = Session | scoped_session[Any] | Connection | AsyncSession | AsyncConnection
+    from artisan_py.database.callers import AnySession
 
 
 class Dispatchable:

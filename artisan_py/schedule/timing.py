@@ -30,10 +30,6 @@ class Timing:
     def __str__(self) -> str:
         return f"{self.expression} {self.zone}"
 
-    @property
-    def has_seconds(self) -> bool:
-        return len(self.expression.split()) == 6
-
     def next_after(self, moment: float) -> float:
         return next(self._ticks_after(moment))
 

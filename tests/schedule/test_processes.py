@@ -1,4 +1,3 @@
-import os
 import signal
 import time
 
@@ -9,6 +8,7 @@ from sqlalchemy import select
 from artisan_py import Artisan, Cache, Queue, Schedule
 from artisan_py.schedule.background import start_in_background
 from tests.support.waiting import wait_until
+from tests.worker.probes import is_alive
 
 PROVIDER = """
     from dataclasses import dataclass
@@ -28,11 +28,6 @@ PROVIDER = """
 
 def schedule(project, *lines):
     project.write("app/providers/scheduling.py", PROVIDER.format("; ".join(lines)))
-
-
-def is_running(pid):
-    status = os.popen(f"ps -o stat= -p {pid}").read().strip()
-    return bool(status) and not status.startswith("Z")
 
 
 def test_two_scheduler_processes_queue_each_tick_once(project, app):
@@ -85,7 +80,7 @@ def test_a_command_is_stopped_by_its_own_timeout_or_a_cancellation_and_not_by_th
     assert "JobTimeoutError" in Queue.find(2).error
     assert Queue.cancel(3)
     assert worker.wait() == 0
-    wait_until(lambda: not is_running(int(pid)))
+    wait_until(lambda: not is_alive(int(pid)))
 
 
 @pytest.mark.only("sqlite")
@@ -128,7 +123,7 @@ def test_a_workers_scheduler_is_a_child_that_ends_with_it(project, app, ending):
     children = worker.children()
     worker.signal(ending)
     assert worker.wait() == (0 if ending == signal.SIGTERM else -ending)
-    wait_until(lambda: not any(map(is_running, children)))
+    wait_until(lambda: not any(map(is_alive, children)))
     assert (len(children), worker.stderr) == (2, "")
 
 
