@@ -7,7 +7,7 @@ from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from artisan_py.database.database import Database
-from artisan_py.database.driver import constant, driver_sql
+from artisan_py.database.driver import Prepared, constant, driver_sql
 from artisan_py.database.records import ALL_QUEUES, Claim
 from artisan_py.database.schema import State
 
@@ -19,7 +19,7 @@ def claiming(database: Database) -> Update:
     return _marking(database, database.now).returning(*(jobs.c[name] for name in Claim._fields))
 
 
-def postgres_turn(database: Database) -> str:
+def postgres_turn(database: Database) -> Prepared:
     """Deletes the jobs in `done` and claims from `queues`, both lists with commas, in one round trip."""
     jobs = database.tables.jobs
     names = func.unnest(func.string_to_array(bindparam("queues", type_=Text), sql("','")))
@@ -32,7 +32,7 @@ def postgres_turn(database: Database) -> str:
     done = cast(func.string_to_array(bindparam("done", type_=Text), sql("','")), ARRAY(BigInteger))
     deleting = delete(jobs).where(jobs.c.worker_id == _worker, jobs.c.id == any_(done))
     statement = claiming(database).where(jobs.c.id == any_(func.array(chosen.scalar_subquery())))
-    return driver_sql(statement.add_cte(deleting.cte("done")), database.engine.dialect)
+    return Prepared(statement.add_cte(deleting.cte("done")))
 
 
 class SqliteTurn:

@@ -1,16 +1,16 @@
 """A worker's turn at the database: settle the slots that finished and claim for the free ones, in one commit."""
 
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Connection,
-)
+from sqlalchemy import Connection
 
 from artisan_py.database import claim_statements, unique
+from artisan_py.database.pipeline import Pipeline
 from artisan_py.database.records import Claim, Guards, Outcome, Settlement
+from artisan_py.database.scope import connection_tag
 from artisan_py.database.settle import Settler
 from artisan_py.database.waiting import execute_when_free
 from artisan_py.database.wakeups import PostgresListener, SqliteListener
@@ -47,9 +47,9 @@ class Claims:
             self._pooled = database.is_postgres and self.connection.info["pooled"]
             if database.is_postgres and not self._pooled:
                 isolation = "SET default_transaction_isolation = 'read committed'"
-                self._cursor.execute(f"{_plan_settings('SESSION')}; {isolation}", prepare=False)
+                self._cursor.execute(f"{_setting(_PLAN_SETTINGS, local=False)}; {isolation}", prepare=False)
             if database.is_postgres:
-                self._turn_sql = claim_statements.postgres_turn(database)
+                self._pipeline, self._turn = Pipeline(self.connection), claim_statements.postgres_turn(database)
             else:
                 self._sqlite = claim_statements.SqliteTurn(database, self._cursor, worker_id)
             listener = PostgresListener if database.is_postgres else SqliteListener
@@ -67,10 +67,22 @@ class Claims:
                 self.connection.invalidate()
             self.connection.close()
 
-    def turn(self, done: list[int], others: Sequence[Settlement], queues: Sequence[str], free: int) -> Turn:
-        """`done` are the jobs that only need deleting. `queues` are in order of priority."""
+    def turn(
+        self,
+        done: list[int],
+        others: Sequence[Settlement],
+        queues: Sequence[str],
+        free: int,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> Turn:
+        """`done` are the jobs that only need deleting. `queues` are in order of priority.
+
+        `meanwhile` is called before any wait: while the server works, where that can be arranged.
+        """
         if self._database.is_postgres:
-            return self._postgres_turn(done, others, queues, free)
+            with self._pipeline.collecting():
+                return self._postgres_turn(done, others, queues, free, meanwhile)
+        meanwhile()
         cursor, worker = self._cursor, self._worker_id
         execute_when_free(cursor, "BEGIN IMMEDIATE", self._refuse_own_lock)
         try:
@@ -98,38 +110,51 @@ class Claims:
             return sorted(map(Claim._make, rows))
 
     def _postgres_turn(
-        self, done: Sequence[int], others: Sequence[Settlement], queues: Sequence[str], free: int
+        self,
+        done: Sequence[int],
+        others: Sequence[Settlement],
+        queues: Sequence[str],
+        free: int,
+        meanwhile: Callable[[], None],
     ) -> Turn:
         connection, worker = self.connection, self._worker_id
         parameters = {"worker": worker, "done": ",".join(map(str, done)), "queues": ",".join(queues), "free": free}
         in_transaction = bool(others) or self._pooled
+        lost: Sequence[int] = ()
         if in_transaction:
             self._begin()
-        lost = self._settler.settle(connection, others, worker) if others else ()
-        claims = [
-            tuple.__new__(Claim, row) for row in sorted(self._cursor.execute(self._turn_sql, parameters).fetchall())
-        ]
+        if others:
+            meanwhile()
+            lost = self._settler.settle(connection, others, worker)
+        reply = self._turn.run(connection, parameters)
+        if not others:
+            try:
+                self._pipeline.send()
+            finally:
+                meanwhile()
+        claims = [tuple.__new__(Claim, row) for row in sorted(reply.fetchall())]
         numbers = [number for claim in claims if claim.guards for number in Guards.load(claim.guards).numbers()]
         # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
         # A batch's row is the last lock that a transaction may wait for.
         may_go_on = in_transaction and not any(settlement.claim.batch_id for settlement in others)
         if numbers and not (may_go_on and self._keys.try_lock(connection, set(numbers) - _keys_of(others))):
-            connection.commit()
+            if in_transaction:
+                self._pipeline.add("COMMIT")
             self._begin()
             in_transaction = True
             self._keys.lock(connection, numbers)
         turn = self._admit(claims, lost)
         if in_transaction:
-            connection.commit()
+            self._pipeline.add("COMMIT")
         return turn
 
     def _refuse_own_lock(self) -> None:
         refuse_own_lock(self._database.identity)
 
     def _begin(self) -> None:
-        self._database.begin(self.connection, self._worker_id)
-        if self._pooled:
-            self._cursor.execute(_plan_settings("LOCAL"))
+        settings = {"application_name": connection_tag(self._worker_id)} | (_PLAN_SETTINGS if self._pooled else {})
+        self._pipeline.add("BEGIN ISOLATION LEVEL READ COMMITTED")
+        self._pipeline.add(_setting(settings, local=True))
 
     def _admit(self, claims: list[Claim], lost: Sequence[int]) -> Turn:
         admitted, turned_away = [], []
@@ -169,5 +194,5 @@ def _keys_of(settlements: Sequence[Settlement]) -> set[int]:
     return {key.number for settlement in settlements for key in Guards.load(settlement.claim.guards).keys}
 
 
-def _plan_settings(scope: str) -> str:
-    return "; ".join(f"SET {scope} {name} = {value}" for name, value in _PLAN_SETTINGS.items())
+def _setting(settings: dict[str, str], *, local: bool) -> str:
+    return "SELECT " + ", ".join(f"set_config('{name}', '{value}', {local})" for name, value in settings.items())

@@ -7,7 +7,20 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 
-from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Select, Table, any_, func, literal_column, select
+from sqlalchemy import (
+    CTE,
+    URL,
+    ColumnElement,
+    Connection,
+    Double,
+    Engine,
+    Select,
+    Table,
+    any_,
+    func,
+    literal_column,
+    select,
+)
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -64,9 +77,12 @@ class Database:
 
         return sqlite.insert(table)
 
-    def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
-        """`IN`, but always by looking each value up. Postgres could turn `IN` around and scan the column's table."""
-        values = values.correlate(None)
+    def among(self, column: ColumnElement[Any], values: Select[Any], given: CTE | None = None) -> ColumnElement[bool]:
+        """`IN`, but always by looking each value up. Postgres could turn `IN` around and scan the column's table.
+
+        `values` may depend on the rows of `given`.
+        """
+        values = values.correlate(given)
         return column == any_(func.array(values.scalar_subquery())) if self.is_postgres else column.in_(values)
 
     def write(self, operation: Callable[[Connection], T]) -> T:

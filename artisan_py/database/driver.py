@@ -1,19 +1,22 @@
 """Core statements compiled once and run on the driver's own cursor, for the few that every job pays for."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Dialect, ScalarSelect, literal_column, select
 from sqlalchemy.sql import ClauseElement
 
 from artisan_py.database.engines import UNTRACKED
+from artisan_py.database.pipeline import Pipeline, Reply
+
+Answer = Callable[[], list[Any]]
 
 
 def driver_sql(statement: ClauseElement, dialect: Dialect) -> str:
     """The statement with named parameters. It must have no values bound: write constants with `constant`."""
-    return str(_compile(statement, dialect))
+    return _form(statement, dialect).sql
 
 
 def constant(value: int) -> ColumnElement[Any]:
@@ -32,26 +35,44 @@ class Prepared:
 
     def __init__(self, statement: Any) -> None:
         self._statement = statement
-        self._compiled: tuple[str, dict[str, object]] | None = None
+        self._forms: dict[str | None, _Form] = {}
 
     def run(self, connection: Connection, parameters: Mapping[str, object]) -> Any:
         """The result has `rowcount` and `fetchall`. Values come as the driver gives them."""
         if UNTRACKED not in connection.get_execution_options():
             return connection.execute(self._statement, parameters)
-        if self._compiled is None:
-            compiled = _compile(self._statement, connection.dialect)
-            # psycopg would send an enum's name.
-            bound = {name: int(v) if isinstance(v, IntEnum) else v for name, v in compiled.params.items()}
-            self._compiled = str(compiled), bound
+        pipeline = Pipeline.of(connection)
+        style = "numeric_dollar" if pipeline else None
+        form = self._forms.get(style) or self._forms.setdefault(
+            style, _form(self._statement, connection.dialect, style)
+        )
+        values = {**form.bound, **parameters}
+        if pipeline:
+            return pipeline.add(form.sql, [values[name] for name in form.order])
         driver: Any = connection.connection.dbapi_connection
-        return driver.execute(self._compiled[0], {**self._compiled[1], **parameters})
+        return driver.execute(form.sql, values)
 
     def column(self, connection: Connection, parameters: Mapping[str, object]) -> list[Any]:
         return [row[0] for row in self.run(connection, parameters).fetchall()]
 
+    def ask(self, connection: Connection, parameters: Mapping[str, object]) -> Answer:
+        """`column` for an answer that is needed later or never, so that a pipeline need not wait for it now."""
+        result = self.run(connection, parameters)
+        fetch = result.fetchall if isinstance(result, Reply) else result.fetchall().copy
+        return lambda: [row[0] for row in fetch()]
 
-def _compile(statement: ClauseElement, dialect: Dialect) -> Any:
-    if dialect.name == "sqlite":
+
+class _Form(NamedTuple):
+    sql: str
+    bound: dict[str, object]
+    order: Sequence[str]
+
+
+def _form(statement: ClauseElement, dialect: Dialect, style: str | None = None) -> _Form:
+    if style := style or ("named" if dialect.name == "sqlite" else None):
         dialect = copy.copy(dialect)
-        dialect.paramstyle, dialect.positional = "named", False
-    return statement.compile(dialect=dialect)
+        dialect.paramstyle, dialect.positional = style, style != "named"
+    compiled: Any = statement.compile(dialect=dialect)
+    # psycopg would send an enum's name.
+    bound = {name: int(value) if isinstance(value, IntEnum) else value for name, value in compiled.params.items()}
+    return _Form(str(compiled), bound, compiled.positiontup or ())

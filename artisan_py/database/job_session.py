@@ -98,7 +98,7 @@ class ClaimGuard:
         def wake(connection: Connection) -> None:
             keys.lock(connection, (key.number for key in held))
             for key in held:
-                keys.wake(connection, key)
+                keys.wake(connection, key.number, key.limit)
 
         # The outcome is stored, so nothing may fail the job now. What is lost here, `StrandedLines` makes up for.
         with suppress(DatabaseUnavailableError):

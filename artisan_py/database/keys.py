@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from artisan_py.database.database import Database
-from artisan_py.database.driver import Prepared, constant, first
+from artisan_py.database.driver import Answer, Prepared, constant, first
 from artisan_py.database.records import Claim, Key
 from artisan_py.database.schema import State
 
@@ -46,7 +46,7 @@ class Keys:
 
         numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
         self._lock = Prepared(select(keeps_snapshot, func.pg_advisory_xact_lock(numbers)))
-        self._try_lock = select(func.bool_and(func.pg_try_advisory_xact_lock(numbers)))
+        self._try_lock = Prepared(select(func.bool_and(func.pg_try_advisory_xact_lock(numbers))))
 
         place = tuple_(keys.c.due_at, keys.c.job_id)
         own_place = tuple_(bindparam("due", type_=Double), job)
@@ -76,44 +76,47 @@ class Keys:
         due = select(jobs.c.available_at).where(jobs.c.id == job).scalar_subquery()
         self._step_back = Prepared(update(keys).where(keys.c.job_id == job).values(held=0, expires_at=None, due_at=due))
 
-        parked = {"state": State.WAITING, "waiting_for": bindparam("text")}
-        self._park = update(jobs).where(jobs.c.id == job).values(worker_id=None, attempts=jobs.c.attempts - 1, **parked)
+        # A job's own label says which of its keys it is parked for.
+        own = keys.alias("own")
+        label = select(own.c.label).where(own.c.job_id == jobs.c.id, own.c.key == number).correlate(jobs)
+        parked = {"state": State.WAITING, "waiting_for": label.scalar_subquery()}
+        self._park = Prepared(
+            update(jobs).where(jobs.c.id == job).values(worker_id=None, attempts=jobs.c.attempts - 1, **parked)
+        )
         behind = line.where(place > own_place, keys.c.due_at <= now, keys.c.waits)
-        self._next_state = select(jobs.c.state).where(jobs.c.id == behind.limit(1).scalar_subquery())
+        self._next_state = Prepared(select(jobs.c.state).where(jobs.c.id == behind.limit(1).scalar_subquery()))
         # Adding zero keeps the planner off the index of all ready jobs, of which these may be a tiny share.
         followers = select(jobs.c.id).where(database.among(jobs.c.id, behind), jobs.c.state + 0 == State.READY)
         followers = followers.where(jobs.c.verdict.is_(None)).with_for_update(skip_locked=True, of=jobs)
-        self._park_followers = update(jobs).where(database.among(jobs.c.id, followers)).values(**parked)
+        self._park_followers = Prepared(update(jobs).where(database.among(jobs.c.id, followers)).values(**parked))
 
-        ends = (first(keys.c.queue, in_line, keys.c.queue > queue, descending=last) for last in (False, True))
-        self._queues_after = Prepared(select(*ends))
-        heads = line.limit(bindparam("most"))
+        queues = select(first(keys.c.queue, in_line).label("name")).cte("queues", recursive=True)
+        following = first(keys.c.queue, in_line, keys.c.queue > queues.c.name)
+        queues = queues.union_all(select(following).where(queues.c.name.is_not(None)))
+        heads = select(keys.c.job_id).where(in_line, keys.c.queue == queues.c.name)
+        heads = heads.order_by(keys.c.due_at, keys.c.job_id).limit(bindparam("most"))
         # A job that is parked for another key belongs to that key's lock, and waiting for its row could deadlock.
         # It needs no waking from here: that key's hand-over reaches it, and it then looks at all its keys again.
-        other = keys.alias("other")
-        other_labels = select(other.c.label).where(
-            other.c.job_id == jobs.c.id, other.c.key != number, other.c.label != bindparam("text", type_=Text)
-        )
         self._wake = Prepared(
             update(jobs)
-            .where(database.among(jobs.c.id, heads), jobs.c.state + 0 == State.WAITING)
-            .where(jobs.c.waiting_for.not_in(other_labels.correlate(jobs)))
+            .where(jobs.c.queue + "" == queues.c.name, database.among(jobs.c.id, heads, given=queues))
+            .where(jobs.c.state + 0 == State.WAITING, jobs.c.waiting_for == parked["waiting_for"])
             .values(state=State.READY, waiting_for=None)
             .returning(jobs.c.id)
         )
 
-    def lock(self, connection: Connection, numbers: Iterable[int]) -> bool:
+    def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
         """Take the keys' locks until the transaction ends. Taking all at once, in order, rules out a deadlock.
 
-        Says whether the transaction keeps an old snapshot, and so may not see who waits for them.
+        Any true answer means that the transaction keeps an old snapshot, and so may not see who waits for them.
         """
         if self._database.is_postgres and (ordered := sorted(set(numbers))):
-            return bool(self._lock.column(connection, {"numbers": ordered})[0])
-        return False
+            return self._lock.ask(connection, {"numbers": ordered})
+        return list
 
     def try_lock(self, connection: Connection, numbers: Iterable[int]) -> bool:
         if self._database.is_postgres and (ordered := sorted(set(numbers))):
-            return bool(connection.scalar(self._try_lock, {"numbers": ordered}))
+            return bool(self._try_lock.column(connection, {"numbers": ordered})[0])
         return True
 
     def join_lines(self, connection: Connection, jobs: Iterable[tuple[int, Sequence[Key]]]) -> None:
@@ -141,30 +144,24 @@ class Keys:
 
     def park(self, connection: Connection, claim: Claim, key: Key) -> None:
         """Take the job, and the due jobs behind it, out of the workers' sight until `wake` reaches them."""
-        connection.execute(self._park, {"job": claim.id, "text": key.label})
+        place = _place(claim, key)
+        self._park.run(connection, place)
         # A head that is blocked again finds its followers parked already, and must not pay for them a second time.
-        if connection.scalar(self._next_state, _place(claim, key)) in (State.READY, State.RUNNING):
-            connection.execute(self._park_followers, {**_place(claim, key), "text": key.label})
+        if self._next_state.column(connection, place) in ([State.READY], [State.RUNNING]):
+            self._park_followers.run(connection, place)
 
-    def leave(self, connection: Connection, job_id: int, keys: Sequence[Key], *, for_good: bool) -> list[int]:
-        """Free the job's keys, and return the jobs that this woke.
+    def leave(self, connection: Connection, job_id: int, keys: Sequence[Key], *, for_good: bool) -> list[Answer]:
+        """Free the job's keys, and return for each the jobs that this woke.
 
         Unless `for_good`, the job takes the place in their lines that its new due time gives it.
         """
         if keys:
             (self._leave if for_good else self._step_back).run(connection, {"job": job_id})
-        return [woken for key in keys for woken in self.wake(connection, key)]
+        return [self.wake(connection, key.number, key.limit) for key in keys]
 
-    def wake(self, connection: Connection, key: Key) -> list[int]:
-        """Make the head of each queue's line ready. Reserving nothing for it, a paused queue holds up no other."""
-        woken: list[int] = []
-        queue, last = "", None
-        while queue != last:
-            [(queue, last)] = self._queues_after.run(connection, {"number": key.number, "in_queue": queue}).fetchall()
-            if queue is not None:
-                line = {"number": key.number, "text": key.label, "in_queue": queue, "most": key.limit}
-                woken += self._wake.column(connection, line)
-        return woken
+    def wake(self, connection: Connection, number: int, room: int) -> Answer:
+        """Make the heads of each queue's line ready. Reserving nothing for them, a paused queue holds up no other."""
+        return self._wake.ask(connection, {"number": number, "most": room})
 
     def hold_without_job(
         self,
@@ -196,16 +193,14 @@ class Keys:
         """End the holds whose `expires_after` has passed, in a transaction of its own. Says whether there were any."""
         keys = self._database.tables.job_keys
         lapsed = keys.c.expires_at <= self._database.now
-        holds = select(keys.c.key, keys.c.label).where(lapsed)
-        labels = self._database.read(lambda connection: {row[0]: row[1] for row in connection.execute(holds)})
-        numbers = list(labels)
+        numbers = self._database.read(lambda connection: set(connection.scalars(select(keys.c.key).where(lapsed))))
 
         def free(connection: Connection) -> None:
             self.lock(connection, numbers)
             for number in numbers:
                 ending = update(keys).where(keys.c.key == number, keys.c.held == 1, lapsed)
                 freed = connection.execute(ending.values(held=_EXPIRED, expires_at=None)).rowcount
-                self.wake(connection, Key(number, labels[number], max(freed, 1)))
+                self.wake(connection, number, max(freed, 1))
             connection.execute(delete(keys).where(keys.c.key.in_(numbers), keys.c.held == _EXPIRED, keys.c.job_id < 0))
 
         if numbers:

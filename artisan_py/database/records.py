@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NamedTuple, TypeVar
@@ -202,8 +202,8 @@ class Settlement:
     ends_chain: bool = False
     """Whether the links behind this job are dropped with it."""
 
-    woken: Sequence[int] = ()
-    """The jobs that storing this outcome took out of their wait for a key."""
+    woken: Sequence[Callable[[], list[int]]] = ()
+    """For each key, the jobs that storing this outcome took out of their wait."""
     may_have_missed_waiters: bool = False
     """Whether it was stored under an old snapshot, which hides the jobs that began to wait during the run."""
 
@@ -211,7 +211,7 @@ class Settlement:
         """Whether storing this outcome left work that other workers should hear of."""
         claim = self.claim
         goes_on = claim.batch_id or claim.chain_id or self.links or self.outcome in (Outcome.RETRY, Outcome.RELEASED)
-        return bool(goes_on) or any(job_id not in other_than for job_id in self.woken)
+        return bool(goes_on) or any(job_id not in other_than for jobs in self.woken for job_id in jobs())
 
     def is_plain(self) -> bool:
         """Whether deleting the row is all there is to do."""

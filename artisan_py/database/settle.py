@@ -72,7 +72,7 @@ class Settler:
         Locks come in one order: keys, jobs, batches. After settling a batch's member, wait for no other lock.
         """
         guards = {settlement.claim.id: Guards.load(settlement.claim.guards) for settlement in settlements}
-        is_blind = self.store.keys.lock(connection, (key.number for guard in guards.values() for key in guard.keys))
+        blindness = self.store.keys.lock(connection, (key.number for guard in guards.values() for key in guard.keys))
         lost, tied = [], []
         for settlement in settlements:
             claim = settlement.claim
@@ -82,7 +82,7 @@ class Settler:
                 lost.append(claim.id)
                 continue
             settlement.woken = self.store.keys.leave(connection, claim.id, guards[claim.id].keys, for_good=not requeued)
-            settlement.may_have_missed_waiters = is_blind
+            settlement.may_have_missed_waiters = any(blindness())
             if claim.batch_id or claim.chain_id or settlement.links:
                 tied.append(settlement)
         if tied:

@@ -43,7 +43,7 @@ class StrandedLines:
 
         def wake(connection: Connection) -> bool:
             self._keys.lock(connection, (key.number for key in stranded))
-            return bool([job_id for key in stranded for job_id in self._keys.wake(connection, key)])
+            return sum(len(self._keys.wake(connection, key.number, key.limit)()) for key in stranded) > 0
 
         return bool(stranded) and self._database.write_briefly(wake)
 

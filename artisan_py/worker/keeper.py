@@ -15,6 +15,7 @@ from artisan_py.database.life_locks import LifeLocks
 from artisan_py.database.records import Claim, Settlement
 from artisan_py.database.settle import Settler
 from artisan_py.database.stranded import StrandedLines
+from artisan_py.database.vacuum import Vacuum
 from artisan_py.database.workers import RunningJob, WorkerRow, WorkerStore
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.payload import display_name
@@ -55,6 +56,8 @@ class Keeper:
             # Each apart, so that a lock on `jobs` stops no heartbeat, and a long clean-up no recovery.
             threading.Thread(target=self._keep_beating, name="artisan-heartbeat", daemon=True).start()
             threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
+        if self._database.is_postgres:
+            threading.Thread(target=self._keep_vacuuming, name="artisan-vacuum", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -133,6 +136,13 @@ class Keeper:
                 chores_at = time.monotonic() + _CHORE_INTERVAL
                 for chore in (*self._chores, self._locks.prune):
                     _carefully(chore)
+
+    def _keep_vacuuming(self) -> None:
+        vacuum, started = Vacuum(self._database), 0.0
+        while not self._stopped.wait(_ROUND_INTERVAL):
+            before, started = started, sum(board.jobs_started for board, _ in list(self._members.values()))
+            if started != before:
+                _carefully(vacuum.run_if_due)
 
     def _expire_keys(self) -> None:
         if self._settler.store.keys.expire():

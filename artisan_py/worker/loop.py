@@ -30,6 +30,7 @@ _LONGEST_WAIT = 0.2
 _QUEUE_LIST_LIFETIME = 0.25
 _RECHECK_INTERVAL = 0.05
 _MOST_PLANS = 4096
+_FEWEST_TO_HALVE, _QUICK_TURN = 32, 0.003
 
 
 class Reporter(Protocol):
@@ -59,6 +60,8 @@ class Loop:
         self._started = 0
         self._rest_until = 0.0
         self._one_at_a_time = False
+        self._unlaunched: list[SlotRun] = []
+        self._most_a_turn = len(board.slots)
         self._stop: Stop | None = None
 
     def run(self, lease: float, conclude: Sequence[int] = ()) -> Stop:
@@ -93,7 +96,7 @@ class Loop:
 
     def _step(self) -> None:
         runs = self._finished.runs
-        finished = [runs.popleft() for _ in range(len(runs))]
+        finished = [runs.popleft() for _ in range(min(len(runs), self._most_a_turn))]
         if finished and self._options.rest:
             self._rest_until = time.monotonic() + self._options.rest
         if finished and self._options.memory and _peak_megabytes() > self._options.memory:
@@ -125,7 +128,7 @@ class Loop:
                 done.append(run.claim.id)
             else:
                 others.append(run.settlement)
-        turn = self._link.call(Claims.turn, done, others, self._queues, room) if done or others or room else Turn([], 0)
+        turn = self._ask(done, others, room)
         lost = () if self._link.retried else turn.lost
         # A worker that was struck off claims nothing, and has settled nothing either.
         struck_off = not turn.fetched and bool(done) and not self._look().registered
@@ -148,6 +151,17 @@ class Loop:
         self._start(claims)
         return turn.fetched > 0
 
+    def _ask(self, done: list[int], others: list[Settlement], room: int) -> Turn:
+        if not (done or others or room):
+            self._launch()
+            return Turn([], 0)
+        started, slots = time.monotonic(), len(self._board.slots)
+        turn = self._link.call(Claims.turn, done, others, self._queues, room, self._launch)
+        if slots >= _FEWEST_TO_HALVE and self._queue.store.database.is_postgres:
+            # Half of the slots can then work while the server settles the other half. That costs a second commit.
+            self._most_a_turn = (slots + 1) // 2 if time.monotonic() - started < _QUICK_TURN else slots
+        return turn
+
     def _without_suspects(self, claims: list[Claim]) -> list[Claim]:
         self._one_at_a_time = any(map(recovery.must_run_alone, claims))
         if not self._one_at_a_time or (len(claims) == 1 and not self._is_busy()):
@@ -159,21 +173,27 @@ class Loop:
         return [claim for claim in claims if not recovery.must_run_alone(claim)]
 
     def _start(self, claims: list[Claim]) -> None:
-        plain: list[SlotRun] = []
-        asynchronous: list[SlotRun] = []
         for claim in claims:
             slot = self._free_slots.pop()
             slot.occupy(claim.id)
             run = self.executor.new_run(claim, slot)
             run.plan = self._plans.get((claim.name, claim.options)) or self._plan(claim)
-            (asynchronous if run.plan.is_async else plain).append(run)
+            self._unlaunched.append(run)
             if claim.verdict is None:
                 self._reporter.started(claim)
+        # Once launched, jobs keep the interpreter to themselves, so a turn that is due gets on its way first.
+        if not (claims and self._finished.runs):
+            self._launch()
+
+    def _launch(self) -> None:
+        runs, self._unlaunched = self._unlaunched, []
         self._reporter.flush()
-        if asynchronous:
+        if asynchronous := [run for run in runs if run.plan.is_async]:
             self._tasks = self._tasks or Tasks(self.executor, self._finished, self._queue.sessions.source)
             self._tasks.start(asynchronous)
-        for run in plain:
+        for run in runs:
+            if run.plan.is_async:
+                continue
             if len(self._board.slots) > 1:
                 self._threads.start(run)
             else:
@@ -230,6 +250,7 @@ class Loop:
         self._finished.reset_signal()
 
     def _look(self) -> Outlook:
+        self._launch()
         outlook = self._link.outlook()
         if not outlook.registered:
             self._stop = Stop.TAKEN_OVER
