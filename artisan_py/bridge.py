@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import greenlet
 from sqlalchemy.util import await_only, greenlet_spawn
@@ -30,44 +30,47 @@ async def run_async(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     return await greenlet_spawn(lambda: function(*args, **kwargs))
 
 
-class Lane:
-    """`run_async` for one call after another in the same greenlet. Making one costs more than a short job."""
+class Lanes(Generic[T]):
+    """`run_async` for one function, in greenlets that are used again. Making one costs more than a short job."""
 
-    def __init__(self) -> None:
-        self._driver = greenlet_spawn(self._serve)
-        self._driver.send(None)
+    def __init__(self, function: Callable[[T], object], step: Callable[[T, Callable[[Any], Any], Any], Any]) -> None:
+        """`function` must not raise. `step` makes each stretch in which a call has the event loop to itself."""
+        self._function, self._step = function, step
+        self._idle: list[greenlet.greenlet] = []
+        self._spawned: list[Coroutine[Any, Any, None]] = []
 
-    async def run(self, function: Callable[[T], object], argument: T) -> None:
-        """`function` must not raise."""
-        driver = self._driver
-        self._greenlet.gr_context = greenlet.getcurrent().gr_context
-        pending = self.step(driver.send, (function, argument))
-        while pending is not self:
+    async def run(self, argument: T) -> None:
+        if not self._idle:
+            # SQLAlchemy makes the greenlet, and so lets its async drivers wait in it. From then on we drive it.
+            self._spawned.append(greenlet_spawn(self._serve))
+            self._spawned[-1].send(None)
+        lane = self._idle.pop()
+        lane.gr_context = greenlet.getcurrent().gr_context
+        awaitable = self._step(argument, lane.switch, [argument])
+        while awaitable is not self:
             try:
-                await _yield_to_task(pending)
+                advance, value = lane.switch, await awaitable
             except BaseException as error:
-                thrown = error
-            else:
-                pending = self.step(driver.send, None)
-                continue
-            pending = self.step(driver.throw, thrown)
-
-    def step(self, advance: Callable[[Any], object], value: object) -> object:
-        """One stretch in which the call has the event loop to itself."""
-        return advance(value)
+                advance, value = lane.throw, error
+            awaitable = self._step(argument, advance, value)
+            del value
+        self._idle.append(lane)
 
     def close(self) -> None:
-        with suppress(StopIteration):
-            self._driver.send(None)
+        for spawned in self._spawned:
+            with suppress(StopIteration):
+                spawned.send(None)
 
-    def __await__(self) -> Generator["Lane", Any, Any]:
+    def __await__(self) -> Generator["Lanes[T]", Any, Any]:
         return (yield self)
 
     def _serve(self) -> None:
-        self._greenlet = greenlet.getcurrent()
-        while call := await_only(self):
-            call[0](call[1])
-            del call
+        lane: Any = greenlet.getcurrent()
+        self._idle.append(lane)
+        arguments = await_only(self)
+        while arguments:
+            self._function(arguments.pop())
+            arguments = lane.parent.switch(self)
 
 
 def without_suspending(function: Callable[[], T]) -> T:

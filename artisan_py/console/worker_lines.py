@@ -47,8 +47,10 @@ class TextLines(_Lines):
         self._line = functools.lru_cache(_MOST_LINES)(self._format)
         self._second, self._timestamp = 0, ""
 
-    def started(self, claim: Claim) -> None:
-        self._lines.append(self._line(claim.name, "", "RUNNING"))
+    def started(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            if claim.verdict is None:
+                self._lines.append(self._line(claim.name, "", "RUNNING"))
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         detail = "" if seconds is None else f" {output.duration(seconds)}"
@@ -72,8 +74,10 @@ class TextLines(_Lines):
 
 
 class JsonLines(_Lines):
-    def started(self, claim: Claim) -> None:
-        self._add(claim, {"level": "info", "status": "starting"})
+    def started(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            if claim.verdict is None:
+                self._add(claim, {"level": "info", "status": "starting"})
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         outcome, failure = settlement.outcome, settlement.failure

@@ -1,5 +1,7 @@
 """The statements that every job pays for: deleting the finished ones and claiming the next."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from sqlalchemy import BigInteger, Integer, Select, Text, Update, any_, bindparam, cast, delete, func, select, update
@@ -12,6 +14,7 @@ from artisan_py.database.records import ALL_QUEUES, Claim
 from artisan_py.database.schema import State
 
 _worker, _free = bindparam("worker", type_=BigInteger), bindparam("free", type_=Integer)
+as_claim: Callable[[Sequence[Any]], Claim] = partial(tuple.__new__, Claim)
 
 
 def claiming(database: Database) -> Update:
@@ -46,15 +49,15 @@ class SqliteTurn:
         ready = _ready(database, jobs, queue, *(as_claimed.get(name, jobs.c[name]) for name in Claim._fields))
         # As a limit of zero, the condition is evaluated once. In the WHERE clause a pause would scan the backlog.
         limit = _free * cast(_may_claim(database, queue), Integer)
-        self._read = driver_sql(ready.limit(limit).offset(constant(0)), dialect)
+        self._read = driver_sql(ready.limit(limit).offset(constant(0)), dialect).text
 
         one, several = (
             jobs.c.id == bindparam("ids"),
             jobs.c.id.in_(select(sql("value")).select_from(func.json_each(bindparam("ids")))),
         )
         deleting, marking = delete(jobs).where(jobs.c.worker_id == _worker), _marking(database, bindparam("started"))
-        self._delete_one, self._delete = (driver_sql(deleting.where(which), dialect) for which in (one, several))
-        self._mark_one, self._mark = (driver_sql(marking.where(which), dialect) for which in (one, several))
+        self._delete_one, self._delete = (driver_sql(deleting.where(which), dialect).text for which in (one, several))
+        self._mark_one, self._mark = (driver_sql(marking.where(which), dialect).text for which in (one, several))
 
     def delete(self, ids: list[int]) -> None:
         statement, which = (self._delete_one, ids[0]) if len(ids) == 1 else (self._delete, str(ids))
@@ -63,7 +66,7 @@ class SqliteTurn:
     def claim(self, queue: str, free: int) -> list[Claim]:
         cursor, worker = self._cursor, self._worker_id
         rows = cursor.execute(self._read, {"worker": worker, "in_queue": queue, "free": free}).fetchall()
-        claims = [tuple.__new__(Claim, row) for row in rows]
+        claims = list(map(as_claim, rows))
         if claims:
             statement, which = (
                 (self._mark_one, claims[0].id) if len(claims) == 1 else (self._mark, str([c.id for c in claims]))

@@ -132,7 +132,7 @@ class Claims:
                 self._pipeline.send()
             finally:
                 meanwhile()
-        claims = [tuple.__new__(Claim, row) for row in sorted(reply.fetchall())]
+        claims = list(map(claim_statements.as_claim, sorted(reply.fetchall())))
         numbers = [number for claim in claims if claim.guards for number in Guards.load(claim.guards).numbers()]
         # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
         # A batch's row is the last lock that a transaction may wait for.

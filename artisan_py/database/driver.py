@@ -14,9 +14,22 @@ from artisan_py.database.pipeline import Pipeline, Reply
 Answer = Callable[[], list[Any]]
 
 
-def driver_sql(statement: ClauseElement, dialect: Dialect) -> str:
-    """The statement with named parameters. It must have no values bound: write constants with `constant`."""
-    return _form(statement, dialect).sql
+class DriverSql(NamedTuple):
+    text: str
+    bound: dict[str, object]
+    order: Sequence[str]
+    """The parameters' names, if the text has them by position."""
+
+
+def driver_sql(statement: ClauseElement, dialect: Dialect, style: str | None = None) -> DriverSql:
+    """With named parameters, unless `style` names a positional kind."""
+    if style := style or ("named" if dialect.name == "sqlite" else None):
+        dialect = copy.copy(dialect)
+        dialect.paramstyle, dialect.positional = style, style != "named"
+    compiled: Any = statement.compile(dialect=dialect)
+    # psycopg would send an enum's name.
+    bound = {name: int(value) if isinstance(value, IntEnum) else value for name, value in compiled.params.items()}
+    return DriverSql(str(compiled), bound, compiled.positiontup or ())
 
 
 def constant(value: int) -> ColumnElement[Any]:
@@ -35,7 +48,7 @@ class Prepared:
 
     def __init__(self, statement: Any) -> None:
         self._statement = statement
-        self._forms: dict[str | None, _Form] = {}
+        self._compiled: dict[str | None, DriverSql] = {}
 
     def run(self, connection: Connection, parameters: Mapping[str, object]) -> Any:
         """The result has `rowcount` and `fetchall`. Values come as the driver gives them."""
@@ -43,14 +56,14 @@ class Prepared:
             return connection.execute(self._statement, parameters)
         pipeline = Pipeline.of(connection)
         style = "numeric_dollar" if pipeline else None
-        form = self._forms.get(style) or self._forms.setdefault(
-            style, _form(self._statement, connection.dialect, style)
-        )
-        values = {**form.bound, **parameters}
+        if style not in self._compiled:
+            self._compiled[style] = driver_sql(self._statement, connection.dialect, style)
+        text, bound, order = self._compiled[style]
+        values = {**bound, **parameters}
         if pipeline:
-            return pipeline.add(form.sql, [values[name] for name in form.order])
+            return pipeline.add(text, [values[name] for name in order])
         driver: Any = connection.connection.dbapi_connection
-        return driver.execute(form.sql, values)
+        return driver.execute(text, values)
 
     def column(self, connection: Connection, parameters: Mapping[str, object]) -> list[Any]:
         return [row[0] for row in self.run(connection, parameters).fetchall()]
@@ -60,19 +73,3 @@ class Prepared:
         result = self.run(connection, parameters)
         fetch = result.fetchall if isinstance(result, Reply) else result.fetchall().copy
         return lambda: [row[0] for row in fetch()]
-
-
-class _Form(NamedTuple):
-    sql: str
-    bound: dict[str, object]
-    order: Sequence[str]
-
-
-def _form(statement: ClauseElement, dialect: Dialect, style: str | None = None) -> _Form:
-    if style := style or ("named" if dialect.name == "sqlite" else None):
-        dialect = copy.copy(dialect)
-        dialect.paramstyle, dialect.positional = style, style != "named"
-    compiled: Any = statement.compile(dialect=dialect)
-    # psycopg would send an enum's name.
-    bound = {name: int(value) if isinstance(value, IntEnum) else value for name, value in compiled.params.items()}
-    return _Form(str(compiled), bound, compiled.positiontup or ())

@@ -31,8 +31,11 @@ _DEAD_PEER_LIMITS = {
     "tcp_user_timeout": "15000",
 }
 
+Kept = tuple[PoolProxiedConnection, Any]
+"""A connection and a cursor of it."""
+
 _our_engines: WeakSet[Engine] = WeakSet()
-_spares: WeakKeyDictionary[Engine, list[PoolProxiedConnection]] = WeakKeyDictionary()
+_spares: WeakKeyDictionary[Engine, list[Kept]] = WeakKeyDictionary()
 _sqlite_file_engines: WeakSet[Engine] = WeakSet()
 
 
@@ -87,27 +90,31 @@ class SpareConnection:
         self._engine, self._is_postgres = engine, not _is_sqlite(engine.url)
         self._kept = _spares.setdefault(engine, [])
 
-    def take(self) -> PoolProxiedConnection:
+    def take(self) -> Kept:
         try:
-            connection = self._kept.pop()
+            connection, _ = kept = self._kept.pop()
         except IndexError:
-            return self._engine.raw_connection()
-        if self._is_postgres and _was_closed(connection.driver_connection):
+            return self._check_out()
+        if self._is_postgres and _was_closed(connection.dbapi_connection):
             connection.invalidate()
-            return self._engine.raw_connection()
-        return connection
+            return self._check_out()
+        return kept
 
-    def keep(self, connection: PoolProxiedConnection) -> None:
+    def keep(self, kept: Kept) -> None:
         if self._kept:
-            connection.close()
+            kept[0].close()
         else:
-            self._kept.append(connection)
+            self._kept.append(kept)
+
+    def _check_out(self) -> Kept:
+        connection = self._engine.raw_connection()
+        return connection, connection.cursor()
 
 
 def dispose(engine: Engine) -> None:
     with suppress(IndexError):
         while True:
-            _spares.get(engine, []).pop().close()
+            _spares.get(engine, []).pop()[0].close()
     engine.dispose()
 
 

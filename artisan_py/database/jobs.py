@@ -2,8 +2,9 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import BigInteger, Connection, Double, Insert, Text, bindparam, cast, func, insert, select
@@ -88,28 +89,28 @@ class JobStore:
         if self.database.is_postgres:
             connection.execute(self._insert_from_json, {"jobs": json.dumps(jobs)})
         else:
-            connection.exec_driver_sql(self._plain_sql[False], [_parameters(job) for job in jobs])
+            text, values_of = self._plain[False]
+            connection.exec_driver_sql(text, list(map(values_of, jobs)))
 
     def _commit_plain(self, job: NewJob) -> int:
-        database, connection = self.database, None
+        database, kept = self.database, None
         database.require_tables()
         try:
-            connection = self._spare.take()
-            driver: Any = connection.dbapi_connection
+            _, cursor = kept = self._spare.take()
+            text, values_of = self._plain[database.is_postgres and self.bell.is_due()]
             if database.is_postgres:
-                job_id: int = driver.execute(self._plain_sql[self.bell.is_due()], _parameters(job)).fetchone()[0]
+                job_id: int = cursor.execute(text, values_of(job)).fetchone()[0]
             else:
-                cursor = driver.cursor()
                 with off_the_clock():
-                    execute_when_free(cursor, self._plain_sql[False], self._refuse_own_lock, _parameters(job))
+                    execute_when_free(cursor, text, self._refuse_own_lock, values_of(job))
                 job_id = cursor.lastrowid
         except BaseException as error:
-            if connection is not None:
-                connection.invalidate()
+            if kept is not None:
+                kept[0].invalidate()
             if isinstance(error, Exception) and (translated := database.translate(error)):
                 raise translated from None
             raise
-        self._spare.keep(connection)
+        self._spare.keep(kept)
         return job_id
 
     @cached_property
@@ -134,16 +135,17 @@ class JobStore:
         return self._statement().values(unique_until=until).returning(self.database.tables.jobs.c.id)
 
     @cached_property
-    def _plain_sql(self) -> dict[bool, str]:
-        """By whether the statement also rings the bell."""
-        jobs, dialect = self.database.tables.jobs, self.database.engine.dialect
-        statement = self._statement().inline()
-        if not self.database.is_postgres:
-            return {False: driver_sql(statement, dialect)}
-        ring = func.pg_notify(sql(f"'{channel(self.database)}'"), sql("''"))
+    def _plain(self) -> dict[bool, tuple[str, Callable[[NewJob], tuple[object, ...]]]]:
+        """The driver's statement and what picks its values, by whether it also rings the bell."""
+        job_id, statement = self.database.tables.jobs.c.id, self._statement().inline()
+        style, statements = "qmark", [statement]
+        if self.database.is_postgres:
+            ring = func.pg_notify(sql(f"'{channel(self.database)}'"), sql("''"))
+            style, statements = "format", [statement.returning(job_id), statement.returning(job_id, ring)]
+        compiled = [driver_sql(statement, self.database.engine.dialect, style) for statement in statements]
         return {
-            False: driver_sql(statement.returning(jobs.c.id), dialect),
-            True: driver_sql(statement.returning(jobs.c.id, ring), dialect),
+            bool(rings): (text, itemgetter(*map(_PARAMETER_NAMES.index, order)))
+            for rings, (text, _, order) in enumerate(compiled)
         }
 
     @cached_property

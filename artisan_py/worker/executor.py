@@ -70,10 +70,12 @@ class Executor:
         self.passes_on: tuple[type[BaseException], ...] = ()
         """What ends the worker and not just the job, where the worker shares its caller's process."""
 
-    def new_run(self, claim: Claim, slot: Slot) -> SlotRun:
+    def new_run(self, claim: Claim, slot: Slot, plan: Plan) -> SlotRun:
         if claim.verdict:
             claim = claim._replace(attempts=claim.attempts - 1)
-        return SlotRun(claim, self._worker_id, slot, self._open_session)
+        run = SlotRun(claim, self._worker_id, slot, self._open_session)
+        run.plan = plan
+        return run
 
     def execute(self, run: SlotRun) -> None:
         """Call it in a context of its own. It leaves the outcome in `run.settlement`."""

@@ -22,6 +22,7 @@ from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.tally import Collector, SharedTally
 
 _PARTING_PATIENCE = 5.0
+_OBJECTS_A_RUN = 30
 _FENCE_INTERVAL, _LONGEST_WATCH = 0.05, 3600.0
 
 
@@ -67,6 +68,9 @@ class ChildProcess:
             loop.executor.stack_of = partial(stacks.read, self._stacks)
             # Each full collection would otherwise walk every module that the project has loaded.
             gc.freeze()
+            # And each turn of many slots would set off a few young ones.
+            young, *older = gc.get_threshold()
+            gc.set_threshold(young and young + _OBJECTS_A_RUN * self.options.concurrency, *older)
             self._board.booted = True
             self._board.stop_reason = loop.run(lease, self._conclude)
 

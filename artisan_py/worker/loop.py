@@ -34,7 +34,7 @@ _FEWEST_TO_HALVE, _QUICK_TURN = 32, 0.003
 
 
 class Reporter(Protocol):
-    def started(self, claim: Claim) -> None: ...
+    def started(self, claims: list[Claim]) -> None: ...
     def ended(self, settlement: Settlement, seconds: float | None) -> None: ...
     def flush(self) -> None: ...
 
@@ -60,8 +60,10 @@ class Loop:
         self._started = 0
         self._rest_until = 0.0
         self._one_at_a_time = False
-        self._unlaunched: list[SlotRun] = []
+        self._unlaunched: tuple[list[SlotRun], list[SlotRun]] = [], []
+        """Plain runs and async ones."""
         self._most_a_turn = len(board.slots)
+        self._may_halve = queue.store.database.is_postgres and len(board.slots) >= _FEWEST_TO_HALVE
         self._stop: Stop | None = None
 
     def run(self, lease: float, conclude: Sequence[int] = ()) -> Stop:
@@ -90,13 +92,14 @@ class Loop:
         self._start(self._link.call(Claims.take, [job_id]))
         while self._is_busy():
             if self._finished.runs:
-                self._turn([self._finished.runs.popleft()], 0)
+                self._turn([self._finished.runs.pop(0)], 0)
             else:
                 self._wait_for_slots()
 
     def _step(self) -> None:
         runs = self._finished.runs
-        finished = [runs.popleft() for _ in range(min(len(runs), self._most_a_turn))]
+        finished = runs[: self._most_a_turn]
+        del runs[: len(finished)]
         if finished and self._options.rest:
             self._rest_until = time.monotonic() + self._options.rest
         if finished and self._options.memory and _peak_megabytes() > self._options.memory:
@@ -153,13 +156,13 @@ class Loop:
 
     def _ask(self, done: list[int], others: list[Settlement], room: int) -> Turn:
         if not (done or others or room):
-            self._launch()
             return Turn([], 0)
+        if not self._may_halve:
+            return self._link.call(Claims.turn, done, others, self._queues, room)
         started, slots = time.monotonic(), len(self._board.slots)
         turn = self._link.call(Claims.turn, done, others, self._queues, room, self._launch)
-        if slots >= _FEWEST_TO_HALVE and self._queue.store.database.is_postgres:
-            # Half of the slots can then work while the server settles the other half. That costs a second commit.
-            self._most_a_turn = (slots + 1) // 2 if time.monotonic() - started < _QUICK_TURN else slots
+        # Half of the slots can work while the server settles the other half. It pays unless commits are slow.
+        self._most_a_turn = (slots + 1) // 2 if time.monotonic() - started < _QUICK_TURN else slots
         return turn
 
     def _without_suspects(self, claims: list[Claim]) -> list[Claim]:
@@ -176,24 +179,20 @@ class Loop:
         for claim in claims:
             slot = self._free_slots.pop()
             slot.occupy(claim.id)
-            run = self.executor.new_run(claim, slot)
-            run.plan = self._plans.get((claim.name, claim.options)) or self._plan(claim)
-            self._unlaunched.append(run)
-            if claim.verdict is None:
-                self._reporter.started(claim)
+            plan = self._plans.get((claim.name, claim.options)) or self._plan(claim)
+            self._unlaunched[plan.is_async].append(self.executor.new_run(claim, slot, plan))
+        self._reporter.started(claims)
         # Once launched, jobs keep the interpreter to themselves, so a turn that is due gets on its way first.
-        if not (claims and self._finished.runs):
+        if not (self._may_halve and claims and self._finished.runs):
             self._launch()
 
     def _launch(self) -> None:
-        runs, self._unlaunched = self._unlaunched, []
+        (plain, asynchronous), self._unlaunched = self._unlaunched, ([], [])
         self._reporter.flush()
-        if asynchronous := [run for run in runs if run.plan.is_async]:
+        if asynchronous:
             self._tasks = self._tasks or Tasks(self.executor, self._finished, self._queue.sessions.source)
             self._tasks.start(asynchronous)
-        for run in runs:
-            if run.plan.is_async:
-                continue
+        for run in plain:
             if len(self._board.slots) > 1:
                 self._threads.start(run)
             else:

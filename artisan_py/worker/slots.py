@@ -4,8 +4,7 @@ import asyncio
 import socket
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
@@ -15,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 from artisan_py import bridge
 from artisan_py.database.scope import job_scope
 from artisan_py.database.sources import SessionSource
-from artisan_py.worker.board import FINISHED, INTERRUPTED, Slot
+from artisan_py.worker.board import FINISHED, INTERRUPTED
 from artisan_py.worker.executor import Executor, SlotRun
 
 P = ParamSpec("P")
@@ -28,7 +27,8 @@ class Finished:
     """Runs that are over, and a socket that becomes readable when there are some."""
 
     def __init__(self) -> None:
-        self.runs: deque[SlotRun] = deque()
+        self.runs: list[SlotRun] = []
+        self._is_signalled = False
         self.breakdown: BaseException | None = None
         self._reader, self._writer = socket.socketpair()
         self._reader.setblocking(False)
@@ -36,8 +36,10 @@ class Finished:
         self.descriptor = self._reader.fileno()
 
     def signal(self) -> None:
-        with suppress(OSError):
-            self._writer.send(b"!")
+        if not self._is_signalled:
+            self._is_signalled = True
+            with suppress(OSError):
+                self._writer.send(b"!")
 
     def break_down(self, error: BaseException) -> None:
         """A slot could not even record an outcome. The loop ends with this error, and its jobs are recovered."""
@@ -47,6 +49,8 @@ class Finished:
     def reset_signal(self) -> None:
         with suppress(BlockingIOError):
             self._reader.recv(65536)
+        # After reading, and before the loop looks at `runs`: a signal that was left out is then not missed.
+        self._is_signalled = False
         if self.breakdown:
             raise self.breakdown
 
@@ -59,11 +63,13 @@ class Threads:
     def __init__(self, executor: Executor, finished: Finished) -> None:
         self._executor, self._finished = executor, finished
         self._runs: SimpleQueue[SlotRun | None] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._idle: list[None] = []
         self._count = 0
 
     def start(self, run: SlotRun) -> None:
-        if not self._idle.acquire(blocking=False):
+        if self._idle:
+            self._idle.pop()
+        else:
             self._count += 1
             threading.Thread(target=self._work, name=f"artisan-job-{self._count}", daemon=True).start()
         self._runs.put(run)
@@ -79,7 +85,7 @@ class Threads:
             except BaseException as error:
                 self._finished.break_down(error)
                 return
-            self._idle.release()
+            self._idle.append(None)
             self._finished.runs.append(run)
             self._finished.signal()
             del run
@@ -103,25 +109,6 @@ class _HelperThreads(ThreadPoolExecutor):
         return super().submit(call)
 
 
-class _SlotLane(bridge.Lane):
-    """Keeps a job that blocks the event loop from using up the time of the jobs beside it."""
-
-    def __init__(self, slot: Slot, running: Collection[SlotRun]) -> None:
-        super().__init__()
-        self._slot, self._running = slot, running
-
-    def step(self, advance: Callable[[Any], object], value: object) -> object:
-        self._slot.set_on_loop(True)
-        started = time.monotonic()
-        pending = advance(value)
-        if (blocked_for := time.monotonic() - started) > _WATCH_INTERVAL:
-            for run in self._running:
-                if run.clock is not self._slot:
-                    run.clock.extend(blocked_for)
-        self._slot.set_on_loop(False)
-        return pending
-
-
 class Tasks:
     def __init__(self, executor: Executor, finished: Finished, source: SessionSource) -> None:
         self._executor, self._finished = executor, finished
@@ -131,7 +118,7 @@ class Tasks:
         self._loop = asyncio.SelectorEventLoop()
         self._loop.set_default_executor(_HelperThreads(thread_name_prefix="artisan-helper"))
         self._running: dict[SlotRun, asyncio.Task[None]] = {}
-        self._lanes: dict[Slot, bridge.Lane] = {}
+        self._lanes = bridge.Lanes(self._execute, self._step)
         self._is_watching = self._will_signal = False
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="artisan-async-jobs", daemon=True)
@@ -152,17 +139,30 @@ class Tasks:
                     runner.run(self._closing.wait())
             if self._engine:
                 runner.run(self._engine.dispose())
-        for lane in self._lanes.values():
-            lane.close()
+        self._lanes.close()
 
     def _create_tasks(self, runs: Sequence[SlotRun]) -> None:
         for run in runs:
             run.bind = self._bind
-            lane = self._lanes.get(run.clock) or self._lanes.setdefault(run.clock, _SlotLane(run.clock, self._running))
-            self._running[run] = asyncio.Task(lane.run(self._execute, run), loop=self._loop, context=Context())
+            self._running[run] = asyncio.Task(
+                self._lanes.run(run), loop=self._loop, name="artisan-job", context=Context()
+            )
         if not self._is_watching:
             self._is_watching = True
             self._loop.call_later(_WATCH_INTERVAL, self._watch)
+
+    def _step(self, run: SlotRun, advance: Callable[[Any], object], value: object) -> object:
+        """Keeps a job that blocks the event loop from using up the time of the jobs beside it."""
+        slot = run.clock
+        slot.set_on_loop(True)
+        started = time.monotonic()
+        awaitable = advance(value)
+        if (blocked_for := time.monotonic() - started) > _WATCH_INTERVAL:
+            for other in self._running:
+                if other is not run:
+                    other.clock.extend(blocked_for)
+        slot.set_on_loop(False)
+        return awaitable
 
     def _execute(self, run: SlotRun) -> None:
         try:

@@ -76,8 +76,8 @@ class Collector:
     def __init__(self, tally: Tally, reporter: Reporter) -> None:
         self._sums, self._reporter = tally.sums, reporter
 
-    def started(self, claim: Claim) -> None:
-        self._reporter.started(claim)
+    def started(self, claims: list[Claim]) -> None:
+        self._reporter.started(claims)
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         claim = settlement.claim

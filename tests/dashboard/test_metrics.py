@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 
 
 class Log(list):
-    def started(self, claim):
+    def started(self, claims):
         self.append("started")
 
     def ended(self, settlement, seconds):
