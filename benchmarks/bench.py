@@ -1,6 +1,5 @@
 """What scenarios are given: sizes, stages, and interleaved rounds."""
 
-import statistics
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from benchmarks import interpreters
 from benchmarks.contenders import OURS, Contender
 from benchmarks.databases import PostgresDatabase, SqliteDatabase
+from benchmarks.results import Median
 from benchmarks.stage import Stage
 from tests.support.postgres import PostgresServer
 
@@ -34,7 +34,7 @@ class Bench:
     @property
     def long_rounds(self) -> int:
         """For measurements that last ten seconds or more, and so even out their own noise."""
-        return max(1, self.rounds // 3)
+        return min(self.rounds, 3)
 
     def size(self, full: int, least: int = 2) -> int:
         return max(least, round(full * self.scale))
@@ -73,5 +73,5 @@ class Bench:
 
 def _median(samples: list[Any]) -> Any:
     if isinstance(samples[0], tuple):
-        return type(samples[0])(*map(statistics.median, zip(*samples, strict=True)))
-    return statistics.median(samples)
+        return type(samples[0])(*map(Median, zip(*samples, strict=True)))
+    return Median(samples)

@@ -28,6 +28,9 @@ class SqliteDatabase:
         self._wal_index.seek(8)
         return int.from_bytes(self._wal_index.read(4), sys.byteorder)
 
+    def forget_deleted_rows(self) -> None:
+        """SQLite has done so already."""
+
     def checkpoint(self) -> None:
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
@@ -49,6 +52,9 @@ class PostgresDatabase:
     def commits(self) -> int:
         """The server's next transaction id. Only a transaction that writes takes one."""
         return int(self.execute("SELECT pg_snapshot_xmax(pg_current_snapshot())::text").fetchone()[0])
+
+    def forget_deleted_rows(self) -> None:
+        self.execute("VACUUM (INDEX_CLEANUP ON) jobs")
 
     def checkpoint(self) -> None:
         self.execute("CHECKPOINT")

@@ -17,14 +17,14 @@ import psycopg
 from benchmarks.bench import Bench
 from benchmarks.contenders import OURS, PEERS
 from benchmarks.interpreters import PEERS_PYTHON, versions
-from benchmarks.results import Row
+from benchmarks.results import Row, Target
 from benchmarks.scenarios.throughput import JOBS
 
 _VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 
 def markdown(rows: Sequence[Row], bench: Bench) -> str:
-    parts = [_table(("Work", OURS.name, "Compared with", "Ratio", "Target", "Result"), map(cells, rows))]
+    parts = [_table(("Work", OURS.name, "Compared with", "Ratio", "Rounds", "Target", "Result"), map(cells, rows))]
     if drains := [row for row in rows if row.our_commits is not None]:
         parts.append(_table(("Commits a job", OURS.name, "Peer"), map(_commit_cells, drains)))
     parts.append("\n".join(f"- {note}" for note in (*_method(bench), *_settings(bench), _hardware())))
@@ -35,11 +35,18 @@ def markdown(rows: Sequence[Row], bench: Bench) -> str:
 
 def cells(row: Row) -> tuple[str, ...]:
     rival = "" if row.theirs is None else f"{row.rival} {row.amount(row.theirs)}"
-    ratio = "" if row.ratio is None else f"{row.ratio:.{2 if row.ratio >= 0.1 else 3}f}"
+    ratio = "" if row.ratio is None else _ratio(row.ratio, row.target)
+    spread = f"{_ratio(min(row.ratios))} to {_ratio(max(row.ratios))}" if row.ratios else ""
     target = ""
     if row.target:
         target = f"{row.target.sign} {f'{row.target.limit:g}' if row.rival else row.amount(row.target.limit)}"
-    return row.work, row.amount(row.ours), rival, ratio, target, _VERDICTS[row.met]
+    return row.work, row.amount(row.ours), rival, ratio, spread, target, _VERDICTS[row.met]
+
+
+def _ratio(value: float, target: Target | None = None) -> str:
+    """With a third digit where two would hide on which side of the target it lies."""
+    is_close = target is not None and abs(value - target.limit) < 0.005
+    return f"{value:.{3 if is_close or value < 0.1 else 2}f}"
 
 
 def _commit_cells(row: Row) -> tuple[str, ...]:
@@ -55,16 +62,23 @@ def _method(bench: Bench) -> Iterator[str]:
     yield (
         f"Method: one run, the sides taking turns, median of {bench.rounds} (of {bench.long_rounds} for the long "
         f"measurements marked †). Unless stated, {bench.size(JOBS):,} jobs that do nothing, in a fresh database. "
-        "The ratio is our figure divided by the other. A MB is 2²⁰ bytes."
+        "The ratio is our median divided by the other, and Rounds gives the lowest and highest ratio of a single "
+        "round. A MB is 2²⁰ bytes."
     )
     yield (
         "On every side a job notes its number and the time in shared memory, and each must have run exactly once. "
         "A drain is timed from its first job to its last, and dispatching from the second job on, so that start-up "
-        "counts for nobody. Nor do acknowledgements that are still buffered when the last job runs."
+        "counts for nobody. Nor do acknowledgements that are still buffered when the last job runs. "
+        "Between filling and draining, every side's database gets an `ANALYZE` and a checkpoint."
+    )
+    yield (
+        "Waking is timed from the call of dispatch to the job's start, for jobs that come 0.1 to 0.25 s apart. "
+        "Jobs on one key must start in dispatch order, each after the last one's end."
     )
     yield (
         "A drain in a full table times a few thousand jobs, one at a time, among copies of a real job's rows. "
-        "Those tables are filled once and serve all rounds, with autovacuum off."
+        "Those tables serve all rounds. On Postgres autovacuum is off, and each round ends with a `VACUUM`. "
+        "Before and after `ANALYZE`, the plans of a worker's statements must neither scan nor sort the jobs."
     )
     yield (
         "Commits are those that wrote, as the database counts them: "

@@ -1,12 +1,25 @@
 """One line of the results, and whether it meets its target."""
 
 import operator
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 MEGABYTE = 2**20
 
 _COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
+
+
+class Median(float):
+    """It remembers the rounds' figures, so that a report can show how far they lay apart."""
+
+    rounds: Sequence[float]
+
+    def __new__(cls, rounds: Sequence[float]) -> "Median":
+        median = super().__new__(cls, statistics.median(rounds))
+        median.rounds = rounds
+        return median
 
 
 class Target(NamedTuple):
@@ -42,6 +55,14 @@ class Row:
     @property
     def ratio(self) -> float | None:
         return None if self.theirs is None else self.ours / self.theirs
+
+    @property
+    def ratios(self) -> list[float]:
+        """Round by round."""
+        if self.theirs is None or not isinstance(self.ours, Median):
+            return []
+        theirs = self.theirs.rounds if isinstance(self.theirs, Median) else [self.theirs] * len(self.ours.rounds)
+        return [one / other for one, other in zip(self.ours.rounds, theirs, strict=True)]
 
     @property
     def met(self) -> bool | None:

@@ -1,6 +1,7 @@
 """Which jobs ran and when, as `programs/stamps.py` notes it."""
 
 from array import array
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
@@ -31,6 +32,11 @@ class Tally:
         """By job number, on the monotonic clock, which the processes of one machine share."""
         self.require_each_once()
         return array("d", self._times.read_bytes()).tolist()
+
+    def require_order(self) -> None:
+        """For jobs that stamp their start and their end, this also shows that no two overlapped."""
+        if wrong := sum(later < earlier for earlier, later in pairwise(self.times())):
+            raise BenchmarkError(f"{wrong} jobs started out of order, or before the last one had ended.")
 
     def span(self) -> float:
         times = self.times()

@@ -77,13 +77,18 @@ class Database:
 
         return sqlite.insert(table)
 
-    def among(self, column: ColumnElement[Any], values: Select[Any], given: CTE | None = None) -> ColumnElement[bool]:
-        """`IN`, but always by looking each value up. Postgres could turn `IN` around and scan the column's table.
-
-        `values` may depend on the rows of `given`.
-        """
-        values = values.correlate(given)
+    def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
+        """`IN`, but always by looking each value up. Postgres could turn `IN` around and scan the column's table."""
+        values = values.correlate(None)
         return column == any_(func.array(values.scalar_subquery())) if self.is_postgres else column.in_(values)
+
+    def for_each(self, rows: CTE, values: Select[Any]) -> Select[Any]:
+        """All that `values` gives for each of `rows`. As a join, the planner could begin at the wrong end."""
+        values = values.correlate(rows)
+        if self.is_postgres:
+            return select(func.unnest(func.array(values.scalar_subquery()))).select_from(rows)
+        listed = select(func.json_group_array(*values.subquery().c)).scalar_subquery()
+        return select(func.json_each(listed).table_valued("value", joins_implicitly=True).c.value).select_from(rows)
 
     def write(self, operation: Callable[[Connection], T]) -> T:
         """Run `operation` in a transaction that commits at once, or in the caller's if that holds SQLite's lock."""

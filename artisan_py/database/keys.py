@@ -99,7 +99,7 @@ class Keys:
         # It needs no waking from here: that key's hand-over reaches it, and it then looks at all its keys again.
         self._wake = Prepared(
             update(jobs)
-            .where(jobs.c.queue + "" == queues.c.name, database.among(jobs.c.id, heads, given=queues))
+            .where(database.among(jobs.c.id, database.for_each(queues, heads)))
             .where(jobs.c.state + 0 == State.WAITING, jobs.c.waiting_for == parked["waiting_for"])
             .values(state=State.READY, waiting_for=None)
             .returning(jobs.c.id)

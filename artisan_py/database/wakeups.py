@@ -120,6 +120,7 @@ class SqliteListener:
                 if not self._log.has_fired():
                     return False
                 self._stirred_at = time.monotonic()
+                self._wait_for_sync()
             if self._read_version() != self._version:
                 self._stirred_at = time.monotonic()
                 return True
@@ -127,6 +128,12 @@ class SqliteListener:
 
     def close(self) -> None:
         self._log.close()
+
+    def _wait_for_sync(self) -> None:
+        """The writer's sync may take far less than the millisecond to which `poll` rounds up."""
+        until = time.monotonic() + _SHORTEST_POLL
+        while self._read_version() == self._version and time.monotonic() < until:
+            time.sleep(_SHORTEST_POLL / 10)
 
     def _read_version(self) -> object:
         return self._cursor.execute("PRAGMA data_version").fetchall()

@@ -1,14 +1,17 @@
 """Does a full table slow the drain? The same jobs are timed in a small table and in large ones of each kind."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 
 from artisan_py.database.schema import State, Tables
 from benchmarks.bench import Bench
+from benchmarks.contenders import OURS
 from benchmarks.databases import TITLES, PostgresDatabase
+from benchmarks.interpreters import PROGRAMS
 from benchmarks.results import Row, at_least
-from benchmarks.scenarios.throughput import Drain, time_drain
+from benchmarks.scenarios.throughput import Drain, fill_and_drain, time_drain
 from benchmarks.stage import Stage
 
 _KINDS = {"ready": "Nothing", "delayed": "Delayed", "waiting for a key": "Keyed", "on another queue": "Elsewhere"}
@@ -28,14 +31,23 @@ def backlog(bench: Bench) -> Iterator[Row]:
                 for stage in stages.values():
                     if moment == "after":
                         stage.database.execute("ANALYZE")
-                    stage.database.checkpoint()
+                    stage.run(sys.executable, "-P", PROGRAMS / "planning.py")
                 drains = bench.medians({kind: partial(_drain, stages[kind], *tables[kind], timed) for kind in tables})
                 for kind in _KINDS:
                     work = f"{TITLES[dialect]}, drain with {large:,} jobs {kind}, {moment} `ANALYZE`"
-                    rate, commits = drains[kind]
-                    yield Row(work, "/s", rate, f"with {small:,}:", drains["small"].rate, at_least(0.8), commits)
+                    yield Row(work, "/s", drains[kind].rate, f"with {small:,}:", drains["small"].rate, at_least(0.8))
             for kind, stage in stages.items():
                 stage.require_rows(tables[kind][1])
+
+
+def long_drain(bench: Bench) -> Iterator[Row]:
+    """Drain all of 1,000,000 jobs at --concurrency 100, so that what finished jobs leave behind counts too."""
+    small, large = bench.size(10_000), bench.size(1_000_000, least=10)
+    for dialect in bench.dialects:
+        drain = partial(fill_and_drain, bench, dialect, OURS, job="AsyncNothing", flags=["--concurrency=100"])
+        drains = bench.medians({count: partial(drain, count) for count in (small, large)}, bench.long_rounds)
+        work = f"{TITLES[dialect]}, drain all of {large:,} jobs, `--concurrency 100`, async †"
+        yield Row(work, "/s", drains[large].rate, f"of {small:,}:", drains[small].rate, at_least(0.8))
 
 
 def _fill(stage: Stage, job: str, size: int) -> None:
@@ -68,4 +80,7 @@ def _drain(stage: Stage, job: str, size: int, timed: int) -> Drain:
     if job == "Nothing":
         # Among ready jobs the timed ones must come first. In the other tables they come last, which is harder.
         stage.database.execute(f"UPDATE jobs SET available_at = available_at - {_DAY} WHERE id > {size}")
-    return time_drain(stage, timed, f"--max-jobs={timed}")
+    stage.database.checkpoint()
+    drain = time_drain(stage, timed, f"--max-jobs={timed}")
+    stage.database.forget_deleted_rows()
+    return drain

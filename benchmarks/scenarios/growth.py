@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -31,20 +31,22 @@ class Bulk(NamedTuple):
 
 
 def boot(bench: Bench) -> Iterator[Row]:
-    """Booting with 500 listeners, and with 50."""
+    """Booting with 500 listeners, and with 50, each less the time with none."""
     few, many = bench.size(50), bench.size(500, least=20)
-    with bench.stage("sqlite") as small, bench.stage("sqlite") as large:
-        stages = {few: small, many: large}
+    with ExitStack() as stack:
+        stages = {count: stack.enter_context(bench.stage("sqlite")) for count in (0, few, many)}
         for count, stage in stages.items():
             _write_listeners(stage.folder / "app", count)
 
-        def measure(count: int) -> float:
-            return float(stages[count].run(sys.executable, "-P", PROGRAMS / "booting.py", count)) / count * 1000
+        def seconds(count: int) -> float:
+            return float(stages[count].run(sys.executable, "-P", PROGRAMS / "booting.py", count))
 
-        measurements = {count: partial(measure, count) for count in stages}
+        measurements = {count: lambda n=count: (seconds(n) - seconds(0)) / n * 1000 for count in (few, many)}
         bench.medians(measurements, rounds=1)  # Writes the project's bytecode.
         cost = bench.medians(measurements)
-    yield Row(f"Boot, time a listener with {many:,}", "ms", cost[many], f"with {few:,}:", cost[few], _ALLOWANCE)
+    yield Row(
+        f"Boot, time that a listener adds, with {many:,}", "ms", cost[many], f"with {few:,}:", cost[few], _ALLOWANCE
+    )
 
 
 def bulk_growth(bench: Bench) -> Iterator[Row]:

@@ -18,7 +18,7 @@ _IDLE_SECONDS = 10
 
 class Footprint(NamedTuple):
     resident: float
-    proportional: float
+    in_use: float
 
 
 class Growth(NamedTuple):
@@ -27,17 +27,19 @@ class Growth(NamedTuple):
 
 
 def memory(bench: Bench) -> Iterator[Row]:
-    """Memory of a supervisor and its child. Linux only, for PSS."""
+    """Memory of a supervisor and its child. Linux only."""
 
     def measure(dialect: str) -> Footprint:
         with bench.stage(dialect) as stage:
-            sizes = [process.memory_full_info() for process in _used_worker(stage, bench.size(1_000))]
-            return Footprint(sum(size.rss for size in sizes) / MEGABYTE, sum(size.pss for size in sizes) / MEGABYTE)
+            sizes = [process.memory_info() for process in _used_worker(stage, bench.size(1_000))]
+            resident = sum(size.rss for size in sizes)
+            # Both map the same libraries, which the machine holds once.
+            return Footprint(resident / MEGABYTE, (resident - min(size.shared for size in sizes)) / MEGABYTE)
 
     for dialect, size in bench.medians({name: partial(measure, name) for name in bench.dialects}).items():
         work = f"{TITLES[dialect]}, supervisor plus child"
         yield Row(f"{work}, sum of RSS", "MB", size.resident, target=under(110))
-        yield Row(f"{work}, sum of PSS (shared pages split)", "MB", size.proportional)
+        yield Row(f"{work}, shared libraries counted once", "MB", size.in_use, target=under(110))
 
 
 def idle(bench: Bench) -> Iterator[Row]:

@@ -17,6 +17,8 @@ class Crew(NamedTuple):
 
 class Run(NamedTuple):
     seconds: float
+    rate: float
+    milliseconds_a_job: float
     commits: float
 
 
@@ -56,9 +58,9 @@ def key_growth(bench: Bench) -> Iterator[Row]:
         runs = bench.medians(
             {count: partial(_run, bench, dialect, Crew(workers=2), "Keyed", count, stamps=1) for count in (few, many)}
         )
-        cost = {count: run.seconds / (count - 1) * 1000 for count, run in runs.items()}
+        cost = {count: run.milliseconds_a_job for count, run in runs.items()}
         work = f"{TITLES[dialect]}, time a job with {many:,} on one key, two workers"
-        yield Row(work, "ms", cost[many], f"with {few:,}:", cost[few], at_most(1.0), runs[many].commits)
+        yield Row(work, "ms", cost[many], f"with {few:,}:", cost[few], at_most(1.0))
 
 
 def _run(bench: Bench, dialect: str, crew: Crew, job: str, count: int, stamps: int = 2) -> Run:
@@ -73,9 +75,12 @@ def _run(bench: Bench, dialect: str, crew: Crew, job: str, count: int, stamps: i
         stage.wait_for_jobs()
         stage.stop_workers()
         stage.require_rows(0)
-        return Run(stage.tally.span(), (stage.database.commits() - commits) / count)
+        if job.startswith("Keyed"):
+            stage.tally.require_order()
+        seconds = stage.tally.span()
+        return Run(seconds, count / seconds, seconds / (count - 1) * 1000, (stage.database.commits() - commits) / count)
 
 
 def _against_ideal(dialect: str, count: int, how: str, run: Run, slots: int) -> Row:
     work = f"{TITLES[dialect]}, {count:,} jobs of 50 ms, {how}"
-    return Row(work, "/s", count / run.seconds, "ideal", slots / 0.05, at_least(0.9), run.commits)
+    return Row(work, "/s", run.rate, "ideal", slots / 0.05, at_least(0.9), run.commits)

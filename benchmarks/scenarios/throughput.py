@@ -1,6 +1,6 @@
 """Jobs a second, beside the peers: draining, dispatching and bulk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +28,18 @@ def time_drain(stage: Stage, count: int, *flags: str) -> Drain:
     return Drain((count - 1) / stage.tally.span(), (stage.database.commits() - commits) / count)
 
 
+def fill_and_drain(
+    bench: Bench, dialect: str, contender: Contender, count: int, job: str, flags: Sequence[str]
+) -> Drain:
+    with bench.stage(dialect, contender) as stage:
+        stage.produce("fill", count, job)
+        stage.database.execute("ANALYZE")
+        stage.database.checkpoint()
+        drain = time_drain(stage, count, *flags)
+        stage.require_rows(0)
+        return drain
+
+
 def drain_one(bench: Bench) -> Iterator[Row]:
     """Drain, one job at a time."""
     rivals = {"sqlite": (HUEY, 1.0), "postgres": (PROCRASTINATE, 4.0)}
@@ -51,14 +63,8 @@ def bulk(bench: Bench) -> Iterator[Row]:
 
 
 def _drains(bench: Bench, how: str, rivals: dict[str, tuple[Contender, float]], job: str, *flags: str) -> Iterator[Row]:
-    count = bench.size(JOBS)
-
     def measure(dialect: str, contender: Contender) -> Drain:
-        with bench.stage(dialect, contender) as stage:
-            stage.produce("fill", count, job)
-            drain = time_drain(stage, count, *(flags if contender is OURS else ()))
-            stage.require_rows(0)
-            return drain
+        return fill_and_drain(bench, dialect, contender, bench.size(JOBS), job, flags if contender is OURS else ())
 
     for dialect in bench.dialects:
         peer, target = rivals[dialect]
