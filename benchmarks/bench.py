@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from benchmarks import interpreters
 from benchmarks.contenders import OURS, Contender
 from benchmarks.databases import PostgresDatabase, SqliteDatabase
+from benchmarks.host import Host
 from benchmarks.results import Median
 from benchmarks.stage import Stage
 from tests.support.postgres import PostgresServer
@@ -26,6 +27,7 @@ class Bench:
     dialects: tuple[str, ...]
     cleanup: ExitStack
     peers_used: set[str] = field(default_factory=set)
+    host: Host = field(default_factory=Host)
 
     @cached_property
     def postgres(self) -> PostgresServer:
@@ -60,7 +62,7 @@ class Bench:
         order = list(measurements)
         for _ in range(rounds or self.rounds):
             for key in order:
-                samples[key].append(measurements[key]())
+                samples[key].append(self.host.undisturbed(measurements[key]))
             order.reverse()  # So that nobody always follows the same neighbour.
         return {key: _median(values) for key, values in samples.items()}
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from benchmarks import host
 from benchmarks.bench import Bench
 from benchmarks.contenders import OURS, PEERS
 from benchmarks.interpreters import PEERS_PYTHON, versions
@@ -79,6 +80,11 @@ def _method(bench: Bench) -> Iterator[str]:
         "A drain in a full table times a few thousand jobs, one at a time, among copies of a real job's rows. "
         "Those tables serve all rounds. On Postgres autovacuum is off, and each round ends with a `VACUUM`. "
         "Before and after `ANALYZE`, the plans of a worker's statements must neither scan nor sort the jobs."
+    )
+    yield (
+        f"A measurement of any side is taken again, up to {host.ATTEMPTS} times in all, if the hypervisor stole over "
+        f"{host.MOST_STOLEN:.0%} of the cores' time during it. The least disturbed one counts, whatever its value. "
+        f"Of {bench.host.measurements}, {bench.host.repeated} were repeated, and {bench.host.disturbed} stayed above."
     )
     yield (
         "Commits are those that wrote, as the database counts them: "

@@ -11,9 +11,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Connection, Text, bindparam, case, delete, func, insert, select, update
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    ColumnElement,
+    Connection,
+    Text,
+    bindparam,
+    case,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from artisan_py.database.chains import Chains
+from artisan_py.database.driver import Prepared
 from artisan_py.database.jobs import JobStore
 from artisan_py.database.records import Caught, NewJob, Occasion, Verdict
 from artisan_py.database.schema import State
@@ -74,6 +88,10 @@ class Batches:
         self._lock = select(batches.c.pending_jobs, batches.c.failed_jobs, batches.c.cancelled_at).where(this)
         self._lock = self._lock.with_for_update()
         self._options = select(batches.c.options).where(this)
+        # A retry queues a job anew, so a member that is older than the cancellation has not been retried since.
+        created_at = select(self._jobs.c.created_at).where(self._jobs.c.id == bindparam("job", type_=BigInteger))
+        halt = self._options.add_columns(created_at.scalar_subquery() < batches.c.cancelled_at)
+        self._halt = Prepared(halt.where(batches.c.cancelled_at.is_not(None)))
         self._take_additions = delete(links).where(links.c.chain_id == batch_id).returning(links.c.job)
 
         def since(column: Any, condition: str) -> Any:
@@ -120,11 +138,13 @@ class Batches:
         text = connection.scalar(self._options, {"batch": batch_id})
         return BatchOptions.load(text) if text else None
 
-    def is_halted(self, batch_id: str) -> bool:
+    def halts(self, batch_id: str, job_id: int) -> bool:
         """The last word before a member starts. Cancelling passes over the rows that others are moving just then."""
-        options = self._options.where(self._batches.c.cancelled_at.is_not(None))
-        text = self._database.read(lambda connection: connection.scalar(options, {"batch": batch_id}))
-        return text is not None and BatchOptions.load(text).halts_all
+        member = {"batch": batch_id, "job": job_id}
+        for text, predates in self._database.read(lambda connection: self._halt.run(connection, member).fetchall()):
+            options = BatchOptions.load(text)
+            return options.halted and (options.stragglers is None or job_id in options.stragglers or bool(predates))
+        return False
 
     def apply(self, connection: Connection, changes: Mapping[str, Change]) -> None:
         """Call it last in a transaction, and once. Nothing here waits for any lock but the batches', in order."""

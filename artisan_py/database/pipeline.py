@@ -124,5 +124,7 @@ class Pipeline:
             wire.consume_input()
         result = wire.get_result()
         if result is not None and result.status == self._psycopg.pq.ExecStatus.FATAL_ERROR:
-            raise self._psycopg.errors.error_from_result(result, self._encoding)
+            error = self._psycopg.errors.error_from_result(result, self._encoding)
+            # An error without a code is not the server's: the connection broke.
+            raise error if error.sqlstate else self._psycopg.OperationalError(*error.args)
         return result

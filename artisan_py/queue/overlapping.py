@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections import Counter
+from collections.abc import Collection
 from decimal import Decimal
 from enum import Enum
 from typing import Any, Self
@@ -91,9 +93,19 @@ class WithoutOverlapping(Middleware):
         owner = class_name(type(job))
         label = self._prefix + ":".join(display_name(part) if part == owner else part for part in parts)
         number = key_number(json.dumps(["overlap", self._prefix, *parts]))
-        # A parked job's label says which of its keys it waits for, so cutting must not make two of them alike.
-        label = storable(label, _LONGEST_LABEL) + (f" #{number % 2**32:08x}" if len(label) > _LONGEST_LABEL else "")
-        return Key(number, label, self.limit, self._release_after, self._expires_after, self._drops)
+        shown = storable(label, _LONGEST_LABEL)
+        key = Key(number, shown, self.limit, self._release_after, self._expires_after, self._drops)
+        return _numbered(key) if len(label) > _LONGEST_LABEL else key
+
+
+def told_apart(keys: Collection[Key]) -> tuple[Key, ...]:
+    """A parked job's label says which of its keys it waits for, so no two of them may read alike."""
+    labels = Counter(key.label for key in keys)
+    return tuple(_numbered(key) if labels[key.label] > 1 else key for key in keys)
+
+
+def _numbered(key: Key) -> Key:
+    return key._replace(label=f"{key.label} #{key.number % 2**32:08x}")
 
 
 def normalised(value: object) -> object:

@@ -15,7 +15,7 @@ from artisan_py.queue import middleware
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.job import ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
 from artisan_py.queue.options import dump_options, queue_name
-from artisan_py.queue.overlapping import WithoutOverlapping, normalised
+from artisan_py.queue.overlapping import WithoutOverlapping, normalised, told_apart
 
 
 class Preparer:
@@ -83,7 +83,7 @@ class Preparer:
         # Of one key given twice, the smaller limit holds.
         distinct = {key.number: key for key in sorted(keys, key=lambda key: -key.limit)}
         unique = _unique(job, arguments, name, text, references) if isinstance(job, ShouldBeUnique) else None
-        return Guards(tuple(distinct.values()), unique).dump()
+        return Guards(told_apart(distinct.values()), unique).dump()
 
 
 def _option(value: Any, arguments: Sequence[object]) -> Any:

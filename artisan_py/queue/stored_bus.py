@@ -57,7 +57,9 @@ class StoredBus:
             return self._batches.options(connection, batch_id)
 
         def add(connection: Connection) -> BatchRow | None:
-            self._batches.add(connection, batch_id, spool)
+            # Making the jobs may have taken long, and what is added after a cancellation would pass for retried.
+            if not (read_options(connection) or BatchOptions()).halted:
+                self._batches.add(connection, batch_id, spool)
             return self._list.find(connection, batch_id)
 
         options = self._database.read(read_options) or self._if_uncommitted(read_options, session)

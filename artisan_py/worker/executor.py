@@ -131,7 +131,7 @@ class Executor:
                 raise failures.error_for(verdict)
             run.settlement = Settlement(claim, Outcome.SKIPPED, entered=False, reason=verdict.message)
             return
-        if claim.batch_id and self._queue.settler.batches.is_halted(claim.batch_id):
+        if claim.batch_id and self._queue.settler.batches.halts(claim.batch_id, claim.id):
             reason = Verdict.load(BATCH_CANCELLED).message
             run.settlement = Settlement(claim._replace(verdict=BATCH_CANCELLED), Outcome.SKIPPED, False, reason=reason)
             return

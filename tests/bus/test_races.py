@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import select, text
 
 from artisan_py import DB, Bus, WithoutOverlapping
-from tests.bus.jobs import Step, counts, seen, steps, with_callbacks
+from tests.bus.jobs import Step, broken, counts, failed_jobs, seen, steps, with_callbacks
 
 pytestmark = pytest.mark.only("postgres")
 
@@ -21,6 +21,44 @@ def test_a_member_whose_row_was_locked_during_the_cancellation_does_not_run(app,
         batch.cancel()
     work()
     assert (seen, counts(batch)) == (["finally"], (2, 0, 0))
+
+
+@pytest.fixture
+def batch_with_a_failure(app, work):
+    broken.add("retried")
+    batch = Bus.batch([Step("retried"), Step("unstarted")]).allow_failures().dispatch()
+    work("--max-jobs=1")
+    broken.clear()
+    return batch
+
+
+def test_a_retry_does_not_revive_a_member_whose_row_was_locked(app, work, batch_with_a_failure):
+    with DB.engine().begin() as connection:
+        connection.execute(select(app.database.tables.jobs).with_for_update())
+        batch_with_a_failure.cancel()
+        failed_jobs().retry()
+    work()
+    assert seen == ["retried"]
+
+
+def test_a_retry_does_not_revive_a_member_that_was_still_being_added(app, work, batch_with_a_failure):
+    with DB.engine().begin() as connection:
+        batch_with_a_failure.add([Step("added")], session=connection)
+        batch_with_a_failure.cancel()
+        failed_jobs().retry()
+    work()
+    assert seen == ["retried"]
+
+
+def test_a_retry_does_not_revive_members_that_were_still_being_made(app, work, batch_with_a_failure):
+    def members():
+        yield Step("added")
+        batch_with_a_failure.cancel()
+        failed_jobs().retry()
+
+    batch_with_a_failure.add(members())
+    work()
+    assert seen == ["retried"]
 
 
 def test_workers_that_drop_members_of_the_same_batches_do_not_deadlock(app, project):

@@ -87,6 +87,19 @@ def test_a_head_that_waits_for_another_key_is_left_to_that_key(app, turn):
     assert [next_one.id, turn(next_one)[0].id] == [both, behind]
 
 
+def test_keys_that_read_alike_are_waited_for_apart(app, turn):
+    one, other = ("a:b", "c"), ("a", "b:c")
+    Queue.bulk([Keyed([one]), Keyed([other])])
+    first, second = turn()
+    ahead, both = Keyed.dispatch([one]), Keyed.dispatch([one, other])
+    assert (turn(), turn()) == ([], [])
+    settlement = Settlement(second, Outcome.DONE)
+    app.database.write(lambda connection: app.queue.settler.settle(connection, [settlement], 1))
+    assert Queue.find(both).state == "waiting"
+    [third] = turn(first)
+    assert [third.id, turn(third)[0].id] == [ahead, both]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_no_wake_up_is_lost_whatever_the_keys_and_limits(app, turn, seed):
     chance = random.Random(seed)

@@ -1,0 +1,111 @@
+"""A busy worker's statements: sent together, overlapped with its jobs, and cleaned up after."""
+
+from dataclasses import dataclass
+
+import pytest
+from sqlalchemy import text
+
+from artisan_py import DB, Job, Queue, WithoutOverlapping
+from artisan_py.database import vacuum
+from artisan_py.database.claims import Claims
+from artisan_py.database.records import Outcome, Settlement
+from artisan_py.database.workers import WorkerStore
+
+SLOTS = 40
+
+ran = []
+
+
+@dataclass
+class Noted(Job):
+    value: object
+
+    def handle(self):
+        ran.append(self.value)
+
+
+class AsyncNoted(Noted):
+    async def handle(self):
+        ran.append(self.value)
+
+
+class Keyed(Noted):
+    def middleware(self):
+        return [WithoutOverlapping(self.value)]
+
+
+@pytest.fixture(autouse=True)
+def forget_runs():
+    ran.clear()
+
+
+@pytest.fixture
+def claims(app):
+    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], SLOTS, 20)
+    claims = Claims(app.queue.settler, 1)
+    yield claims
+    claims.close()
+
+
+def execute(statement):
+    with DB.engine().begin() as connection:
+        result = connection.execute(text(statement))
+        return result.scalar() if result.returns_rows else None
+
+
+@pytest.mark.parametrize("job", [Noted, AsyncNoted])
+def test_many_slots_run_each_job_once_and_stop_at_their_quota(app, work, job):
+    Queue.bulk(map(job, range(1000)))
+    printed = work(f"--concurrency={SLOTS}", "--max-jobs=777")
+    assert (sorted(ran), Queue.size()) == (list(range(777)), 223)
+    assert printed.count("RUNNING") == printed.count("DONE") == 777
+
+
+@pytest.mark.only("postgres")
+def test_a_worker_never_holds_more_jobs_than_it_has_slots(app, work):
+    execute("CREATE TABLE held (jobs int)")
+    execute(
+        "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN INSERT INTO held SELECT count(*) FROM jobs WHERE state = 0; RETURN NULL; END'"
+    )
+    execute("CREATE TRIGGER noting AFTER UPDATE ON jobs EXECUTE FUNCTION note()")
+    Queue.bulk(map(AsyncNoted, range(1000)))
+    work(f"--concurrency={SLOTS}")
+    assert (len(ran), execute("SELECT max(jobs) FROM held")) == (1000, SLOTS)
+
+
+@pytest.mark.only("postgres")
+def test_jobs_whose_claim_fails_to_commit_are_not_handed_out(app, claims):
+    execute("CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no commit''; END'")
+    execute(
+        "CREATE CONSTRAINT TRIGGER refusing AFTER UPDATE ON jobs INITIALLY DEFERRED "
+        "FOR EACH ROW EXECUTE FUNCTION refuse()"
+    )
+    job_id = Noted.dispatch(1)
+    with pytest.raises(Exception, match="no commit"):
+        claims.turn([], [], ["default"], 1)
+    assert Queue.find(job_id).state == "ready"
+
+
+def test_a_turn_may_be_larger_than_the_sockets_buffers(app, claims):
+    Queue.bulk([*(Keyed(f"é{number}") for number in range(2000)), Noted("x" * 12 * 2**20)], "küche")
+    claimed = claims.turn([], [], ["küche"], 3000).claims
+    assert (len(claimed), claimed[-1].queue, len(claimed[-1].payload) // 2**20) == (2001, "küche", 12)
+    claims.turn([claimed[-1].id] * 2**20, [Settlement(one, Outcome.DONE) for one in claimed[:-1]], [], 0)
+    assert Queue.size("küche") == 0
+
+
+@pytest.mark.only("postgres")
+def test_a_working_worker_vacuums_once_many_rows_are_dead(app, project, probes):
+    execute("ALTER TABLE jobs SET (autovacuum_enabled = false)")
+    worker = project.start("queue:work")
+    Queue.bulk([Noted(1)] * vacuum.MOST_DEAD_ROWS, "cleared")
+    Queue.clear("cleared")
+    app.database.engine.dispose()  # Ending a connection publishes what it has deleted.
+
+    def has_vacuumed():
+        probes.Probe("busy").dispatch()
+        return execute("SELECT pg_stat_get_vacuum_count('jobs'::regclass)")
+
+    worker.wait_until(has_vacuumed)
+    assert execute("SELECT pg_stat_get_vacuum_count('job_keys'::regclass)") == 0
