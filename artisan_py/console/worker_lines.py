@@ -4,7 +4,6 @@ import functools
 import json
 import shutil
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from artisan_py.console import output
@@ -20,7 +19,6 @@ _STATUSES = {
     Outcome.FAIL: "failed",
 }
 _MOST_LINES = 1024
-_IGNORING_STREAM_ERRORS = suppress(OSError, ValueError)
 
 
 class _Lines:
@@ -32,8 +30,10 @@ class _Lines:
         if self._lines:
             text, self._lines = self._join(self._lines), []
             # A full disk, a closed pipe or a job that closed the stream must not keep jobs from being worked.
-            with _IGNORING_STREAM_ERRORS:
+            try:  # noqa: SIM105  (every job passes here, and `suppress` costs two calls)
                 output.write(text, self._stream)
+            except (OSError, ValueError):
+                pass
 
     def _join(self, lines: list[str]) -> str:
         return "".join(lines)

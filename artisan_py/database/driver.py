@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Dialect, ScalarSelect, literal_column, select
@@ -14,22 +15,17 @@ from artisan_py.database.pipeline import Pipeline, Reply
 Answer = Callable[[], list[Any]]
 
 
-class DriverSql(NamedTuple):
+class Positional(NamedTuple):
+    """A statement for the driver, which binds values faster by position than by name."""
+
     text: str
-    bound: dict[str, object]
-    order: Sequence[str]
-    """The parameters' names, if the text has them by position."""
+    arrange: Callable[[Any], tuple[object, ...]]
 
 
-def driver_sql(statement: ClauseElement, dialect: Dialect, style: str | None = None) -> DriverSql:
-    """With named parameters, unless `style` names a positional kind."""
-    if style := style or ("named" if dialect.name == "sqlite" else None):
-        dialect = copy.copy(dialect)
-        dialect.paramstyle, dialect.positional = style, style != "named"
-    compiled: Any = statement.compile(dialect=dialect)
-    # psycopg would send an enum's name.
-    bound = {name: int(value) if isinstance(value, IntEnum) else value for name, value in compiled.params.items()}
-    return DriverSql(str(compiled), bound, compiled.positiontup or ())
+def positional(statement: ClauseElement, dialect: Dialect, names: Sequence[str]) -> Positional:
+    """`arrange` takes values in the order of `names`. The statement must bind no others: use `constant`."""
+    compiled = _compile(statement, dialect, "qmark" if dialect.name == "sqlite" else "format")
+    return Positional(str(compiled), itemgetter(*map(names.index, compiled.positiontup)))
 
 
 def constant(value: int) -> ColumnElement[Any]:
@@ -48,22 +44,23 @@ class Prepared:
 
     def __init__(self, statement: Any) -> None:
         self._statement = statement
-        self._compiled: dict[str | None, DriverSql] = {}
+        self._compiled: dict[str, tuple[str, list[tuple[str, object]]]] = {}
 
     def run(self, connection: Connection, parameters: Mapping[str, object]) -> Any:
         """The result has `rowcount` and `fetchall`. Values come as the driver gives them."""
         if UNTRACKED not in connection.get_execution_options():
             return connection.execute(self._statement, parameters)
         pipeline = Pipeline.of(connection)
-        style = "numeric_dollar" if pipeline else None
+        style = "numeric_dollar" if pipeline else "qmark" if connection.dialect.name == "sqlite" else "format"
         if style not in self._compiled:
-            self._compiled[style] = driver_sql(self._statement, connection.dialect, style)
-        text, bound, order = self._compiled[style]
-        values = {**bound, **parameters}
-        if pipeline:
-            return pipeline.add(text, [values[name] for name in order])
+            compiled = _compile(self._statement, connection.dialect, style)
+            # psycopg would send an enum's name.
+            bound = {name: int(v) if isinstance(v, IntEnum) else v for name, v in compiled.params.items()}
+            self._compiled[style] = str(compiled), [(name, bound[name]) for name in compiled.positiontup]
+        text, slots = self._compiled[style]
+        values = [parameters.get(name, default) for name, default in slots]
         driver: Any = connection.connection.dbapi_connection
-        return driver.execute(text, values)
+        return pipeline.add(text, values) if pipeline else driver.execute(text, values)
 
     def column(self, connection: Connection, parameters: Mapping[str, object]) -> list[Any]:
         return [row[0] for row in self.run(connection, parameters).fetchall()]
@@ -73,3 +70,9 @@ class Prepared:
         result = self.run(connection, parameters)
         fetch = result.fetchall if isinstance(result, Reply) else result.fetchall().copy
         return lambda: [row[0] for row in fetch()]
+
+
+def _compile(statement: ClauseElement, dialect: Dialect, style: str) -> Any:
+    dialect = copy.copy(dialect)
+    dialect.paramstyle, dialect.positional = style, True
+    return statement.compile(dialect=dialect)

@@ -2,9 +2,8 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import BigInteger, Connection, Double, Insert, Text, bindparam, cast, func, insert, select
@@ -13,7 +12,7 @@ from sqlalchemy import literal_column as sql
 from artisan_py.database import unique
 from artisan_py.database.callers import Caller
 from artisan_py.database.database import Database
-from artisan_py.database.driver import driver_sql
+from artisan_py.database.driver import Positional, positional
 from artisan_py.database.engines import SpareConnection
 from artisan_py.database.keys import Keys
 from artisan_py.database.records import Guards, NewJob
@@ -89,20 +88,20 @@ class JobStore:
         if self.database.is_postgres:
             connection.execute(self._insert_from_json, {"jobs": json.dumps(jobs)})
         else:
-            text, values_of = self._plain[False]
-            connection.exec_driver_sql(text, list(map(values_of, jobs)))
+            text, arrange = self._plain[False]
+            connection.exec_driver_sql(text, list(map(arrange, jobs)))
 
     def _commit_plain(self, job: NewJob) -> int:
         database, kept = self.database, None
         database.require_tables()
         try:
             _, cursor = kept = self._spare.take()
-            text, values_of = self._plain[database.is_postgres and self.bell.is_due()]
+            text, arrange = self._plain[database.is_postgres and self.bell.is_due()]
             if database.is_postgres:
-                job_id: int = cursor.execute(text, values_of(job)).fetchone()[0]
+                job_id: int = cursor.execute(text, arrange(job)).fetchone()[0]
             else:
                 with off_the_clock():
-                    execute_when_free(cursor, text, self._refuse_own_lock, values_of(job))
+                    execute_when_free(cursor, text, self._refuse_own_lock, arrange(job))
                 job_id = cursor.lastrowid
         except BaseException as error:
             if kept is not None:
@@ -135,18 +134,15 @@ class JobStore:
         return self._statement().values(unique_until=until).returning(self.database.tables.jobs.c.id)
 
     @cached_property
-    def _plain(self) -> dict[bool, tuple[str, Callable[[NewJob], tuple[object, ...]]]]:
-        """The driver's statement and what picks its values, by whether it also rings the bell."""
+    def _plain(self) -> dict[bool, Positional]:
+        """By whether the statement also rings the bell."""
         job_id, statement = self.database.tables.jobs.c.id, self._statement().inline()
-        style, statements = "qmark", [statement]
+        statements = {False: statement}
         if self.database.is_postgres:
             ring = func.pg_notify(sql(f"'{channel(self.database)}'"), sql("''"))
-            style, statements = "format", [statement.returning(job_id), statement.returning(job_id, ring)]
-        compiled = [driver_sql(statement, self.database.engine.dialect, style) for statement in statements]
-        return {
-            bool(rings): (text, itemgetter(*map(_PARAMETER_NAMES.index, order)))
-            for rings, (text, _, order) in enumerate(compiled)
-        }
+            statements = {False: statement.returning(job_id), True: statement.returning(job_id, ring)}
+        dialect = self.database.engine.dialect
+        return {rings: positional(statement, dialect, _PARAMETER_NAMES) for rings, statement in statements.items()}
 
     @cached_property
     def _insert_from_json(self) -> Any:

@@ -7,6 +7,7 @@ in the order in which their jobs became due. A job may start when holders and jo
 from collections.abc import Iterable, Mapping, Sequence
 
 from sqlalchemy import (
+    ARRAY,
     BigInteger,
     Boolean,
     Connection,
@@ -21,7 +22,6 @@ from sqlalchemy import (
     tuple_,
     update,
 )
-from sqlalchemy.dialects.postgresql import ARRAY
 
 from artisan_py.database.database import Database
 from artisan_py.database.driver import Answer, Prepared, constant, first
@@ -51,10 +51,16 @@ class Keys:
         place = tuple_(keys.c.due_at, keys.c.job_id)
         own_place = tuple_(bindparam("due", type_=Double), job)
         in_line = (keys.c.key == number) & (keys.c.held == constant(0))
-        holders = select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)).scalar_subquery()
+        holders = (
+            select(func.count())
+            .where(keys.c.key == number, keys.c.held == constant(1))
+            .correlate(None)
+            .scalar_subquery()
+        )
         line = select(keys.c.job_id).where(in_line, keys.c.queue == queue).order_by(keys.c.due_at, keys.c.job_id)
         ahead = line.where(place < own_place).limit(bindparam("most")).subquery()
-        self._crowd = Prepared(select(holders + select(func.count()).select_from(ahead).scalar_subquery()))
+        crowd = holders + select(func.count()).select_from(ahead).scalar_subquery()
+        self._crowd = Prepared(select(crowd))
 
         self._join_line = insert(keys).from_select(
             ["job_id", "key", "label", "queue", "due_at", "waits"],
@@ -67,12 +73,13 @@ class Keys:
                 bindparam("patient", type_=keys.c.waits.type),
             ).where(jobs.c.id == job),
         )
-        self._hold = Prepared(
-            update(keys)
-            .where(keys.c.job_id == job, keys.c.key == number)
-            .values(held=1, expires_at=now + bindparam("seconds", type_=Double))
+        holding = update(keys).where(keys.c.job_id == job, keys.c.key == number)
+        holding = holding.values(held=1, expires_at=now + bindparam("seconds", type_=Double))
+        self._hold = Prepared(holding)
+        self._hold_if_room = Prepared(holding.where(crowd < bindparam("most")).returning(keys.c.job_id))
+        self._leave = Prepared(
+            delete(keys).where(keys.c.job_id == job, ~select(jobs.c.id).where(jobs.c.id == job).exists())
         )
-        self._leave = Prepared(delete(keys).where(keys.c.job_id == job))
         due = select(jobs.c.available_at).where(jobs.c.id == job).scalar_subquery()
         self._step_back = Prepared(update(keys).where(keys.c.job_id == job).values(held=0, expires_at=None, due_at=due))
 
@@ -141,6 +148,12 @@ class Keys:
     def hold(self, connection: Connection, job_id: int, keys: Sequence[Key]) -> None:
         for key in keys:
             self._hold.run(connection, {"job": job_id, "number": key.number, "seconds": key.expires_after})
+
+    def hold_if_room(self, connection: Connection, claim: Claim, key: Key) -> Answer:
+        """`blocking` and `hold` in one statement, for a job's only key. Answers with the job's id if it holds it."""
+        return self._hold_if_room.ask(
+            connection, {**_place(claim, key), "most": key.limit, "seconds": key.expires_after}
+        )
 
     def park(self, connection: Connection, claim: Claim, key: Key) -> None:
         """Take the job, and the due jobs behind it, out of the workers' sight until `wake` reaches them."""

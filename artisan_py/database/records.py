@@ -69,6 +69,10 @@ class Guards(NamedTuple):
         keys, unique = json.loads(text)
         return cls(tuple(_checked(Key(*key)) for key in keys), unique and _checked(Unique(*unique)))
 
+    def is_one_line(self) -> bool:
+        """Whether all that the job must do is wait its turn for one key."""
+        return len(self.keys) == 1 and self.keys[0].waits and not self.unique
+
     def numbers(self) -> list[int]:
         return [key.number for key in self.keys] + ([self.unique.number] if self.unique else [])
 

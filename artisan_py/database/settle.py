@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Double, Integer, Text, bindparam, case, cast,
 
 from artisan_py.database import sequels
 from artisan_py.database.batches import Batches
-from artisan_py.database.driver import Prepared
+from artisan_py.database.driver import Answer, Prepared
 from artisan_py.database.jobs import JobStore
 from artisan_py.database.records import CANCELLED, Claim, Guards, Outcome, Settlement
 from artisan_py.database.schema import State
@@ -71,25 +71,37 @@ class Settler:
 
         Locks come in one order: keys, jobs, batches. After settling a batch's member, wait for no other lock.
         """
-        guards = {settlement.claim.id: Guards.load(settlement.claim.guards) for settlement in settlements}
-        blindness = self.store.keys.lock(connection, (key.number for guard in guards.values() for key in guard.keys))
-        lost, tied = [], []
+        return self.start_settling(connection, settlements, worker_id)()
+
+    def start_settling(
+        self, connection: Connection, settlements: Sequence[Settlement], worker_id: int | None
+    ) -> Answer:
+        """`settle`, without waiting for a pipeline unless it has to."""
+        keys = {settlement.claim.id: Guards.load(settlement.claim.guards).keys for settlement in settlements}
+        blindness = self.store.keys.lock(connection, (key.number for own in keys.values() for key in own))
+        changes, tied = [], []
         for settlement in settlements:
             claim = settlement.claim
             requeued = settlement.outcome in (Outcome.RETRY, Outcome.RELEASED)
             store = self._store_requeued if requeued else self._store_ended
-            if not store(connection, settlement, _token(claim, worker_id)):
-                lost.append(claim.id)
-                continue
-            settlement.woken = self.store.keys.leave(connection, claim.id, guards[claim.id].keys, for_good=not requeued)
-            settlement.may_have_missed_waiters = any(blindness())
-            if claim.batch_id or claim.chain_id or settlement.links:
+            changes.append(change := store(connection, settlement, _token(claim, worker_id)))
+            # Leaving for good checks by itself that the job is gone.
+            if not requeued or change.rowcount:
+                settlement.woken = self.store.keys.leave(connection, claim.id, keys[claim.id], for_good=not requeued)
+            if (claim.batch_id or claim.chain_id or settlement.links) and change.rowcount:
                 tied.append(settlement)
         if tied:
             sequels.follow(connection, self.batches, tied)
+
+        def lost() -> list[int]:
+            is_blind = any(blindness())
+            for settlement in settlements:
+                settlement.may_have_missed_waiters = is_blind
+            return [one.claim.id for one, change in zip(settlements, changes, strict=True) if not change.rowcount]
+
         return lost
 
-    def _store_requeued(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> bool:
+    def _store_requeued(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> Any:
         unique, failure = Guards.load(settlement.claim.guards).unique, settlement.failure
         values = {
             "delay": settlement.delay,
@@ -103,20 +115,18 @@ class Settler:
             # A job that is unique until processing, and was held back before `handle`, is unique again.
             "unique": unique.number if unique and not (settlement.entered or settlement.claim.verdict) else None,
         }
-        return connection.execute(self._requeue, token | values).rowcount > 0
+        return connection.execute(self._requeue, token | values)
 
-    def _store_ended(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> bool:
+    def _store_ended(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> Any:
         claim, statuses = settlement.claim, self._database.tables.job_statuses
-        if settlement.outcome is Outcome.FAIL:
-            if connection.scalar(self._confirm, token) is None:
-                return False
+        if settlement.outcome is Outcome.FAIL and connection.scalar(self._confirm, token) is not None:
             assert settlement.failure is not None
             kind, text, trace = settlement.failure
             values = {"unentered": int(not settlement.entered), "kind": kind, "text": text, "trace": trace}
             connection.execute(self._fail, token | values)
-        if not self._delete.run(connection, token).rowcount:
-            return False
-        if settlement.result is not None:
+        deletion = self._delete.run(connection, token)
+        may_have_status = settlement.outcome is not Outcome.FAIL and (settlement.has_status or claim.attempts > 1)
+        if settlement.result is not None and deletion.rowcount:
             result, seconds = settlement.result
             row = {
                 "name": claim.name,
@@ -126,9 +136,9 @@ class Settler:
             }
             upsert = self._database.upsert(statuses).values(job_id=claim.id, **row)
             connection.execute(upsert.on_conflict_do_update(index_elements=["job_id"], set_=row))
-        elif settlement.outcome is not Outcome.FAIL and (settlement.has_status or claim.attempts > 1):
+        elif may_have_status and deletion.rowcount:
             connection.execute(delete(statuses).where(statuses.c.job_id == claim.id))
-        return True
+        return deletion
 
 
 def _token(claim: Claim, worker_id: int | None) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from contextvars import Context
 from typing import Protocol
 
 from artisan_py.database import engines
-from artisan_py.database.claims import Claims, Turn
+from artisan_py.database.admission import Turn
+from artisan_py.database.claims import Claims
 from artisan_py.database.outlook import Outlook
 from artisan_py.database.records import ALL_QUEUES, Claim, Outcome, Settlement
 from artisan_py.database.workers import WorkerStore
@@ -192,12 +193,11 @@ class Loop:
         if asynchronous:
             self._tasks = self._tasks or Tasks(self.executor, self._finished, self._queue.sessions.source)
             self._tasks.start(asynchronous)
-        for run in plain:
-            if len(self._board.slots) > 1:
-                self._threads.start(run)
-            else:
-                Context().run(self.executor.execute, run)
-                self._finished.runs.append(run)
+        if plain and len(self._board.slots) > 1:
+            self._threads.start(plain)
+        elif plain:
+            Context().run(self.executor.execute, plain[0])
+            self._finished.runs += plain
 
     def _plan(self, claim: Claim) -> Plan:
         plan = plan_for(claim.name, claim.options)

@@ -66,29 +66,36 @@ class Threads:
         self._idle: list[None] = []
         self._count = 0
 
-    def start(self, run: SlotRun) -> None:
-        if self._idle:
-            self._idle.pop()
-        else:
-            self._count += 1
-            threading.Thread(target=self._work, name=f"artisan-job-{self._count}", daemon=True).start()
-        self._runs.put(run)
+    def start(self, runs: Sequence[SlotRun]) -> None:
+        ready = min(len(runs), len(self._idle))
+        del self._idle[:ready]
+        for run in runs:
+            self._runs.put(run)
+        self._count += len(runs) - ready
+        self._spawn(len(runs) - ready)
 
     def close(self) -> None:
         for _ in range(self._count):
             self._runs.put(None)
 
-    def _work(self) -> None:
-        while run := self._runs.get():
-            try:
+    def _spawn(self, count: int) -> None:
+        """Starting a thread waits until it runs, for a millisecond on a busy machine, so each new one starts others."""
+        while count:
+            delegated = (count - 1) // 2
+            threading.Thread(target=self._work, args=[delegated], name="artisan-job", daemon=True).start()
+            count -= delegated + 1
+
+    def _work(self, to_spawn: int) -> None:
+        try:
+            self._spawn(to_spawn)
+            while run := self._runs.get():
                 Context().run(self._executor.execute, run)
-            except BaseException as error:
-                self._finished.break_down(error)
-                return
-            self._idle.append(None)
-            self._finished.runs.append(run)
-            self._finished.signal()
-            del run
+                self._idle.append(None)
+                self._finished.runs.append(run)
+                self._finished.signal()
+                del run
+        except BaseException as error:
+            self._finished.break_down(error)
 
 
 class _HelperThreads(ThreadPoolExecutor):
