@@ -15,7 +15,8 @@ from tests.support.proxy import Proxy
 LEASE = 3
 # A worker that comes back needs a heartbeat to learn that it was taken for dead.
 AFTERMATH = 3
-WORKERS = 3
+SLOTS = (1, 40, 8)  # A loop runs one slot in its own thread, and settles many by halves.
+WORKERS = len(SLOTS)
 
 
 class Fleet:
@@ -135,7 +136,7 @@ class Fleet:
             host.mkdir(exist_ok=True)
             url = self._server.url.replace(str(self._server.port), str(self._proxy.port))
             environment |= {"TMPDIR": host, "DATABASE_URL": url}
-        worker = self._project.start("queue:work", f"--concurrency={1 if index == 0 else 8}", **environment)
+        worker = self._project.start("queue:work", f"--concurrency={SLOTS[index]}", **environment)
         self.pids.add(worker.pid)
         self._all.append(worker)
         return worker

@@ -71,3 +71,18 @@ def test_hours_may_cross_midnight_and_are_in_the_tasks_zone(clock, inside):
     moment = datetime.fromisoformat(f"2030-01-01T{clock}+09:00").timestamp()
     assert task().between("22:00", "4:00").timezone("Asia/Tokyo").is_in_its_hours(moment) is inside
     assert task().unless_between("22:00", "4:00").timezone("Asia/Tokyo").is_in_its_hours(moment) is not inside
+
+
+STEPS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10, "fifteen": 15, "twenty": 20, "thirty": 30}
+UNITS = {"seconds": "*/{} * * * * *", "minutes": "*/{} * * * *", "hours": "0 */{} * * *"}
+
+
+@pytest.mark.parametrize("name", [name for name in dir(task()) if name.startswith("every_") and name.endswith("s")])
+def test_a_step_is_what_its_name_says(name):
+    _, step, unit = name.split("_")
+    assert getattr(task(), name)().timing.expression == UNITS[unit].format(STEPS[step])
+
+
+@pytest.mark.parametrize(("number", "day"), list(enumerate(["sun", "mon", "tues", "wednes", "thurs", "fri", "satur"])))
+def test_a_day_is_what_its_name_says(number, day):
+    assert getattr(task().daily().on_one_server(), f"{day}days")().timing.expression == f"0 0 * * {number}"
