@@ -35,11 +35,11 @@ def migrate(url, root):
 
 
 @contextmanager
-def new_postgres_database(server_url, template="template1"):
+def new_postgres_database(server_url, template="template1", options=""):
     name = f"artisan_test_{secrets.token_hex(6)}"
     url = make_url(server_url).set(drivername="postgresql")
     with psycopg.connect(url.render_as_string(hide_password=False), autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} {options}")
         yield url.set(database=name).render_as_string(hide_password=False)
         connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 

@@ -35,7 +35,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _CLOCKS = {
-    "postgresql": "date_part('epoch', statement_timestamp())",
+    # Times come back as tokens and cursors, and under `extra_float_digits = 0` only 15 digits survive the trip.
+    "postgresql": "(round(date_part('epoch', statement_timestamp()) * 1e5) / 1e5)",
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
 }
 _BRIEF_LIMITS = select(

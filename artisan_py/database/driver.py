@@ -59,8 +59,15 @@ class Prepared:
             self._compiled[style] = str(compiled), [(name, bound[name]) for name in compiled.positiontup]
         text, slots = self._compiled[style]
         values = [parameters.get(name, default) for name, default in slots]
+        if pipeline:
+            return pipeline.add(text, values)
         driver: Any = connection.connection.dbapi_connection
-        return pipeline.add(text, values) if pipeline else driver.execute(text, values)
+        try:
+            return driver.execute(text, values)
+        except Exception:
+            if getattr(driver, "broken", False):
+                connection.invalidate()  # As Core would. The pool logs a traceback if it finds that out by itself.
+            raise
 
     def column(self, connection: Connection, parameters: Mapping[str, object]) -> list[Any]:
         return [row[0] for row in self.run(connection, parameters).fetchall()]

@@ -67,10 +67,13 @@ def async_session_engine(url: URL, pool_size: int) -> "AsyncEngine":
 
 def queue_engine(url: URL) -> Engine:
     """For our own short statements. Its connections autocommit unless a transaction is begun by hand."""
+    if not _is_sqlite(url):
+        url = url.update_query_dict({"client_encoding": "utf8"})
     engine = _create(create_engine, url, pool_size=5, max_overflow=-1 if _is_sqlite(url) else 10, pool_timeout=120)
     engine.update_execution_options(**{UNTRACKED: True})
     if not _is_sqlite(url):
         event.listen(engine, "connect", _autocommit)
+        event.listen(engine, "connect", _require_unicode)
     return _prepare(engine)
 
 
@@ -159,6 +162,15 @@ def _make_durable(connection: Any, record: ConnectionPoolEntry) -> None:
 
 def _autocommit(connection: Any, record: ConnectionPoolEntry) -> None:
     connection.autocommit = True
+
+
+def _require_unicode(connection: Any, record: ConnectionPoolEntry) -> None:
+    """A key or an error's message may hold any character, and an outcome that cannot be stored repeats its job."""
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        raise ConfigurationError(
+            f"The database [{connection.info.dbname}] has the encoding {encoding}, and the queue needs UTF8. "
+            "Create one with `createdb -E UTF8 -T template0`, and name it in QUEUE_DATABASE_URL."
+        )
 
 
 def _detect_pooler(connection: Any, record: ConnectionPoolEntry) -> None:

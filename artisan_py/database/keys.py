@@ -76,7 +76,9 @@ class Keys:
         holding = update(keys).where(keys.c.job_id == job, keys.c.key == number)
         holding = holding.values(held=1, expires_at=now + bindparam("seconds", type_=Double))
         self._hold = Prepared(holding)
-        self._hold_if_room = Prepared(holding.where(crowd < bindparam("most")).returning(keys.c.job_id))
+        is_ours = select(jobs.c.id).where(jobs.c.id == job, jobs.c.worker_id == bindparam("worker", type_=BigInteger))
+        has_room = crowd < bindparam("most")
+        self._hold_if_room = Prepared(holding.where(has_room, is_ours.exists()).returning(keys.c.job_id))
         self._leave = Prepared(
             delete(keys).where(keys.c.job_id == job, ~select(jobs.c.id).where(jobs.c.id == job).exists())
         )
@@ -149,11 +151,10 @@ class Keys:
         for key in keys:
             self._hold.run(connection, {"job": job_id, "number": key.number, "seconds": key.expires_after})
 
-    def hold_if_room(self, connection: Connection, claim: Claim, key: Key) -> Answer:
+    def hold_if_room(self, connection: Connection, claim: Claim, key: Key, worker_id: int) -> Answer:
         """`blocking` and `hold` in one statement, for a job's only key. Answers with the job's id if it holds it."""
-        return self._hold_if_room.ask(
-            connection, {**_place(claim, key), "most": key.limit, "seconds": key.expires_after}
-        )
+        terms = {"most": key.limit, "seconds": key.expires_after, "worker": worker_id}
+        return self._hold_if_room.ask(connection, _place(claim, key) | terms)
 
     def park(self, connection: Connection, claim: Claim, key: Key) -> None:
         """Take the job, and the due jobs behind it, out of the workers' sight until `wake` reaches them."""

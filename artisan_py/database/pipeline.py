@@ -44,7 +44,7 @@ class Pipeline:
 
         self._psycopg, self._info = psycopg, connection.info
         driver: Any = connection.connection.driver_connection
-        self._wire, self._encoding = driver.pgconn, driver.info.encoding
+        self._wire = driver.pgconn
         self._converter = psycopg.adapt.Transformer(driver)
         self._names: dict[str, bytes] = {}
         self._awaited: list[Reply] = []
@@ -74,7 +74,7 @@ class Pipeline:
             wire.enter_pipeline_mode()
         texts = self._converter.dump_sequence(values, [self._psycopg.adapt.PyFormat.TEXT] * len(values))
         if self._info["pooled"]:
-            wire.send_query_params(sql.encode(self._encoding), texts, result_format=binary)
+            wire.send_query_params(sql.encode(), texts, result_format=binary)
         else:
             wire.send_query_prepared(self._names.get(sql) or self._prepare(sql), texts, result_format=binary)
         return self._await_reply()
@@ -109,7 +109,7 @@ class Pipeline:
 
     def _prepare(self, sql: str) -> bytes:
         name = self._names[sql] = b"artisan_%d" % len(self._names)
-        self._wire.send_prepare(name, sql.encode(self._encoding))
+        self._wire.send_prepare(name, sql.encode())
         self._await_reply()
         return name
 
@@ -124,7 +124,7 @@ class Pipeline:
             wire.consume_input()
         result = wire.get_result()
         if result is not None and result.status == self._psycopg.pq.ExecStatus.FATAL_ERROR:
-            error = self._psycopg.errors.error_from_result(result, self._encoding)
+            error = self._psycopg.errors.error_from_result(result)
             # An error without a code is not the server's: the connection broke.
             raise error if error.sqlstate else self._psycopg.OperationalError(*error.args)
         return result

@@ -1,6 +1,7 @@
 """A worker's turn on Postgres: one round trip for plain jobs, and two to hand a key on."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from sqlalchemy import ARRAY, BigInteger, Connection, Text, Update, any_, bindparam, cast, delete, func, select
@@ -31,6 +32,9 @@ class PostgresTurn:
         self._settler, self._connection, self._worker_id = settler, connection, worker_id
         self._keys, self._admission = settler.store.keys, Admission(settler, connection, worker_id)
         self._pipeline, self._statement = Pipeline(connection), Prepared(_statement(settler.store.database))
+        jobs, ids = settler.store.database.tables.jobs, bindparam("ids", type_=ARRAY(BigInteger))
+        ours = select(jobs.c.id).where(jobs.c.id == any_(ids), jobs.c.worker_id == WORKER)
+        self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True))
         self._in_transaction = False
         # Behind a pooler a setting lasts only as long as a transaction.
         self._pooled = connection.info["pooled"]
@@ -68,39 +72,47 @@ class PostgresTurn:
                 finally:
                     meanwhile()
             claims = list(map(as_claim, sorted(reply.fetchall())))
-            guarded = {claim: Guards.load(claim.guards) for claim in claims if claim.guards}
-            holding = self._lock_or_hold(guarded, others) if guarded else ()
-            turn = self._admission.admit(claims, lost(), holding)
+            if guarded := {claim: Guards.load(claim.guards) for claim in claims if claim.guards}:
+                holding, gone = self._lock_or_hold(guarded, others)
+                turn = self._admission.admit([claim for claim in claims if claim.id not in gone], lost(), holding)
+            else:
+                turn = Turn(claims, len(claims), (), lost())
             self._commit()
         return turn
 
-    def _lock_or_hold(self, guarded: dict[Claim, Guards], settled: Sequence[Settlement]) -> set[int]:
-        """Returns the jobs that now hold their keys. For the others, it leaves their guards locked."""
+    def _lock_or_hold(self, guarded: dict[Claim, Guards], settled: Sequence[Settlement]) -> tuple[set[int], set[int]]:
+        """Returns the jobs that now hold their keys, and those no longer ours. The others' guards are locked."""
+        connection, ids = self._connection, {claim.id for claim in guarded}
         numbers = {number for guards in guarded.values() for number in guards.numbers()}
         locked = {key.number for settlement in settled for key in Guards.load(settlement.claim.guards).keys}
         # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
         # A batch's row is the last lock that a transaction may wait for.
         may_go_on = self._in_transaction and not any(settlement.claim.batch_id for settlement in settled)
-        if numbers and not (may_go_on and self._keys.try_lock(self._connection, numbers - locked)):
+        ours: Answer = partial(list, ids)
+        if not (may_go_on and self._keys.try_lock(connection, numbers - locked)):
+            ours = self._begin_anew(numbers, ids)
+        holding: set[int] = set()
+        if all(guards.is_one_line() and not claim.verdict for claim, guards in guarded.items()):
+            # Mostly their keys have room, so the commit does not wait to hear that.
+            hold = partial(self._keys.hold_if_room, connection, worker_id=self._worker_id)
+            answers = [hold(claim, guards.keys[0]) for claim, guards in guarded.items()]
             self._commit()
-            self._begin(numbers)
-        if not all(guards.is_one_line() and not claim.verdict for claim, guards in guarded.items()):
-            return set()
-        # Mostly their keys have room, so the commit does not wait to hear that.
-        answers = [
-            self._keys.hold_if_room(self._connection, claim, guards.keys[0]) for claim, guards in guarded.items()
-        ]
-        self._commit()
-        holding = {job_id for answer in answers for job_id in answer()}
-        if len(holding) < len(guarded):
-            self._begin(numbers)
-        return holding
+            holding = {job_id for answer in answers for job_id in answer()}
+            if holding != ids:
+                ours = self._begin_anew(numbers, ids)
+        return holding, ids.difference(ours())
 
-    def _begin(self, locking: Collection[int] = ()) -> None:
+    def _begin_anew(self, numbers: Collection[int], job_ids: Collection[int]) -> Answer:
+        """Between two transactions the jobs may be taken over or cleared. Answers with those that stay ours."""
+        self._commit()
+        self._begin()
+        self._keys.lock(self._connection, numbers)
+        return self._confirming.ask(self._connection, {"ids": list(job_ids), "worker": self._worker_id})
+
+    def _begin(self) -> None:
         self._pipeline.add("BEGIN ISOLATION LEVEL READ COMMITTED")
         self._pipeline.add(self._set_locally)
         self._in_transaction = True
-        self._keys.lock(self._connection, locking)
 
     def _commit(self) -> None:
         if self._in_transaction:

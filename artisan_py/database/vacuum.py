@@ -5,7 +5,7 @@ Autovacuum comes once a minute at most, and a busy queue leaves a million dead r
 
 import time
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, column, func, select, table
 
 from artisan_py.database.database import Database
 
@@ -18,7 +18,7 @@ class Vacuum:
     def __init__(self, database: Database) -> None:
         self._database = database
         quote = database.engine.dialect.identifier_preparer.format_table
-        self._names = [quote(table) for table in (database.tables.jobs, database.tables.job_keys)]
+        self._names = [quote(one) for one in (database.tables.jobs, database.tables.job_keys)]
         self._rests_until = 0.0
 
     def run_if_due(self) -> None:
@@ -30,8 +30,10 @@ class Vacuum:
                 self._rests_until = time.monotonic() + _REST_PER_SECOND_SPENT * (time.monotonic() - started)
 
     def _clear(self, connection: Connection) -> None:
+        relations = table("pg_class", column("oid"), column("relowner")).c
+        is_due = select(func.pg_stat_get_dead_tuples(relations.oid) >= MOST_DEAD_ROWS)
         for name in self._names:
-            dead_rows = func.pg_stat_get_dead_tuples(func.to_regclass(name))
-            if connection.scalar(select(dead_rows >= MOST_DEAD_ROWS)):
-                # Giving pages back would lock the table. For a role that does not own it, Postgres does nothing.
+            is_ours = (relations.oid == func.to_regclass(name), func.pg_has_role(relations.relowner, "USAGE"))
+            if connection.scalar(is_due.where(*is_ours)):
+                # Giving pages back would lock the table.
                 connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF) {name}")

@@ -1,10 +1,11 @@
 """Handing a key on: no deadlock, no lost wake-up, and never before the holder's writes are committed."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import delete, text
+from sqlalchemy import delete, select, text
 
 from artisan_py import DB, Artisan, DispatchError, Job, Middleware, Queue, ShouldBeUnique, WithoutOverlapping
 from artisan_py.database.claims import Claims
@@ -14,6 +15,7 @@ from artisan_py.database.stranded import StrandedLines
 from artisan_py.database.workers import WorkerStore
 from tests.keys.test_plans import Effort
 from tests.support.models import Note, create_tables
+from tests.support.waiting import wait_until
 
 SEVERAL_KEYS = """
     from dataclasses import dataclass
@@ -77,6 +79,35 @@ def test_jobs_with_several_keys_cause_no_deadlock_and_no_second_attempt(app, pro
     with DB.engine().connect() as connection:
         assert connection.scalar(text("SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()")) == 0
     assert printed.count("RUNNING") == printed.count("DONE") == 300
+
+
+class Unique(Keyed, ShouldBeUnique):
+    pass
+
+
+@pytest.mark.only("postgres")
+@pytest.mark.parametrize("job", [Keyed("a"), Keyed("ab"), Unique("a")], ids=["one key", "two keys", "unique"])
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        "UPDATE jobs SET worker_id = 2; UPDATE job_keys SET held = 1",
+        "UPDATE jobs SET worker_id = NULL, state = 1",
+        "DELETE FROM jobs; DELETE FROM job_keys",
+    ],
+    ids=["taken over", "handed back", "cleared"],
+)
+def test_a_job_that_is_lost_between_its_claim_and_its_keys_is_left_alone(app, turn, job, meanwhile):
+    def rows(connection):
+        return [connection.execute(select(table).order_by(*table.c)).all() for table in (tables.jobs, tables.job_keys)]
+
+    tables, job_id = app.database.tables, job.dispatch()
+    with ThreadPoolExecutor() as threads, DB.engine().begin() as connection:
+        app.queue.store.keys.lock(connection, connection.scalars(select(tables.job_keys.c.key)))
+        started = threads.submit(turn)
+        wait_until(lambda: Queue.find(job_id).state == "running")
+        connection.exec_driver_sql(meanwhile)
+        expected = rows(connection)
+    assert (started.result(), app.database.read(rows)) == ([], expected)
 
 
 def test_a_head_that_waits_for_another_key_is_left_to_that_key(app, turn):

@@ -8,10 +8,11 @@ from contextlib import suppress
 
 import psycopg
 import pytest
-from sqlalchemy import make_url
+from sqlalchemy import func, make_url, select
 
-from artisan_py import Queue
-from tests.conftest import migrate
+from artisan_py import DatabaseUnavailableError, Queue
+from artisan_py.database.driver import Prepared
+from tests.conftest import migrate, new_postgres_database
 from tests.support.postgres import PostgresServer, free_port, server_folder, unavailable, unprivileged
 from tests.support.waiting import wait_until
 
@@ -187,3 +188,31 @@ def test_a_host_whose_clock_is_a_day_ahead_harms_nobody(project, probes, stored,
     assert [len(probes.marks(label)) for label in ("long", "delayed", "retried", "slow")] == [1, 0, 1, 1]
     for job in map(stored, (delayed, retried)):
         assert 500 < job.available_at - job.now <= 600
+
+
+def test_a_server_that_rounds_floats_loses_no_claim_token(project, probes, database_url):
+    probes.execute(f"ALTER DATABASE {make_url(database_url).database} SET extra_float_digits = 0")
+    probes.Probe("job", "exit", key="key").dispatch()
+    project.run("queue:work", "--stop-when-empty")
+    assert (len(probes.marks("job")), len(probes.marks("job-JobCrashedError")), Queue.size()) == (3, 1, 0)
+
+
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
+def test_a_database_that_cannot_store_every_character_is_refused(project, postgres_server_url, encoding):
+    with new_postgres_database(postgres_server_url, "template0", f"ENCODING {encoding} LOCALE 'C'") as url:
+        migrating = project.start("migrate", DATABASE_URL=url)
+        assert migrating.wait() == 1
+    assert f"has the encoding {encoding}" in " ".join(migrating.stderr.split())
+
+
+def test_the_clients_encoding_does_not_limit_what_is_stored(project, probes):
+    probes.Probe("job", key="☃").dispatch(queue="☃")
+    project.run("queue:work", "--stop-when-empty", "--queue=☃", PGCLIENTENCODING="LATIN1")
+    assert len(probes.marks("job-end")) == 1
+
+
+def test_a_connection_that_breaks_under_a_prepared_statement_is_dropped_quietly(app, caplog):
+    breaking = Prepared(select(func.pg_terminate_backend(func.pg_backend_pid())))
+    with pytest.raises(DatabaseUnavailableError):
+        app.database.read(lambda connection: breaking.run(connection, {}))
+    assert (Queue.size(), caplog.records) == (0, [])
