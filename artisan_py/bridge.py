@@ -54,6 +54,7 @@ class Lanes(Generic[T]):
                 advance, value = lane.throw, error
             awaitable = self._step(argument, advance, value)
             del value
+        lane.gr_context = None  # It leads to the job, and to all that the job holds.
         self._idle.append(lane)
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """The queues that are measured: how each is set up, fed and worked."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.interpreters import ARTISAN, PEERS_PYTHON, PROGRAMS
@@ -22,7 +22,8 @@ class Contender:
 
 OURS = Contender(
     "artisan-py",
-    "`artisan-py queue:work` with default settings (on SQLite: WAL, `synchronous=FULL`), its output sent to a file.",
+    "`artisan-py queue:work` with default settings (on SQLite: WAL, `synchronous=FULL`), its output sent to a file. "
+    "On Postgres it vacuums after every 20,000 dead rows.",
     install=(ARTISAN, "migrate"),
     producer=(sys.executable, "-P", PROGRAMS / "with_artisan.py"),
     worker=(ARTISAN, "queue:work"),
@@ -36,6 +37,9 @@ HUEY = Contender(
     producer=(PEERS_PYTHON, PROGRAMS / "with_huey.py"),
     worker=(PEERS_PYTHON, "-m", "huey.bin.huey_consumer", "with_huey.huey", "--quiet", "--no-periodic"),
     unfinished="task",
+)
+EAGER_HUEY = replace(
+    HUEY, name="Huey, polling each 1 ms,", worker=(*HUEY.worker, "--delay=0.001", "--max-delay=0.001", "--backoff=1")
 )
 PGQUEUER = Contender(
     "PgQueuer",

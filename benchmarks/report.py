@@ -67,24 +67,32 @@ def _method(bench: Bench) -> Iterator[str]:
         "round. A MB is 2²⁰ bytes."
     )
     yield (
-        "On every side a job notes its number and the time in shared memory, and each must have run exactly once. "
-        "A drain is timed from its first job to its last, and dispatching from the second job on, so that start-up "
-        "counts for nobody. Nor do acknowledgements that are still buffered when the last job runs. "
-        "Between filling and draining, every side's database gets an `ANALYZE` and a checkpoint."
+        "On every side a job notes its number and the time in shared memory, and in a drain each must have run exactly "
+        "once. Dispatched jobs are counted in the table. A drain is timed from its first job to its last, and "
+        "dispatching from the second job on, so that start-up counts for nobody. Nor do acknowledgements that are "
+        "still buffered when the last job runs. Before a drain, every side's database gets an `ANALYZE` and a "
+        "checkpoint."
     )
     yield (
-        "Waking is timed from the call of dispatch to the job's start, for jobs that come 0.1 to 0.25 s apart. "
-        "Jobs on one key must start in dispatch order, each after the last one's end."
+        "Jobs that sleep or share a key arrive together, once the workers are up. Those on one key must start in "
+        "dispatch order, each after the last one's end. Waking is timed from the call of dispatch to the job's start, "
+        "for jobs that come 0.1 to 0.25 s apart."
     )
     yield (
-        "A drain in a full table times a few thousand jobs, one at a time, among copies of a real job's rows. "
-        "Those tables serve all rounds. On Postgres autovacuum is off, and each round ends with a `VACUUM`. "
-        "Before and after `ANALYZE`, the plans of a worker's statements must neither scan nor sort the jobs."
+        "A drain in a full table times a few thousand plain jobs, one at a time, among copies of a real job's rows. "
+        "Those tables serve all rounds. On Postgres they have autovacuum off and a `VACUUM` after each round, which "
+        "tells the planner their size but nothing of their columns. Before the first round and after `ANALYZE`, the "
+        "plans for claiming, settling, parking, handing over and looking ahead must neither scan nor sort the jobs."
     )
     yield (
-        f"A measurement of any side is taken again, up to {host.ATTEMPTS} times in all, if the hypervisor stole over "
-        f"{host.MOST_STOLEN:.0%} of the cores' time during it. The least disturbed one counts, whatever its value. "
-        f"Of {bench.host.measurements}, {bench.host.repeated} were repeated, and {bench.host.disturbed} stayed above."
+        "Memory is that of a worker with one slot, after a thousand plain jobs. The sum of RSS counts the libraries "
+        "that both processes map twice."
+    )
+    yield (
+        f"A measurement of any side is taken up to {host.ATTEMPTS} times, if the hypervisor stole over "
+        f"{host.MOST_STOLEN:.0%} of the cores' time during it and its set-up. The least disturbed one counts, whatever "
+        f"its value. Of {bench.host.measurements}, {bench.host.repeated} were repeated, and {bench.host.disturbed} "
+        "stayed above that share."
     )
     yield (
         "Commits are those that wrote, as the database counts them: "

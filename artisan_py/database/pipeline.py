@@ -11,8 +11,9 @@ from sqlalchemy import Connection, event
 
 from artisan_py.database import engines
 
-_KEY = "artisan_pipeline"
 _LONGEST_WAIT, _FULL_BUFFER_PAUSE = 60.0, 0.001
+
+_collecting: dict[Connection, "Pipeline"] = {}
 
 
 class Reply:
@@ -42,7 +43,7 @@ class Pipeline:
     def __init__(self, connection: Connection) -> None:
         import psycopg.adapt
 
-        self._psycopg, self._info = psycopg, connection.info
+        self._psycopg, self._connection, self._is_pooled = psycopg, connection, connection.info["pooled"]
         driver: Any = connection.connection.driver_connection
         self._wire = driver.pgconn
         self._converter = psycopg.adapt.Transformer(driver)
@@ -53,17 +54,17 @@ class Pipeline:
 
     @staticmethod
     def of(connection: Connection) -> "Pipeline | None":
-        return connection.info.get(_KEY)
+        return _collecting.get(connection)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
         """A stretch in which `Prepared` statements join the pipeline. Core's wait for it first, so the order holds."""
-        self._info[_KEY] = self
+        _collecting[self._connection] = self
         try:
             yield
             self.finish()
         finally:
-            del self._info[_KEY]
+            del _collecting[self._connection]
 
     def add(self, sql: str, values: Sequence[object] = ()) -> Reply:
         """`sql` has its parameters as $1, $2 and so on."""
@@ -73,7 +74,7 @@ class Pipeline:
         if not self._awaited:
             wire.enter_pipeline_mode()
         texts = self._converter.dump_sequence(values, [self._psycopg.adapt.PyFormat.TEXT] * len(values))
-        if self._info["pooled"]:
+        if self._is_pooled:
             wire.send_query_params(sql.encode(), texts, result_format=binary)
         else:
             wire.send_query_prepared(self._names.get(sql) or self._prepare(sql), texts, result_format=binary)

@@ -1,6 +1,7 @@
 """Where jobs run: in threads (the loop's own, if there is one slot), or as tasks on one event loop."""
 
 import asyncio
+import itertools
 import socket
 import threading
 import time
@@ -65,6 +66,7 @@ class Threads:
         self._runs: SimpleQueue[SlotRun | None] = SimpleQueue()
         self._idle: list[None] = []
         self._count = 0
+        self._names = map("artisan-job-{}".format, itertools.count(1))
 
     def start(self, runs: Sequence[SlotRun]) -> None:
         ready = min(len(runs), len(self._idle))
@@ -82,7 +84,7 @@ class Threads:
         """Starting a thread waits until it runs, for a millisecond on a busy machine, so each new one starts others."""
         while count:
             delegated = (count - 1) // 2
-            threading.Thread(target=self._work, args=[delegated], name="artisan-job", daemon=True).start()
+            threading.Thread(target=self._work, args=[delegated], name=next(self._names), daemon=True).start()
             count -= delegated + 1
 
     def _work(self, to_spawn: int) -> None:

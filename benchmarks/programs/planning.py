@@ -1,4 +1,4 @@
-"""Makes a worker's turns, and fails if the database plans any of them as a scan or a sort of the jobs."""
+"""Makes a worker's turns and looks ahead, and fails if the plan of any statement scans or sorts the jobs."""
 
 import re
 import sys
@@ -7,11 +7,22 @@ from app.jobs import Nothing
 
 from artisan_py import Queue, WithoutOverlapping, runtime
 from artisan_py.database.claims import Claims
+from artisan_py.database.outlook import Forecaster
 from artisan_py.database.records import Outcome, Settlement
 from artisan_py.database.workers import WorkerStore
 
 WORKER, QUEUES = 1, ["planning"]
-WASTEFUL = re.compile(r"(Seq Scan on|\bSCAN) (jobs|job_keys|candidate|own)\b|\bSort\b|TEMP B-TREE FOR .*ORDER BY")
+_SCANS = (
+    r"(Seq Scan on|\bSCAN) (jobs|job_keys|candidate|own)\b",
+    r"\bSort\b|TEMP B-TREE FOR .*ORDER BY",
+    # An index that is not entered by its first column is walked from end to end.
+    r"\bANY\(\w+\)",
+    r"using jobs_order_index(?!.*\n.*Index Cond: \(+state =)",
+    r"using jobs_pkey(?!.*\n.*Index Cond: \(+id =)",
+    r"using job_keys_line_index(?!.*\n.*Index Cond: \(+key =)",
+    r"using job_keys_pkey(?!.*\n.*Index Cond: \(+job_id =)",
+)
+WASTEFUL = re.compile("|".join(_SCANS))
 
 
 class OnAnotherKey(Nothing):
@@ -20,13 +31,16 @@ class OnAnotherKey(Nothing):
 
 
 def take_turns(claims):
-    """Claims, parks, hands over and deletes."""
+    """Claims, parks, hands over, deletes and looks ahead."""
     Queue.bulk([OnAnotherKey(0), OnAnotherKey(1), OnAnotherKey(2)], QUEUES[0])
     held = claims.turn([], [], QUEUES, 2).claims
     while held:
         held = claims.turn([], [Settlement(claim, Outcome.DONE) for claim in held], QUEUES, 1).claims
     Queue.bulk([Nothing(0), Nothing(1)], QUEUES[0])
     claims.turn([claim.id for claim in claims.turn([], [], QUEUES, 2).claims], [], QUEUES, 0)
+    for _ in range(6):  # psycopg prepares a statement at its sixth use.
+        forecaster.outlook(claims.connection, WORKER)
+        forecaster.expects_more(claims.connection, QUEUES)
 
 
 def postgres_plans(claims, driver):
@@ -47,12 +61,13 @@ def sqlite_plans(claims, driver):
 
 
 app = runtime.application()
-workers = WorkerStore(app.queue.settler)
+workers, forecaster = WorkerStore(app.queue.settler), Forecaster(app.database)
 workers.register(WORKER, "planning", 1, QUEUES, 2, 20)
 claims = Claims(app.queue.settler, WORKER)
 explain = postgres_plans if app.database.is_postgres else sqlite_plans
 plans = ["\n".join(lines) for lines in explain(claims, claims.connection.connection.driver_connection)]
 workers.retire(WORKER, lambda claim: sys.exit(f"Job {claim.id} was left."))
-print(*plans, sep="\n\n")
-if not plans or any(map(WASTEFUL.search, plans)):
-    sys.exit("A statement scans or sorts the jobs, or none was seen.")
+if wasteful := [plan for plan in plans if WASTEFUL.search(plan)]:
+    sys.exit("\n\n".join(["These plans scan or sort the jobs:", *wasteful]))
+if not plans:
+    sys.exit("No statement was seen.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.bench import Bench
-from benchmarks.contenders import HUEY, OURS, PGQUEUER, Contender
+from benchmarks.contenders import EAGER_HUEY, HUEY, OURS, PGQUEUER, Contender
 from benchmarks.databases import TITLES
 from benchmarks.interpreters import ARTISAN, PEERS_PYTHON, PROGRAMS
 from benchmarks.results import Row, at_most, under
@@ -35,9 +35,12 @@ def wake(bench: Bench) -> Iterator[Row]:
             return statistics.median(delays[1:]) * 1000
 
     for dialect in bench.dialects:
-        peer, target = {"sqlite": (HUEY, 0.05), "postgres": (PGQUEUER, 1.0)}[dialect]
-        ours, theirs = bench.versus(peer, partial(measure, dialect))
-        yield Row(f"{TITLES[dialect]}, idle worker, dispatch to start", "ms", ours, peer.name, theirs, at_most(target))
+        targets = {"sqlite": {HUEY: at_most(0.05), EAGER_HUEY: None}, "postgres": {PGQUEUER: at_most(1.0)}}[dialect]
+        sides = [OURS, *targets] if bench.admits(next(iter(targets)).name) else [OURS]
+        delays = bench.medians({side: partial(measure, dialect, side) for side in sides})
+        for peer, target in targets.items():
+            work = f"{TITLES[dialect]}, idle worker, dispatch to start"
+            yield Row(work, "ms", delays[OURS], peer.name, delays.get(peer), target)
 
 
 def events(bench: Bench) -> Iterator[Row]:

@@ -31,22 +31,24 @@ class Bulk(NamedTuple):
 
 
 def boot(bench: Bench) -> Iterator[Row]:
-    """Booting with 500 listeners, and with 50, each less the time with none."""
-    few, many = bench.size(50), bench.size(500, least=20)
+    """What a listener adds to booting between 250 and 500 of them, and below 250."""
+    few, half, many = 1, bench.size(250, least=50), 2 * bench.size(250, least=50)
     with ExitStack() as stack:
-        stages = {count: stack.enter_context(bench.stage("sqlite")) for count in (0, few, many)}
+        stages = {count: stack.enter_context(bench.stage("sqlite")) for count in (few, half, many)}
         for count, stage in stages.items():
             _write_listeners(stage.folder / "app", count)
 
-        def seconds(count: int) -> float:
-            return float(stages[count].run(sys.executable, "-P", PROGRAMS / "booting.py", count))
+        def slope(*counts: int) -> float:
+            less, more = (float(stages[n].run(sys.executable, "-P", PROGRAMS / "booting.py", n)) for n in counts)
+            return (more - less) / (counts[1] - counts[0]) * 1000
 
-        measurements = {count: lambda n=count: (seconds(n) - seconds(0)) / n * 1000 for count in (few, many)}
+        measurements = {"first": partial(slope, few, half), "second": partial(slope, half, many)}
         bench.medians(measurements, rounds=1)  # Writes the project's bytecode.
         cost = bench.medians(measurements)
-    yield Row(
-        f"Boot, time that a listener adds, with {many:,}", "ms", cost[many], f"with {few:,}:", cost[few], _ALLOWANCE
-    )
+    if min(cost.values()) <= 0:
+        raise BenchmarkError("More listeners booted faster than fewer, so the machine is too noisy to tell.")
+    work = f"Boot, time that each listener adds from {half:,} to {many:,}"
+    yield Row(work, "ms", cost["second"], f"up to {half:,}:", cost["first"], _ALLOWANCE)
 
 
 def bulk_growth(bench: Bench) -> Iterator[Row]:

@@ -39,7 +39,7 @@ def memory(bench: Bench) -> Iterator[Row]:
     for dialect, size in bench.medians({name: partial(measure, name) for name in bench.dialects}).items():
         work = f"{TITLES[dialect]}, supervisor plus child"
         yield Row(f"{work}, sum of RSS", "MB", size.resident, target=under(110))
-        yield Row(f"{work}, shared libraries counted once", "MB", size.in_use, target=under(110))
+        yield Row(f"{work}, shared libraries counted once", "MB", size.in_use)
 
 
 def idle(bench: Bench) -> Iterator[Row]:

@@ -1,15 +1,19 @@
 """A busy worker's statements: sent together, overlapped with its jobs, and cleaned up after."""
 
+import asyncio
+import gc
+import weakref
 from dataclasses import dataclass
 
 import pytest
 from sqlalchemy import text
 
-from artisan_py import DB, Job, Queue, WithoutOverlapping
+from artisan_py import DB, Bus, Job, Queue, WithoutOverlapping
 from artisan_py.database import vacuum
 from artisan_py.database.claims import Claims
 from artisan_py.database.records import Outcome, Settlement
 from artisan_py.database.workers import WorkerStore
+from tests.support.waiting import wait_until
 
 SLOTS = 40
 
@@ -61,6 +65,25 @@ def test_many_slots_run_each_job_once_and_stop_at_their_quota(app, work, job):
     assert printed.count("RUNNING") == printed.count("DONE") == 777
 
 
+class Outlived(Job):
+    async def handle(self):
+        ran.append(weakref.ref(self))
+        while len(ran) < SLOTS:
+            await asyncio.sleep(0.001)
+
+
+class Counts(Job):
+    def handle(self):
+        gc.collect()
+        ran.append(sum(job() is not None for job in ran))
+
+
+def test_finished_async_jobs_are_let_go(app, work):
+    Bus.batch([Outlived()] * SLOTS).then(Counts()).dispatch()
+    work(f"--concurrency={SLOTS}")
+    assert ran[SLOTS] < SLOTS / 2
+
+
 @pytest.mark.only("postgres")
 def test_a_worker_never_holds_more_jobs_than_it_has_slots(app, work):
     execute("CREATE TABLE held (jobs int)")
@@ -109,3 +132,18 @@ def test_a_working_worker_vacuums_once_many_rows_are_dead(app, project, probes):
 
     worker.wait_until(has_vacuumed)
     assert execute("SELECT pg_stat_get_vacuum_count('job_keys'::regclass)") == 0
+
+
+@pytest.mark.only("postgres")
+def test_rows_that_an_old_transaction_keeps_are_not_vacuumed_again_and_again(app):
+    execute("ALTER TABLE jobs SET (autovacuum_enabled = false)")
+    Queue.bulk([Noted(1)] * vacuum.MOST_DEAD_ROWS)
+    with DB.engine().connect().execution_options(isolation_level="REPEATABLE READ") as old:
+        old.execute(text("SELECT 1"))
+        Queue.clear()
+        app.database.engine.dispose()
+        wait_until(lambda: execute("SELECT pg_stat_get_dead_tuples('jobs'::regclass)"))
+        cleaner = vacuum.Vacuum(app.database)
+        for _ in range(3):
+            app.database.read(cleaner.clear)
+    assert execute("SELECT pg_stat_get_vacuum_count('jobs'::regclass)") == 1
