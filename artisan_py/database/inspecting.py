@@ -42,7 +42,7 @@ def running_jobs(database: Database) -> list[RunningJob]:
     jobs, statuses = database.tables.jobs, database.tables.job_statuses
     progress = select(statuses.c.progress).where(statuses.c.job_id == jobs.c.id).scalar_subquery()
     query = select(jobs.c.id, jobs.c.name, jobs.c.queue, jobs.c.worker_id, database.now - jobs.c.started_at, progress)
-    query = query.where(jobs.c.state == State.RUNNING).order_by(jobs.c.started_at)
+    query = query.where(database.is_running()).order_by(jobs.c.started_at)
     return database.read(lambda connection: list(map(RunningJob._make, connection.execute(query))))
 
 

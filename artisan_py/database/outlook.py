@@ -47,7 +47,7 @@ class Forecaster:
         alive = select(workers.c.id)
         if database.is_postgres:
             alive = alive.where(workers.c.heartbeat_at + workers.c.lease >= now)
-        stranded = select(jobs.c.queue).where(jobs.c.state == constant(State.RUNNING), jobs.c.worker_id.not_in(alive))
+        stranded = select(jobs.c.queue).where(database.is_running(), jobs.c.worker_id.not_in(alive))
         self._expected = Prepared(union_all(waiting, stranded))
 
     def outlook(self, connection: Connection, worker_id: int) -> Outlook:

@@ -3,12 +3,12 @@
 import json
 import socket
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Executable, column, delete, func, select, table, update
 
 from artisan_py.database.records import CANCELLED, Claim, Settlement
-from artisan_py.database.schema import State
 from artisan_py.database.scope import connection_tag
 from artisan_py.database.settle import Settler
 
@@ -49,7 +49,7 @@ class WorkerStore:
         times = [now - workers.c.started_at, now - workers.c.heartbeat_at]
         self._all = select(*described, *times, workers.c.consuming, workers.c.stopping).order_by(workers.c.started_at)
         self._running = select(jobs.c.id, jobs.c.worker_id, jobs.c.started_at, jobs.c.verdict == CANCELLED).where(
-            jobs.c.state == State.RUNNING
+            self._database.is_running()
         )
 
     def register(
@@ -142,8 +142,9 @@ class WorkerStore:
     ) -> list[Settlement]:
         jobs = self._jobs
         held = select(*(jobs.c[name] for name in Claim._fields))
-        held = held.where(jobs.c.state == State.RUNNING, jobs.c.worker_id == worker_id).order_by(jobs.c.id)
-        claims = map(Claim._make, connection.execute(held))
+        held = held.where(self._database.is_running(), jobs.c.worker_id == worker_id)
+        # Asked to order them by id, the database would read the whole table in that order.
+        claims = sorted(map(Claim._make, connection.execute(held)), key=attrgetter("id"))
         settlements = [judge(claim) for claim in claims if not spare(claim)]
         lost = self._settler.settle(connection, settlements, worker_id)
         return [settlement for settlement in settlements if settlement.claim.id not in lost]

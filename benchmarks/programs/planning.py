@@ -39,6 +39,7 @@ def take_turns(claims):
     Queue.bulk([Nothing(0), Nothing(1)], QUEUES[0])
     claims.turn([claim.id for claim in claims.turn([], [], QUEUES, 2).claims], [], QUEUES, 0)
     for _ in range(6):  # psycopg prepares a statement at its sixth use.
+        workers.running(claims.connection)
         forecaster.outlook(claims.connection, WORKER)
         forecaster.expects_more(claims.connection, QUEUES)
 

@@ -10,6 +10,7 @@ from artisan_py.database.claims import Claims
 from artisan_py.database.outlook import Forecaster
 from artisan_py.database.records import Outcome, Settlement
 from artisan_py.database.workers import WorkerStore
+from artisan_py.worker.recovery import never_started
 
 ROWS = 600
 
@@ -69,3 +70,17 @@ def test_a_hand_over_and_a_look_ahead_do_not_read_the_backlog(app, statistics):
         efforts.append(spent)
     claims.close()
     assert 0 < min(efforts[-3:]) < ROWS / 4
+
+
+def test_a_workers_upkeep_does_not_read_a_backlog_that_was_analyzed_in_one_state(app):
+    workers = WorkerStore(app.queue.settler)
+    Queue.bulk([Plain()] * 20_000)
+    app.database.write(lambda connection: connection.execute(text("ANALYZE")))
+    app.database.engine.dispose()
+    claims = Claims(app.queue.settler, 1)
+    effort = Effort(claims.connection)
+    before = effort()
+    assert workers.running(claims.connection) == workers.settle_jobs_of(claims.connection, 1, never_started) == []
+    assert not Forecaster(app.database).expects_more(claims.connection, ["default"])
+    assert effort() - before < ROWS / 10
+    claims.close()
