@@ -74,7 +74,7 @@ def test_a_hand_over_and_a_look_ahead_do_not_read_the_backlog(app, statistics):
 
 def test_a_workers_upkeep_does_not_read_a_backlog_that_was_analyzed_in_one_state(app):
     workers = WorkerStore(app.queue.settler)
-    Queue.bulk([Plain()] * 20_000)
+    Queue.bulk([Plain()] * ROWS)
     app.database.write(lambda connection: connection.execute(text("ANALYZE")))
     app.database.engine.dispose()
     claims = Claims(app.queue.settler, 1)
