@@ -1,6 +1,6 @@
 """Statements that travel to Postgres together, so that a worker waits only where it needs an answer.
 
-psycopg's own pipeline cannot commit without waiting, and spends longer on a statement than the server does.
+psycopg's own pipeline always waits after it has sent a commit, and the loop has jobs to start just then.
 """
 
 from collections.abc import Iterator, Sequence

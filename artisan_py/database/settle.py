@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Connection, Double, Integer, Text, bindparam, case, cast, delete, func, insert, select, update
@@ -14,6 +15,7 @@ from artisan_py.database.records import CANCELLED, Claim, Guards, Outcome, Settl
 from artisan_py.database.schema import State
 
 _KEPT_ON_FAILURE = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id")
+_NO_CHANGE = SimpleNamespace(rowcount=0)
 
 
 class Settler:
@@ -119,7 +121,9 @@ class Settler:
 
     def _store_ended(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> Any:
         claim, statuses = settlement.claim, self._database.tables.job_statuses
-        if settlement.outcome is Outcome.FAIL and connection.scalar(self._confirm, token) is not None:
+        if settlement.outcome is Outcome.FAIL:
+            if connection.scalar(self._confirm, token) is None:
+                return _NO_CHANGE
             assert settlement.failure is not None
             kind, text, trace = settlement.failure
             values = {"unentered": int(not settlement.entered), "kind": kind, "text": text, "trace": trace}
