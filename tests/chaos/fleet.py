@@ -76,13 +76,15 @@ class Fleet:
         self._proxy.cut()
         self._recover_later(index, "cut", children, seconds, self._proxy.mend)
 
-    def restart_postgres(self, index, children, seconds):
-        self._server.stop()
+    def restart_postgres(self, index, children, seconds, crash=False):
+        # A worker that cannot reach the database as it starts says so and ends.
+        for worker in self.workers:
+            worker.wait_until(worker.children, 60)
+        self._server.stop(crash=crash)
         self._server.start()
 
     def crash_postgres(self, index, children, seconds):
-        self._server.stop(crash=True)
-        self._server.start()
+        self.restart_postgres(index, children, seconds, crash=True)
 
     def stall(self, index, children, seconds):
         with psycopg.connect(self._server.url) as connection:
