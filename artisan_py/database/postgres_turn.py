@@ -1,5 +1,6 @@
 """A worker's turn on Postgres: one round trip for plain jobs, and two to hand a key on."""
 
+import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ _PLAN_SETTINGS = {
     "jit": "off",
     "plan_cache_mode": "force_generic_plan",
 }
+PLAN_LIFETIME = 1.0
 
 
 class PostgresTurn:
@@ -35,7 +37,7 @@ class PostgresTurn:
         jobs, ids = settler.store.database.tables.jobs, bindparam("ids", type_=ARRAY(BigInteger))
         ours = select(jobs.c.id).where(jobs.c.id == any_(ids), jobs.c.worker_id == WORKER)
         self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True))
-        self._in_transaction = False
+        self._in_transaction, self._plans_expire_at = False, time.monotonic() + PLAN_LIFETIME
         # Behind a pooler a setting lasts only as long as a transaction.
         self._pooled = connection.info["pooled"]
         tag = {"application_name": connection_tag(worker_id)}
@@ -112,6 +114,10 @@ class PostgresTurn:
     def _begin(self) -> None:
         self._pipeline.add("BEGIN ISOLATION LEVEL READ COMMITTED")
         self._pipeline.add(self._set_locally)
+        if not self._pooled and time.monotonic() > self._plans_expire_at:
+            # While `job_keys` is nearly empty its indexes cost alike, and a plan from then may walk the wrong one.
+            self._pipeline.add("DISCARD PLANS")
+            self._plans_expire_at = time.monotonic() + PLAN_LIFETIME
         self._in_transaction = True
 
     def _commit(self) -> None:

@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import Job, Queue, WithoutOverlapping
+from artisan_py.database import postgres_turn
 from artisan_py.database.claims import Claims
 from artisan_py.database.outlook import Forecaster
 from artisan_py.database.records import Outcome, Settlement
@@ -84,3 +85,30 @@ def test_a_workers_upkeep_does_not_read_a_backlog_that_was_analyzed_in_one_state
     assert not Forecaster(app.database).expects_more(claims.connection, ["default"])
     assert effort() - before < ROWS / 10
     claims.close()
+
+
+@pytest.mark.only("postgres")
+def test_plans_from_when_no_job_had_a_key_do_not_outlast_a_backlog(app, monkeypatch):
+    def hand_over(holder):
+        claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        before = claims.connection.scalar(pages)
+        [successor] = claims.turn([], [Settlement(holder, Outcome.DONE)], ["default"], 1).claims
+        claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        return successor, claims.connection.scalar(pages) - before
+
+    pages = text("SELECT idx_blks_hit + idx_blks_read FROM pg_statio_user_tables WHERE relname = 'job_keys'")
+    monkeypatch.setattr(postgres_turn, "PLAN_LIFETIME", 0)
+    app.database.write(lambda c: c.execute(text("ALTER TABLE job_keys SET (autovacuum_enabled = false); ANALYZE")))
+    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], 2, 20)
+    claims = Claims(app.queue.settler, 1)
+    Queue.bulk([Keyed()] * 12)
+    [holder] = claims.turn([], [], ["default"], 2).claims
+    holder, _ = hand_over(holder)
+    copies = "SELECT n, key, label, queue, due_at + n, waits FROM job_keys, generate_series(100, 30000) n"
+    claims.connection.execute(text(f"INSERT INTO job_keys {copies} WHERE job_id = {holder.id}"))
+    efforts = []
+    for _ in range(5):
+        holder, spent = hand_over(holder)
+        efforts.append(spent)
+    claims.close()
+    assert 0 < min(efforts) < 100
