@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", metavar="NAME[,NAME]", default=",".join(SCENARIOS), help="the scenarios to run")
     parser.add_argument("--database", choices=list(TITLES), help="measure on this one, not on both")
     parser.add_argument("--ours-only", action="store_true", help="leave the peers out")
-    parser.add_argument("--rounds", type=int, default=7, help="take the median of this many (default: 7)")
+    parser.add_argument("--rounds", type=int, default=5, help="take the median of this many (default: 5)")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply every size by this (default: 1)")
     parser.add_argument("--chart", type=Path, metavar="PATH", help="write the rates beside the peers' as an SVG")
     arguments = parser.parse_args()

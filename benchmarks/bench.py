@@ -1,10 +1,10 @@
 """What scenarios are given: sizes, stages, and interleaved rounds."""
 
 import tempfile
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,11 +66,10 @@ class Bench:
             order.reverse()  # So that nobody always follows the same neighbour.
         return {key: _median(values) for key, values in samples.items()}
 
-    def versus(self, peer: Contender, measure: Callable[[Contender], Any]) -> tuple[Any, Any]:
-        """Our median and the peer's, which is None if peers are left out."""
-        sides = [OURS, peer] if self.admits(peer.name) else [OURS]
-        results = self.medians({side: lambda side=side: measure(side) for side in sides})
-        return results[OURS], results.get(peer)
+    def beside(self, peers: Sequence[Contender], measure: Callable[[Contender], Any]) -> dict[Contender, Any]:
+        """Our median and, unless peers are left out, those of one peer in each of its settings."""
+        sides = [OURS, *peers] if self.admits(peers[0].name) else [OURS]
+        return self.medians({side: partial(measure, side) for side in sides})
 
 
 def _median(samples: list[Any]) -> Any:

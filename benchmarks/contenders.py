@@ -43,20 +43,21 @@ EAGER_HUEY = replace(
 )
 PGQUEUER = Contender(
     "PgQueuer",
-    "asyncpg on uvloop, `batch_size=100`, no limit on concurrency, durability `balanced` (jobs are durable, its log "
-    "is not). It buffers acknowledgements. Its bulk call is one `enqueue` with lists.",
+    "one asyncpg connection on uvloop, `batch_size=100`, no limit on concurrency, durability `balanced` (jobs are "
+    "durable, its log is not). It buffers acknowledgements. Its bulk call is one `enqueue` with lists.",
     install=(PEERS_PYTHON, "-m", "pgqueuer", "install", "--durability", "balanced"),
     producer=(PEERS_PYTHON, PROGRAMS / "with_pgqueuer.py"),
     worker=(PEERS_PYTHON, PROGRAMS / "with_pgqueuer.py", "work"),
     unfinished="pgqueuer",
 )
+POOLED_PGQUEUER = replace(PGQUEUER, name="PgQueuer, with a pool of 4,", worker=(*PGQUEUER.worker, "pooled"))
 _PROCRASTINATE = (PEERS_PYTHON, "-m", "procrastinate", "--app", "with_procrastinate.app", "--log-level", "warning")
 PROCRASTINATE = Contender(
     "Procrastinate",
-    "psycopg 3, an `async def` task, `worker --concurrency 1`, logging only warnings.",
+    "psycopg 3, an `async def` task, `worker --concurrency 1 --delete-jobs successful`, logging only warnings.",
     install=(*_PROCRASTINATE, "schema", "--apply"),
     producer=(PEERS_PYTHON, PROGRAMS / "with_procrastinate.py"),
-    worker=(*_PROCRASTINATE, "worker", "--concurrency", "1"),
+    worker=(*_PROCRASTINATE, "worker", "--concurrency", "1", "--delete-jobs", "successful"),
     unfinished="procrastinate_jobs WHERE status <> 'succeeded'",
 )
 PEERS = (HUEY, PGQUEUER, PROCRASTINATE)

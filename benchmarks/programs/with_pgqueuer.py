@@ -7,12 +7,14 @@ import sys
 
 import asyncpg
 import uvloop
-from pgqueuer import AsyncpgDriver, Queries, QueueManager
+from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
 from producing import produce
 from stamps import stamp
 
 
 async def connect():
+    if "pooled" in sys.argv:
+        return Queries(AsyncpgPoolDriver(await asyncpg.create_pool(os.environ["DATABASE_URL"], min_size=4, max_size=4)))
     return Queries(AsyncpgDriver(await asyncpg.connect(os.environ["DATABASE_URL"])))
 
 

@@ -36,8 +36,7 @@ def wake(bench: Bench) -> Iterator[Row]:
 
     for dialect in bench.dialects:
         targets = {"sqlite": {HUEY: at_most(0.05), EAGER_HUEY: None}, "postgres": {PGQUEUER: at_most(1.0)}}[dialect]
-        sides = [OURS, *targets] if bench.admits(next(iter(targets)).name) else [OURS]
-        delays = bench.medians({side: partial(measure, dialect, side) for side in sides})
+        delays = bench.beside(list(targets), partial(measure, dialect))
         for peer, target in targets.items():
             work = f"{TITLES[dialect]}, idle worker, dispatch to start"
             yield Row(work, "ms", delays[OURS], peer.name, delays.get(peer), target)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.bench import Bench
-from benchmarks.contenders import HUEY, OURS, PGQUEUER, PROCRASTINATE, Contender
+from benchmarks.contenders import HUEY, OURS, PGQUEUER, POOLED_PGQUEUER, PROCRASTINATE, Contender
 from benchmarks.databases import TITLES
 from benchmarks.results import Row, at_least
 from benchmarks.stage import Stage
@@ -42,13 +42,13 @@ def fill_and_drain(
 
 def drain_one(bench: Bench) -> Iterator[Row]:
     """Drain, one job at a time."""
-    rivals = {"sqlite": (HUEY, 1.0), "postgres": (PROCRASTINATE, 4.0)}
+    rivals = {"sqlite": ([HUEY], 1.0), "postgres": ([PROCRASTINATE], 4.0)}
     return _drains(bench, "one job at a time", rivals, "Nothing")
 
 
 def drain_many(bench: Bench) -> Iterator[Row]:
     """Drain async jobs at --concurrency 100."""
-    rivals = {"sqlite": (HUEY, 4.0), "postgres": (PGQUEUER, 2.0)}
+    rivals = {"sqlite": ([HUEY], 4.0), "postgres": ([PGQUEUER, POOLED_PGQUEUER], 2.0)}
     return _drains(bench, "`--concurrency 100`, async", rivals, "AsyncNothing", "--concurrency=100")
 
 
@@ -62,16 +62,19 @@ def bulk(bench: Bench) -> Iterator[Row]:
     return _dispatches(bench, "`Queue.bulk`", {"sqlite": (HUEY, 4.0), "postgres": (PGQUEUER, 1.0)}, "bulk")
 
 
-def _drains(bench: Bench, how: str, rivals: dict[str, tuple[Contender, float]], job: str, *flags: str) -> Iterator[Row]:
+def _drains(
+    bench: Bench, how: str, rivals: dict[str, tuple[list[Contender], float]], job: str, *flags: str
+) -> Iterator[Row]:
     def measure(dialect: str, contender: Contender) -> Drain:
         return fill_and_drain(bench, dialect, contender, bench.size(JOBS), job, flags if contender is OURS else ())
 
     for dialect in bench.dialects:
-        peer, target = rivals[dialect]
-        ours, theirs = bench.versus(peer, partial(measure, dialect))
-        rate, commits = theirs or (None, None)
-        work = f"{TITLES[dialect]}, drain, {how}"
-        yield Row(work, "/s", ours.rate, peer.name, rate, at_least(target), ours.commits, commits)
+        peers, target = rivals[dialect]
+        drains = bench.beside(peers, partial(measure, dialect))
+        ours, work = drains[OURS], f"{TITLES[dialect]}, drain, {how}"
+        for peer in peers:
+            rate, commits = drains.get(peer, (None, None))
+            yield Row(work, "/s", ours.rate, peer.name, rate, at_least(target), ours.commits, commits)
 
 
 def _dispatches(bench: Bench, how: str, rivals: dict[str, tuple[Contender, float]], action: str) -> Iterator[Row]:
@@ -85,5 +88,5 @@ def _dispatches(bench: Bench, how: str, rivals: dict[str, tuple[Contender, float
 
     for dialect in bench.dialects:
         peer, target = rivals[dialect]
-        ours, theirs = bench.versus(peer, partial(measure, dialect))
-        yield Row(f"{TITLES[dialect]}, {how}", "/s", ours, peer.name, theirs, at_least(target))
+        rates = bench.beside([peer], partial(measure, dialect))
+        yield Row(f"{TITLES[dialect]}, {how}", "/s", rates[OURS], peer.name, rates.get(peer), at_least(target))
