@@ -49,8 +49,7 @@ class TextLines(_Lines):
 
     def started(self, claims: list[Claim]) -> None:
         for claim in claims:
-            if claim.verdict is None:
-                self._lines.append(self._line(claim.name, "", "RUNNING"))
+            self._lines.append(self._line(claim.name, "", "RUNNING"))
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         detail = "" if seconds is None else f" {output.duration(seconds)}"
@@ -76,8 +75,7 @@ class TextLines(_Lines):
 class JsonLines(_Lines):
     def started(self, claims: list[Claim]) -> None:
         for claim in claims:
-            if claim.verdict is None:
-                self._add(claim, {"level": "info", "status": "starting"})
+            self._add(claim, {"level": "info", "status": "starting"})
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         outcome, failure = settlement.outcome, settlement.failure

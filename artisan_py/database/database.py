@@ -26,6 +26,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from artisan_py import bridge
 from artisan_py.database import engines, migrate, urls
+from artisan_py.database.driver import constant
 from artisan_py.database.schema import REVISION, State, Tables
 from artisan_py.database.scope import connection_tag, job_scope
 from artisan_py.database.work import Work, autocommits, take_write_lock, work_of
@@ -80,7 +81,7 @@ class Database:
 
     def is_running(self) -> ColumnElement[bool]:
         """If all jobs had one state at the last ANALYZE, SQLite would otherwise scan the table for any state."""
-        running = self.tables.jobs.c.state == literal_column(str(State.RUNNING.value))
+        running = self.tables.jobs.c.state == constant(State.RUNNING)
         return running if self.is_postgres else func.unlikely(running)
 
     def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:

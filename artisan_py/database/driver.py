@@ -24,7 +24,7 @@ class Positional(NamedTuple):
 
 def positional(statement: ClauseElement, dialect: Dialect, names: Sequence[str]) -> Positional:
     """`arrange` takes values in the order of `names`. The statement must bind no others: use `constant`."""
-    compiled = _compile(statement, dialect, "qmark" if dialect.name == "sqlite" else "format")
+    compiled = _compile(statement, dialect)
     return Positional(str(compiled), itemgetter(*map(names.index, compiled.positiontup)))
 
 
@@ -44,14 +44,14 @@ class Prepared:
 
     def __init__(self, statement: Any) -> None:
         self._statement = statement
-        self._compiled: dict[str, tuple[str, list[tuple[str, object]]]] = {}
+        self._compiled: dict[str | None, tuple[str, list[tuple[str, object]]]] = {}
 
     def run(self, connection: Connection, parameters: Mapping[str, object]) -> Any:
         """The result has `rowcount` and `fetchall`. Values come as the driver gives them."""
         if UNTRACKED not in connection.get_execution_options():
             return connection.execute(self._statement, parameters)
         pipeline = Pipeline.of(connection)
-        style = "numeric_dollar" if pipeline else "qmark" if connection.dialect.name == "sqlite" else "format"
+        style = "numeric_dollar" if pipeline else None
         if style not in self._compiled:
             compiled = _compile(self._statement, connection.dialect, style)
             # psycopg would send an enum's name.
@@ -70,7 +70,7 @@ class Prepared:
             raise
 
     def column(self, connection: Connection, parameters: Mapping[str, object]) -> list[Any]:
-        return [row[0] for row in self.run(connection, parameters).fetchall()]
+        return self.ask(connection, parameters)()
 
     def ask(self, connection: Connection, parameters: Mapping[str, object]) -> Answer:
         """`column` for an answer that is needed later or never, so that a pipeline need not wait for it now."""
@@ -79,7 +79,7 @@ class Prepared:
         return lambda: [row[0] for row in fetch()]
 
 
-def _compile(statement: ClauseElement, dialect: Dialect, style: str) -> Any:
+def _compile(statement: ClauseElement, dialect: Dialect, style: str | None = None) -> Any:
     dialect = copy.copy(dialect)
-    dialect.paramstyle, dialect.positional = style, True
+    dialect.paramstyle, dialect.positional = style or ("qmark" if dialect.name == "sqlite" else "format"), True
     return statement.compile(dialect=dialect)

@@ -182,7 +182,7 @@ class Loop:
             slot.occupy(claim.id)
             plan = self._plans.get((claim.name, claim.options)) or self._plan(claim)
             self._unlaunched[plan.is_async].append(self.executor.new_run(claim, slot, plan))
-        self._reporter.started(claims)
+        self._reporter.started([claim for claim in claims if claim.verdict is None])
         # Once launched, jobs keep the interpreter to themselves, so a turn that is due gets on its way first.
         if not (self._may_halve and claims and self._finished.runs):
             self._launch()
