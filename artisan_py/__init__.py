@@ -12,8 +12,8 @@ _HOMES = {
     "console.artisan": ("Artisan",),
     "container": ("Container",),
     "context": ("Context",),
-    "database.alembic_hooks": ("alembic_include_name", "alembic_include_object", "alembic_upgrade"),
-    "database.records": ("Caught",),
+    "orm.alembic_hooks": ("alembic_include_name", "alembic_include_object", "alembic_upgrade"),
+    "model.job": ("Caught",),
     "errors": (
         "ArtisanError",
         "CacheError",
@@ -36,10 +36,10 @@ _HOMES = {
     "events.dispatcher": ("Dispatcher",),
     "facades": ("Bus", "Cache", "DB", "Event", "Queue", "RateLimiter", "Schedule"),
     "providers": ("ServiceProvider",),
-    "queue.batch": ("Batch",),
-    "queue.exception_middleware": ("FailOnException", "ThrottlesExceptions"),
-    "queue.function_calls": ("INJECTED",),
-    "queue.functions": ("FunctionJob", "job"),
+    "queue.flows.batch": ("Batch",),
+    "queue.middleware.exceptions": ("FailOnException", "ThrottlesExceptions"),
+    "queue.function_arguments": ("INJECTED",),
+    "queue.function_jobs": ("FunctionJob", "job"),
     "queue.job": ("Job", "ShouldBeEncrypted", "ShouldBeUnique", "ShouldBeUniqueUntilProcessing", "ShouldQueue"),
     "queue.lifecycle": (
         "JobExceptionOccurred",
@@ -55,19 +55,19 @@ _HOMES = {
         "WorkerStarting",
         "WorkerStopping",
     ),
-    "queue.middleware": ("Middleware", "Next"),
+    "queue.middleware.stack": ("Middleware", "Next"),
     "queue.observer": ("Change", "Changes", "Observer"),
     "queue.options": ("Exponential",),
-    "queue.overlapping": ("WithoutOverlapping",),
-    "queue.pending": ("PendingBatch", "PendingChain"),
-    "queue.rate_limited": ("RateLimited",),
-    "queue.skip": ("Skip",),
+    "queue.middleware.without_overlapping": ("WithoutOverlapping",),
+    "queue.flows.pending": ("PendingBatch", "PendingChain"),
+    "queue.middleware.rate_limited": ("RateLimited",),
+    "queue.middleware.skip": ("Skip",),
     "queue.status": ("JobStatus", "Progress"),
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 # The project boots on first use, but a program flushes models and writes log records before that.
-_HOOKS = ("events.flushes", "queue.log_records")
-_FOR_COMMANDS = ("console.artisan", "database.alembic_hooks", "errors")
+_HOOKS = ("events.model_events", "queue.run.log_records")
+_FOR_COMMANDS = ("console.artisan", "orm.alembic_hooks", "errors")
 
 if TYPE_CHECKING:
     from artisan_py.application import Application
@@ -75,8 +75,6 @@ if TYPE_CHECKING:
     from artisan_py.console.artisan import Artisan
     from artisan_py.container import Container
     from artisan_py.context import Context
-    from artisan_py.database.alembic_hooks import alembic_include_name, alembic_include_object, alembic_upgrade
-    from artisan_py.database.records import Caught
     from artisan_py.errors import (
         ArtisanError,
         CacheError,
@@ -98,11 +96,13 @@ if TYPE_CHECKING:
     from artisan_py.events.dispatchable import Dispatchable, ShouldDispatchAfterCommit, ShouldHandleEventsAfterCommit
     from artisan_py.events.dispatcher import Dispatcher
     from artisan_py.facades import DB, Bus, Cache, Event, Queue, RateLimiter, Schedule
+    from artisan_py.model.job import Caught
+    from artisan_py.orm.alembic_hooks import alembic_include_name, alembic_include_object, alembic_upgrade
     from artisan_py.providers import ServiceProvider
-    from artisan_py.queue.batch import Batch
-    from artisan_py.queue.exception_middleware import FailOnException, ThrottlesExceptions
-    from artisan_py.queue.function_calls import INJECTED
-    from artisan_py.queue.functions import FunctionJob, job
+    from artisan_py.queue.flows.batch import Batch
+    from artisan_py.queue.flows.pending import PendingBatch, PendingChain
+    from artisan_py.queue.function_arguments import INJECTED
+    from artisan_py.queue.function_jobs import FunctionJob, job
     from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
     from artisan_py.queue.lifecycle import (
         JobExceptionOccurred,
@@ -118,13 +118,13 @@ if TYPE_CHECKING:
         WorkerStarting,
         WorkerStopping,
     )
-    from artisan_py.queue.middleware import Middleware, Next
+    from artisan_py.queue.middleware.exceptions import FailOnException, ThrottlesExceptions
+    from artisan_py.queue.middleware.rate_limited import RateLimited
+    from artisan_py.queue.middleware.skip import Skip
+    from artisan_py.queue.middleware.stack import Middleware, Next
+    from artisan_py.queue.middleware.without_overlapping import WithoutOverlapping
     from artisan_py.queue.observer import Change, Changes, Observer
     from artisan_py.queue.options import Exponential
-    from artisan_py.queue.overlapping import WithoutOverlapping
-    from artisan_py.queue.pending import PendingBatch, PendingChain
-    from artisan_py.queue.rate_limited import RateLimited
-    from artisan_py.queue.skip import Skip
     from artisan_py.queue.status import JobStatus, Progress
 else:
 

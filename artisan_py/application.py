@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from artisan_py import bridge, payload, runtime
 from artisan_py.container import Container
-from artisan_py.database import models, urls
-from artisan_py.database.database import Database
-from artisan_py.database.jobs import JobStore
-from artisan_py.database.opening import open_database, open_source
-from artisan_py.database.sessions import Sessions
-from artisan_py.database.sources import SessionSource
 from artisan_py.errors import ConfigurationError, DiscoveryError
 from artisan_py.events.discovery import discover
 from artisan_py.events.dispatcher import Dispatcher
+from artisan_py.orm import models
+from artisan_py.orm.injection import SessionContainer
+from artisan_py.orm.opening import open_database, open_source
+from artisan_py.orm.sessions import Sessions
+from artisan_py.orm.source import SessionSource
 from artisan_py.project import Project
 from artisan_py.providers import ServiceProvider
-from artisan_py.queue.injection import SessionContainer
 from artisan_py.queue.manager import QueueManager
 from artisan_py.settings import Settings
+from artisan_py.storage.backends import urls
+from artisan_py.storage.database import Database
+from artisan_py.storage.jobs.enqueue import JobStore
 
 if TYPE_CHECKING:
     from flask import Flask
@@ -31,10 +32,10 @@ if TYPE_CHECKING:
     from artisan_py.cache.cache import Cache
     from artisan_py.cache.rate_limiter import RateLimiter
     from artisan_py.cache.stores import Store
-    from artisan_py.database.flask_source import FlaskApplications
-    from artisan_py.queue.bus import Bus
+    from artisan_py.orm.flask import FlaskApplications
+    from artisan_py.queue.flows.bus import Bus
     from artisan_py.schedule.schedule import Schedule
-    from artisan_py.worker.keeper import Keeper
+    from artisan_py.worker.upkeep import Upkeep
 
 T = TypeVar("T")
 
@@ -150,7 +151,7 @@ class Application:
     @_part
     def _flasks(self) -> "FlaskApplications":
         try:
-            from artisan_py.database.flask_source import FlaskApplications
+            from artisan_py.orm.flask import FlaskApplications
         except ModuleNotFoundError as error:
             raise ConfigurationError(f"The setting flask needs Flask: {error}.") from None
         return FlaskApplications(self.project, self.settings.flask or "")
@@ -197,7 +198,7 @@ class Application:
 
     @_database_part
     def bus(self) -> "Bus":
-        from artisan_py.queue.bus import Bus
+        from artisan_py.queue.flows.bus import Bus
 
         return Bus(self.queue)
 
@@ -207,12 +208,12 @@ class Application:
 
         return Schedule()
 
-    def keeper(self) -> "Keeper":
+    def upkeep(self) -> "Upkeep":
         """The upkeep for one worker."""
-        from artisan_py.worker.keeper import Keeper
+        from artisan_py.worker.upkeep import Upkeep
 
         chores = [self.queue.operations.prune_statuses, self.cache_store.prune]
-        return Keeper(self.queue.settler, self.settings.queue_lease, chores)
+        return Upkeep(self.queue.settler, self.settings.queue_lease, chores)
 
     def _enqueue(self, listener: Any, method: str, arguments: Sequence[object]) -> None:
         self.queue.push_listener(listener, method, arguments)

@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from artisan_py import runtime
-from artisan_py.database import tracking
+from artisan_py.orm import tracking
 
 if TYPE_CHECKING:
     from artisan_py.cache import cache, rate_limiter
-    from artisan_py.database.sessions import Sessions
     from artisan_py.events.dispatcher import Dispatcher
-    from artisan_py.queue import bus
+    from artisan_py.orm.sessions import Sessions
+    from artisan_py.queue.flows import bus
     from artisan_py.queue.manager import QueueManager
     from artisan_py.schedule import schedule
 

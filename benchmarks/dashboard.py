@@ -27,12 +27,12 @@ from urllib.request import ProxyHandler, build_opener
 from sqlalchemy import text
 
 from artisan_py import Application, Job
-from artisan_py.database import metrics
-from artisan_py.database.records import Claim, Outcome, Settlement
-from artisan_py.worker.hosting import work_here
-from artisan_py.worker.metrics import recording
+from artisan_py.model.job import Claim, Outcome, Settlement
+from artisan_py.storage.reports import metrics
+from artisan_py.worker.metrics.recorder import recording
+from artisan_py.worker.metrics.tally import Collector, SharedTally
 from artisan_py.worker.options import WorkerOptions
-from artisan_py.worker.tally import Collector, SharedTally
+from artisan_py.worker.process import work_here
 
 LIMIT = 0.3
 MOST_COST = 0.05
@@ -196,7 +196,7 @@ def drain(app, jobs, counted):
             tally = stack.enter_context(shared_tally())
             stack.enter_context(recording(app.database)).follow(tally)
             reporter = Collector(tally, reporter)
-        work_here(app.queue, app.keeper(), app.settings.queue_lease, options, reporter)
+        work_here(app.queue, app.upkeep(), app.settings.queue_lease, options, reporter)
     return jobs / (time.perf_counter() - started)
 
 

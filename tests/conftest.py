@@ -1,4 +1,5 @@
 import compileall
+import json
 import os
 import secrets
 import shutil
@@ -8,11 +9,12 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from sqlalchemy import make_url
+from sqlalchemy import create_engine, make_url, text
 
 from artisan_py import Application, Artisan, runtime
-from artisan_py.database import urls
-from artisan_py.database.database import Database
+from artisan_py.storage.backends import urls
+from artisan_py.storage.database import Database
+from tests.support.models import create_tables
 from tests.support.postgres import PostgresServer
 from tests.support.projects import ProjectFolder
 
@@ -126,6 +128,73 @@ def work():
         return Artisan.output()
 
     return work
+
+
+@pytest.fixture
+def url_for(database_url):
+    """The test's database, through one of `psycopg2`, `asyncpg`, `aiosqlite` and so on."""
+    url = make_url(database_url)
+
+    def url_for(driver):
+        return url.set(drivername=f"{url.get_backend_name()}+{driver}").render_as_string(hide_password=False)
+
+    return url_for
+
+
+@pytest.fixture
+def plain_url(url_for, dialect):
+    return url_for("pysqlite" if dialect == "sqlite" else "psycopg2")
+
+
+@pytest.fixture
+def committed(plain_url):
+    """The first column of a query, as another process would see it."""
+    engine = create_engine(plain_url)
+
+    def committed(query):
+        with engine.connect() as connection:
+            return list(connection.scalars(text(query)))
+
+    yield committed
+    engine.dispose()
+
+
+@pytest.fixture
+def sql(app):
+    """Execute a statement on the queue's database, and return its rows if it has any."""
+
+    def execute(statement, parameters=None):
+        def run(connection):
+            result = connection.execute(statement, parameters)
+            return result.all() if result.returns_rows else None
+
+        return app.database.write(run)
+
+    return execute
+
+
+@pytest.fixture
+def artisan():
+    """Run a command in this process, and return its output, parsed if it is JSON."""
+
+    def call(line, code=0):
+        assert Artisan.call(line) == code, Artisan.output()
+        return json.loads(Artisan.output()) if "--json" in line else Artisan.output()
+
+    return call
+
+
+@pytest.fixture
+def tables(app):
+    create_tables()
+
+
+@pytest.fixture
+def own_engine(tables, database_url):
+    """An engine as an application makes it, with nothing of ours in it."""
+    engine = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"))
+    yield engine
+    engine.dispose()
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,10 @@ from artisan_py import bridge, durations, payload
 from artisan_py.cache.keys import shown, stored_key
 from artisan_py.cache.lock import Lock, release
 from artisan_py.cache.stores import Store
-from artisan_py.database.cache_values import COUNTER_RANGE
-from artisan_py.database.sessions import Sessions
 from artisan_py.durations import Delay, Duration
 from artisan_py.errors import CacheError, PayloadError
+from artisan_py.orm.sessions import Sessions
+from artisan_py.storage.cache.values import COUNTER_RANGE
 
 T = TypeVar("T")
 

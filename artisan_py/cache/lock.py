@@ -14,9 +14,9 @@ from typing import Self
 from artisan_py import bridge, durations
 from artisan_py.cache.keys import shown, stored_key
 from artisan_py.cache.stores import Store
-from artisan_py.database.sessions import Sessions
 from artisan_py.durations import Duration
 from artisan_py.errors import ArtisanError, CacheError, LockTimeoutError
+from artisan_py.orm.sessions import Sessions
 
 logger = logging.getLogger("artisan_py")
 

@@ -14,9 +14,9 @@ from uuid import UUID
 from artisan_py import bridge, durations
 from artisan_py.cache.keys import shown, stored_key
 from artisan_py.cache.stores import Limits, Store
-from artisan_py.database.rate_limits import Window
 from artisan_py.durations import Duration
 from artisan_py.errors import ConfigurationError, LockTimeoutError
+from artisan_py.storage.cache.rate_limits import Window
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from artisan_py.cache.redis_server import RedisServer
-from artisan_py.database.rate_limits import Window
+from artisan_py.storage.cache.rate_limits import Window
 
 _PULL = """
 local value = redis.call('GET', KEYS[1])

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from artisan_py.database.cache_locks import DatabaseLocks
-from artisan_py.database.cache_rows import caller_blocks_writers
-from artisan_py.database.cache_values import DatabaseValues
-from artisan_py.database.database import Database
-from artisan_py.database.rate_limits import DatabaseLimits, Window
 from artisan_py.settings import Settings
+from artisan_py.storage.cache.expiry import caller_blocks_writers
+from artisan_py.storage.cache.locks import DatabaseLocks
+from artisan_py.storage.cache.rate_limits import DatabaseLimits, Window
+from artisan_py.storage.cache.values import DatabaseValues
+from artisan_py.storage.database import Database
 
 
 class Entries(Protocol):

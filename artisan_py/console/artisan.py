@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-from artisan_py.console.capture import capturing
+from artisan_py.console.output.capture import capturing
 from artisan_py.errors import ArtisanError
 
 _last_output: ContextVar[str] = ContextVar("artisan_last_output", default="")

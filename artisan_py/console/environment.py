@@ -3,7 +3,7 @@
 import os
 
 from artisan_py import runtime
-from artisan_py.console.capture import called_in_process
+from artisan_py.console.output.capture import called_in_process
 from artisan_py.project import Project
 
 
@@ -17,7 +17,7 @@ def prepare_process() -> None:
     if called_in_process():
         return
 
-    from artisan_py.console.log_handler import show_warnings
+    from artisan_py.console.output.log_handler import show_warnings
     from artisan_py.settings import Settings, export_env_file
 
     show_warnings()

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from artisan_py.console import output, runner
+from artisan_py.console import runner
 from artisan_py.console.catalog import PROGRAM, UsageError
+from artisan_py.console.output import terminal
 from artisan_py.errors import ArtisanError
 
 _COMPLETION_OPTIONS = ("--install-completion", "--show-completion")
@@ -30,14 +31,14 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except ArtisanError as error:
-        output.error(str(error))
+        terminal.error(str(error))
         return 1
     except Exception as error:
         if isinstance(error, BrokenPipeError) and _reader_is_gone():
             # Python flushes once more as it exits, and would complain again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
-        from artisan_py.console.tracebacks import print_traceback
+        from artisan_py.console.output.tracebacks import print_traceback
 
         print_traceback(error)
         return 1

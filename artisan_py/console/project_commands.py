@@ -15,7 +15,7 @@ from typer.models import TyperInfo
 from artisan_py import runtime
 from artisan_py.console.catalog import PROGRAM, Command, UsageError, built_in_commands, commands_of
 from artisan_py.console.environment import current_project, prepare_process
-from artisan_py.console.sources import describe_failure, source_files
+from artisan_py.console.scaffold.source_files import describe_failure, source_files
 from artisan_py.errors import ArtisanError, DiscoveryError
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import typer
 
-from artisan_py.console import output
-from artisan_py.console.capture import including_print
 from artisan_py.console.catalog import PROGRAM, UsageError, find_built_in, version
 from artisan_py.console.environment import prepare_process
+from artisan_py.console.output import terminal
+from artisan_py.console.output.capture import including_print
 from artisan_py.errors import ArtisanError
 
 _HELP_OPTIONS = ("-h", "--help")
@@ -18,7 +18,7 @@ _NEED_NO_SETTINGS = ("make", "stub", "init", "list")
 def run(arguments: list[str]) -> int:
     name, *rest = arguments or ["list"]
     if name in ("-V", "--version"):
-        output.line(f"{PROGRAM} {version()}")
+        terminal.line(f"{PROGRAM} {version()}")
         return 0
     if name == "help" or name in _HELP_OPTIONS:
         return _help(rest)
@@ -37,7 +37,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _help(arguments: list[str]) -> int:
-    from artisan_py.console.listing import print_help
+    from artisan_py.console.output.command_list import print_help
 
     if arguments and not arguments[0].startswith("-"):
         return run([*arguments, "--help"])

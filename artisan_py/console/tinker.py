@@ -14,8 +14,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 import artisan_py
-from artisan_py.console import output
-from artisan_py.console.sources import describe_failure, source_files
+from artisan_py.console.output import terminal
+from artisan_py.console.scaffold.source_files import describe_failure, source_files
 from artisan_py.project import Project
 
 # Where two folders hold the same name, the earlier wins.
@@ -48,7 +48,7 @@ def run_script(source: str, module: ModuleType) -> None:
 
 def run_prompt(module: ModuleType, banner: str) -> None:
     if find_spec("IPython"):
-        output.line(banner)
+        terminal.line(banner)
         # `embed` would hide top-level names from the functions and classes typed at the prompt.
         application = import_module("IPython.terminal.ipapp").TerminalIPythonApp.instance(display_banner=False)
         application.initialize([])
@@ -94,7 +94,7 @@ def _scope(project: Project) -> dict[str, object]:
             try:
                 module = import_module(module_name)
             except (Exception, SystemExit) as error:
-                output.warn(describe_failure(project, path, error), stderr=True)
+                terminal.warn(describe_failure(project, path, error), stderr=True)
                 continue
             for name, value in vars(module).items():
                 if _is_defined_in(module, value) and not name.startswith("_"):

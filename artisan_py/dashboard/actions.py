@@ -12,11 +12,11 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from artisan_py.dashboard import access, rendering
-from artisan_py.dashboard.source import Source
-from artisan_py.database.failed import FailedJobs
-from artisan_py.database.records import ALL_QUEUES
+from artisan_py.dashboard.application import Source
 from artisan_py.errors import DispatchError
-from artisan_py.queue.wording import counted
+from artisan_py.model.job import ALL_QUEUES
+from artisan_py.storage.jobs.failed import FailedJobs
+from artisan_py.wording import counted
 
 Form = dict[str, str]
 

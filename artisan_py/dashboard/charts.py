@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from artisan_py.database.metrics import Period, combined
-from artisan_py.queue.wording import brief_duration
+from artisan_py.storage.reports.metrics import Period, combined
+from artisan_py.wording import brief_duration
 
 
 class Span(NamedTuple):

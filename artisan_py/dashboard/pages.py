@@ -11,18 +11,19 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from artisan_py.dashboard import prometheus
+from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.charts import SPANS, charts
 from artisan_py.dashboard.rendering import render
-from artisan_py.dashboard.source import Source
-from artisan_py.database import browsing, inspecting, metrics
-from artisan_py.database.batch_list import BatchList
-from artisan_py.database.lookup import LARGEST_ID, find_job
-from artisan_py.database.records import Guards, storable
 from artisan_py.errors import PayloadError
-from artisan_py.queue.explaining import explain
+from artisan_py.model.job import Guards, storable
+from artisan_py.monitor import queues
+from artisan_py.monitor.explain import explain
 from artisan_py.queue.options import Options
 from artisan_py.schedule.scheduler import Scheduler
-from artisan_py.worker import overview
+from artisan_py.storage.reports import listing as browsing
+from artisan_py.storage.reports import metrics, running
+from artisan_py.storage.reports.batches import BatchList
+from artisan_py.storage.reports.job import LARGEST_ID, find_job
 
 _LONGEST_PARAMETER = 1000
 _ROWS_A_PAGE = 50
@@ -48,12 +49,12 @@ class Pages:
     def overview(self, request: Request) -> Response:
         span, queue = _choice(request, "span", list(SPANS)), _text(request, "queue")
         app = self._source.app
-        counts, age = self._source.counts.at_hand() or (overview.Counts({}, Counter()), None)
+        counts, age = self._source.counts.at_hand() or (queues.Counts({}, Counter()), None)
         periods = metrics.history(app.database, SPANS[span].periods, SPANS[span].minutes_each, queue)
         return render(
             request,
             "overview.html",
-            overview=overview.overview(app.queue, counts),
+            overview=queues.overview(app.queue, counts),
             counts_age=age,
             span=span,
             spans=SPANS,
@@ -73,7 +74,7 @@ class Pages:
             wanted=wanted,
             after=after,
             states=browsing.STATES,
-            queues=(inspecting.queues_with_failures if state == "failed" else browsing.queues_with_jobs)(database),
+            queues=(running.queues_with_failures if state == "failed" else browsing.queues_with_jobs)(database),
             by_id=find_job(database, job_id) if job_id else None,
         )
 
@@ -87,7 +88,7 @@ class Pages:
             options = Options.load(job.options)
         except PayloadError:
             options = Options(encrypted=True)  # There is no telling, so its payload stays hidden.
-        workers = overview.workers(app.queue)
+        workers = queues.workers(app.queue)
         return render(
             request,
             "job.html",
@@ -100,15 +101,15 @@ class Pages:
 
     def failures(self, request: Request) -> Response:
         app, skipped = self._source.app, _number(_text(request, "skip")) or 0
-        groups, end = overview.failures(app.queue), skipped + _ROWS_A_PAGE
+        groups, end = queues.failures(app.queue), skipped + _ROWS_A_PAGE
         return render(
             request,
             "failures.html",
-            groups=[(group, inspecting.last_message(app.database, group.latest)) for group in groups[skipped:end]],
+            groups=[(group, running.last_message(app.database, group.latest)) for group in groups[skipped:end]],
             total=sum(group.size for group in groups),
             skipped=skipped,
             next_skip=end if end < len(groups) else None,
-            now=inspecting.current_time(app.database),
+            now=running.current_time(app.database),
         )
 
     def failure_group(self, request: Request) -> Response:
@@ -129,20 +130,20 @@ class Pages:
             batches=rows[:_ROWS_A_PAGE],
             is_part=bool(only or before),
             next_before=rows[_ROWS_A_PAGE - 1].id if len(rows) > _ROWS_A_PAGE else None,
-            now=inspecting.current_time(database),
+            now=running.current_time(database),
         )
 
     def schedule(self, request: Request) -> Response:
         app = self._source.booted()
         tasks = sorted(Scheduler(app).listing(), key=lambda task: task.due_in)
-        return render(request, "schedule.html", tasks=tasks, now=inspecting.current_time(app.database))
+        return render(request, "schedule.html", tasks=tasks, now=running.current_time(app.database))
 
     def events(self, request: Request) -> Response:
         return render(request, "events.html", events=self._source.booted().events.listing())
 
     def metrics(self, request: Request) -> Response:
         app = self._source.app
-        state = overview.overview(app.queue, self._source.counts.get())
+        state = queues.overview(app.queue, self._source.counts.get())
         text = prometheus.exposition(state, metrics.totals(app.database))
         return Response(text, media_type=prometheus.CONTENT_TYPE)
 

@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from artisan_py.database.metrics import Sums
-from artisan_py.worker.overview import Overview
+from artisan_py.monitor.queues import Overview
+from artisan_py.storage.reports.metrics import Sums
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _COUNTERS = {

@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, Response
 from artisan_py import payload
 from artisan_py.dashboard import access
 from artisan_py.queue.status import Progress
-from artisan_py.queue.wording import brief_duration, counted, moment
+from artisan_py.wording import brief_duration, counted, moment
 
 NOTICE_COOKIE = "artisan_notice"
 _LONGEST_TEXT = 50_000

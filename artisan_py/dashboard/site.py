@@ -13,8 +13,8 @@ from starlette.types import ASGIApp
 
 from artisan_py.dashboard import access, rendering
 from artisan_py.dashboard.actions import Actions
+from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.pages import Pages
-from artisan_py.dashboard.source import Source
 from artisan_py.errors import ArtisanError, ConfigurationError
 
 

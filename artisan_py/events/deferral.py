@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from artisan_py import bridge
-from artisan_py.database import callers
-from artisan_py.database.postponing import Resume, remember_block
+from artisan_py.events.deferred_blocks import Resume, remember_block
 from artisan_py.events.registry import EventKey
+from artisan_py.orm import joining
 
 HeldEvent = tuple[object, tuple[Any, ...], Resume | None]
 
@@ -30,14 +30,14 @@ class Deferral:
         if self._caller != _caller():
             return False
         if self._events is None or any(_is(event, key) for key in self._events):
-            in_inner_block = callers.enclosing_block() is not None and callers.enclosing_blocks()[0] not in self._blocks
+            in_inner_block = joining.enclosing_block() is not None and joining.enclosing_blocks()[0] not in self._blocks
             self._held.append((event, payload, remember_block() if in_inner_block else None))
             return True
         return self._outer is not None and self._outer.hold(event, payload)
 
     def __enter__(self) -> None:
         self._held: list[HeldEvent] = []
-        self._blocks = callers.enclosing_blocks()
+        self._blocks = joining.enclosing_blocks()
         self._caller: object = _caller()
         self._outer: Deferral | None = self._current.get()
         self._current.set(self)

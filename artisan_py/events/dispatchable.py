@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-import artisan_py.database.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
+import artisan_py.orm.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 
 if TYPE_CHECKING:
-    from artisan_py.database.callers import AnySession
+    from artisan_py.orm.joining import AnySession
 
 
 class Dispatchable:

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
+from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.deferral import Deferral, HeldEvent
 from artisan_py.events.hints import is_union
 from artisan_py.events.listener import Listener, describe, dotted_name, has_method
 from artisan_py.events.listing import EventListing, list_events
-from artisan_py.events.plan import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.registry import EventKey, Registration, Registry, event_keys
 
 if TYPE_CHECKING:
     from types import UnionType
 
     from artisan_py.container import Container
-    from artisan_py.events.fake import EventFake
+    from artisan_py.testing.fakes.events import EventFake
 
     Events = type[Any] | str | UnionType | list[Any] | tuple[Any, ...]
 
@@ -135,7 +135,7 @@ class Dispatcher:
 
     def fake(self, events: "Events | None" = None, *, except_: "Events | None" = None) -> "EventFake":
         """For tests: a block in which all events, or the given ones, are recorded and reach no listener."""
-        from artisan_py.events.fake import EventFake
+        from artisan_py.testing.fakes.events import EventFake
 
         return EventFake(self, events, except_)
 

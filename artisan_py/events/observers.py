@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import ModuleType
 
 from artisan_py.errors import DispatchError
-from artisan_py.events import flushes
+from artisan_py.events import model_events
 from artisan_py.events.dispatcher import Dispatcher
 from artisan_py.events.listener import Listener, dotted_name, has_method
 from artisan_py.queue.observer import Changes, Observer
@@ -40,7 +40,7 @@ def observe(listener: Listener, dispatcher: Dispatcher) -> tuple[list[str], List
     # A row raises an event for each observed class that it is an instance of.
     models = [model for model in hinted if not any(other in model.__mro__[1:] for other in hinted)]
     names = {(listener.method, model): f"model.{listener.method}: {dotted_name(model)}" for model in models}
-    flushes.watch_rows()
+    model_events.watch_rows()
     dispatcher.observed.update(names)
     wants_changes = listener.method == "updated" and any(map(_is_changes, listener.parameters[1:2]))
     return list(names.values()), replace(listener, most_arguments=2 if wants_changes else 1)

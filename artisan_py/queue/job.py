@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import artisan_py.database.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
+import artisan_py.orm.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until
 from artisan_py.queue.options import Backoff, annotated_names, check_relations, refuse_misspelt_options
-from artisan_py.queue.running import active_runs, run_of
+from artisan_py.queue.run.run import active_runs, run_of
 
 if TYPE_CHECKING:
-    from artisan_py.database.callers import AnySession
-    from artisan_py.database.records import Caught
-    from artisan_py.queue.batch import Batch
-    from artisan_py.queue.middleware import Middleware
+    from artisan_py.model.job import Caught
+    from artisan_py.orm.joining import AnySession
+    from artisan_py.queue.flows.batch import Batch
+    from artisan_py.queue.middleware.stack import Middleware
 
 
 class _NoDefault:

@@ -11,32 +11,32 @@ from sqlalchemy import Connection
 
 from artisan_py import bridge
 from artisan_py.container import Container
-from artisan_py.database.jobs import JobStore
-from artisan_py.database.models import References
-from artisan_py.database.operations import Operations
-from artisan_py.database.records import ALL_QUEUES, NewJob, storable
-from artisan_py.database.sessions import Sessions
-from artisan_py.database.settle import Settler
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
+from artisan_py.model.job import ALL_QUEUES, NewJob, storable
+from artisan_py.orm.models import References
+from artisan_py.orm.sessions import Sessions
 from artisan_py.payload import display_name
 from artisan_py.queue import lifecycle, observer
+from artisan_py.queue.dispatch.rows import Preparer
+from artisan_py.queue.dispatch.spool import Spool
 from artisan_py.queue.encryption import Cipher
-from artisan_py.queue.inline import InlineRunner
 from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.options import queue_name
-from artisan_py.queue.performing import Performer
-from artisan_py.queue.preparing import Preparer
-from artisan_py.queue.running import Run
-from artisan_py.queue.spool import Spool
+from artisan_py.queue.run.handler import Performer
+from artisan_py.queue.run.run import Run
+from artisan_py.queue.run.sync import InlineRunner
 from artisan_py.queue.status import JobStatus, find_status, queued_status
 from artisan_py.settings import Settings
+from artisan_py.storage.jobs.control import Operations
+from artisan_py.storage.jobs.enqueue import JobStore
+from artisan_py.storage.jobs.settle import Settler
 
 if TYPE_CHECKING:
-    from artisan_py.database.callers import AnySession
-    from artisan_py.database.sources import SessionSource
-    from artisan_py.queue.fake import QueueFake
-    from artisan_py.queue.recording import Recorded, Recorder
+    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.source import SessionSource
+    from artisan_py.testing.fakes.queue import QueueFake
+    from artisan_py.testing.fakes.recorder import Recorded, Recorder
 
 T = TypeVar("T")
 
@@ -140,7 +140,7 @@ class QueueManager:
 
     def fake(self, jobs: object = None, *, except_: object = None) -> "QueueFake":
         """For tests: a block in which all jobs and queued listeners, or the given ones, are recorded and not stored."""
-        from artisan_py.queue.fake import QueueFake
+        from artisan_py.testing.fakes.queue import QueueFake
 
         return QueueFake(self, jobs, except_)
 
@@ -212,7 +212,7 @@ class QueueManager:
         return self.operations
 
     def _record(self, fakes: list["Recorder"], job: object, row: NewJob, **details: Any) -> int | None:
-        from artisan_py.queue.recording import Recorded
+        from artisan_py.testing.fakes.recorder import Recorded
 
         entry = Recorded(job, row, **details)
         accepted = [fake.record(entry) for fake in fakes]

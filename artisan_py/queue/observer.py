@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from artisan_py.database.model_changes import DeletedRow
+from artisan_py.orm.model_changes import DeletedRow
 
 
 class Observer:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from artisan_py.database.records import ALL_QUEUES
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ArtisanError, DispatchError, PayloadError
+from artisan_py.model.job import ALL_QUEUES
 
 _LONGEST_QUEUE_NAME = 200
 _NAMES_ELSEWHERE = {"retries": "tries", "max_retries": "tries", "max_tries": "tries", "queue_name": "queue"}

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from artisan_py import payload
-from artisan_py.database import lookup
-from artisan_py.database.database import Database
-from artisan_py.database.records import NewJob
+from artisan_py.model.job import NewJob
 from artisan_py.queue.encryption import Cipher
+from artisan_py.storage.database import Database
+from artisan_py.storage.reports import job as lookup
 
 JobState = Literal["ready", "delayed", "waiting", "running", "done", "failed", "cancelled"]
 

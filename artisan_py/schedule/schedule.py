@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from artisan_py.errors import ConfigurationError
-from artisan_py.queue.functions import FunctionJob
+from artisan_py.queue.function_jobs import FunctionJob
 from artisan_py.queue.job import Job
 from artisan_py.schedule.task import CallTask, CommandTask, JobTask, Task
 

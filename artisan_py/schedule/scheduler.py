@@ -11,12 +11,12 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from artisan_py import bridge
-from artisan_py.database.models import References
-from artisan_py.database.schedule import Advance, ScheduleStore, Ticks
 from artisan_py.errors import ArtisanError, DatabaseUnavailableError
+from artisan_py.orm.models import References
 from artisan_py.payload import display_name
 from artisan_py.queue import lifecycle
 from artisan_py.schedule.task import Condition, Task
+from artisan_py.storage.schedule import Advance, ScheduleStore, Ticks
 
 if TYPE_CHECKING:
     from artisan_py.application import Application

@@ -10,9 +10,9 @@ from datetime import datetime, time
 from typing import Any, Self
 
 from artisan_py import payload
-from artisan_py.database.records import storable
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ConfigurationError, PayloadError
+from artisan_py.model.job import storable
 from artisan_py.queue.job import Job
 from artisan_py.queue.options import queue_name
 from artisan_py.schedule.frequencies import Frequencies, TimeOfDay, time_of_day

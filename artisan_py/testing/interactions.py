@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from sqlalchemy.orm import Session
 
-from artisan_py.database.records import Claim, Outcome
 from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError
+from artisan_py.model.job import Claim, Outcome
 from artisan_py.payload import class_name
 from artisan_py.queue.job import ShouldQueue
-from artisan_py.queue.running import Clock, Run, active_runs
+from artisan_py.queue.run.run import Clock, Run, active_runs
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True

@@ -14,13 +14,14 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from artisan_py import runtime
 from artisan_py.application import Application
-from artisan_py.database import callers, scratch
-from artisan_py.database.database import Database
-from artisan_py.database.own_source import OwnSource, from_setting, plain_engines
-from artisan_py.database.sources import SessionSource
 from artisan_py.errors import ConfigurationError
+from artisan_py.orm import joining
+from artisan_py.orm.application_source import OwnSource, from_setting, plain_engines
+from artisan_py.orm.source import SessionSource
 from artisan_py.settings import Settings
-from artisan_py.testing.working import IsolatedQueue
+from artisan_py.storage import test_tables
+from artisan_py.storage.database import Database
+from artisan_py.testing.isolated_queue import IsolatedQueue
 
 if TYPE_CHECKING:
     from flask import Flask
@@ -46,11 +47,11 @@ def isolated_queue(engine: "Engine | AsyncEngine | Flask | None" = None, **setti
         prefix = "" if engine is None else f"test_{secrets.token_hex(4)}_"
         database = Database(source.url, prefix, source.memory)
         stack.callback(database.close)
-        if source.memory and callers.lock_holders(database.identity):
+        if source.memory and joining.lock_holders(database.identity):
             raise ConfigurationError("The test has uncommitted writes in its database. Commit them first.")
-        scratch.create_tables(database)
+        test_tables.create_tables(database)
         if engine is not None:
-            stack.callback(scratch.drop_tables, database)
+            stack.callback(test_tables.drop_tables, database)
         stack.enter_context(_parts_replaced(app, _settings(app, prefix, settings), source, database))
         runtime.application()
         stack.enter_context(app.events.undoing_changes())
@@ -99,7 +100,7 @@ def _is_flask(given: object) -> bool:
 
 
 def _flask_source(flask: Any, pool_size: int, instead: SessionSource | None) -> SessionSource:
-    from artisan_py.database.flask_source import FlaskSource
+    from artisan_py.orm.flask import FlaskSource
 
     if "sqlalchemy" in flask.extensions:
         return FlaskSource(flask, pool_size, instead)

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from artisan_py.database.records import CANCELLED, Verdict
-from artisan_py.queue.running import Clock
+from artisan_py.model.job import CANCELLED, Verdict
+from artisan_py.queue.run.run import Clock
 from artisan_py.worker.options import Stop
 
 _JOB, _DEADLINE, _TIMEOUT, _THREAD, _FLAGS, _CANCELLED_JOB, _CANCELLED_AT, _ON_LOOP = range(8)

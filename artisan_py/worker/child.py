@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
-from artisan_py.database.records import Claim, Settlement, Verdict
+from artisan_py.model.job import Claim, Settlement, Verdict
 from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import INTERRUPTED, IS_ASYNC, Board, Reading
-from artisan_py.worker.keeper import Keeper
+from artisan_py.worker.metrics.tally import SharedTally
 from artisan_py.worker.options import Stop, WorkerOptions
-from artisan_py.worker.tally import SharedTally
+from artisan_py.worker.upkeep import Upkeep
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -28,7 +28,7 @@ _SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT")
 
 
 class Child:
-    def __init__(self, command: Sequence[str], options: WorkerOptions, keeper: Keeper, conclude: Sequence[int]) -> None:
+    def __init__(self, command: Sequence[str], options: WorkerOptions, upkeep: Upkeep, conclude: Sequence[int]) -> None:
         self.options = options
         self._stacks = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (closed by `close`)
         self._sums = tempfile.TemporaryFile()  # noqa: SIM115
@@ -41,7 +41,7 @@ class Child:
         with tempfile.TemporaryFile() as memory:
             memory.truncate(Board.size(options.concurrency))
             self.board = Board(options.concurrency, memory.fileno())
-            self.worker_id = keeper.admit(self.board)
+            self.worker_id = upkeep.admit(self.board)
             descriptors = [lifeline, memory.fileno(), self._stacks.fileno(), self._sums.fileno()]
             orders = {"id": self.worker_id, "options": asdict(options), "files": descriptors, "conclude": conclude}
             # In a session of its own, so that Ctrl-C spares a job's subprocesses and a kill reaches them.
@@ -49,7 +49,7 @@ class Child:
                 [*command, json.dumps(orders)], pass_fds=descriptors, start_new_session=True
             )
         os.close(lifeline)
-        keeper.announce(self.worker_id, self._process.pid, options)
+        upkeep.announce(self.worker_id, self._process.pid, options)
 
     @property
     def exit_code(self) -> int | None:

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from artisan_py.database.job_session import write_lock_of
-from artisan_py.queue.running import active_runs
+from artisan_py.orm.job_session import write_lock_of
+from artisan_py.queue.run.run import active_runs
 
 logger = logging.getLogger("artisan_py.worker")
 

@@ -9,19 +9,19 @@ from contextlib import nullcontext
 from contextvars import Context
 from typing import Protocol
 
-from artisan_py.database import engines
-from artisan_py.database.admission import Turn
-from artisan_py.database.claims import Claims
-from artisan_py.database.outlook import Outlook
-from artisan_py.database.records import ALL_QUEUES, Claim, Outcome, Settlement
-from artisan_py.database.workers import WorkerStore
+from artisan_py.model.job import ALL_QUEUES, Claim, Outcome, Settlement
 from artisan_py.queue import lifecycle
 from artisan_py.queue.manager import QueueManager
-from artisan_py.queue.performing import Plan, plan_for
+from artisan_py.queue.run.handler import Handler, handler_for
+from artisan_py.storage.backends import engines
+from artisan_py.storage.jobs.claim import Claims
+from artisan_py.storage.jobs.next_due import Outlook
+from artisan_py.storage.keys.admission import Turn
+from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
+from artisan_py.worker.attempt import NOT_OURS, Executor, SlotRun
 from artisan_py.worker.board import Board
-from artisan_py.worker.executor import NOT_OURS, Executor, SlotRun
-from artisan_py.worker.link import GaveUp, Link
+from artisan_py.worker.connection import GaveUp, WorkerConnection
 from artisan_py.worker.lock_watch import naming_lock_holders
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.slots import Finished, Tasks, Threads
@@ -47,11 +47,11 @@ class Loop:
         self._queue, self._options, self._worker_id, self._board = queue, options, worker_id, board
         self._reporter = reporter
         self.executor = Executor(queue, options.defaults, worker_id)
-        self._link = Link(queue.settler, worker_id, board, self._held, self._may_quit)
+        self._connection = WorkerConnection(queue.settler, worker_id, board, self._held, self._may_quit)
         self._finished = Finished()
         self._threads = Threads(self.executor, self._finished)
         self._tasks: Tasks | None = None
-        self._plans: dict[tuple[str, str | None], Plan] = {}
+        self._plans: dict[tuple[str, str | None], Handler] = {}
         self._free_slots = list(reversed(board.slots))
         self._named_queues = [name for name in options.queues if name != ALL_QUEUES]
         self._queues = self._named_queues
@@ -73,7 +73,7 @@ class Loop:
         lifecycle.announce(self._queue.events, lifecycle.WorkerStarting(options.name, options.queues))
         try:
             description = (options.name, os.getpid(), options.queues, options.concurrency, lease)
-            self._link.call(lambda _: store.register(self._worker_id, *description))
+            self._connection.call(lambda _: store.register(self._worker_id, *description))
             self._board.registered = True
             for job_id in conclude:
                 self._conclude(job_id)
@@ -90,7 +90,7 @@ class Loop:
         return self._stop
 
     def _conclude(self, job_id: int) -> None:
-        self._start(self._link.call(Claims.take, [job_id]))
+        self._start(self._connection.call(Claims.take, [job_id]))
         while self._is_busy():
             if self._finished.runs:
                 self._turn([self._finished.runs.pop(0)], 0)
@@ -133,7 +133,7 @@ class Loop:
             else:
                 others.append(run.settlement)
         turn = self._ask(done, others, room)
-        lost = () if self._link.retried else turn.lost
+        lost = () if self._connection.retried else turn.lost
         # A worker that was struck off claims nothing, and has settled nothing either.
         struck_off = not turn.fetched and bool(done) and not self._look().registered
         for run in finished:
@@ -159,9 +159,9 @@ class Loop:
         if not (done or others or room):
             return Turn([], 0)
         if not self._may_halve:
-            return self._link.call(Claims.turn, done, others, self._queues, room)
+            return self._connection.call(Claims.turn, done, others, self._queues, room)
         started, slots = time.monotonic(), len(self._board.slots)
-        turn = self._link.call(Claims.turn, done, others, self._queues, room, self._launch)
+        turn = self._connection.call(Claims.turn, done, others, self._queues, room, self._launch)
         # Half of the slots can work while the server settles the other half. It pays unless commits are slow.
         self._most_a_turn = (slots + 1) // 2 if time.monotonic() - started < _QUICK_TURN else slots
         return turn
@@ -171,7 +171,7 @@ class Loop:
         if not self._one_at_a_time or (len(claims) == 1 and not self._is_busy()):
             return claims
         # The suspects go back to their places, to be claimed one by one once the slots have drained.
-        self._link.call(
+        self._connection.call(
             Claims.turn, [], [recovery.never_started(c) for c in claims if recovery.must_run_alone(c)], [], 0
         )
         return [claim for claim in claims if not recovery.must_run_alone(claim)]
@@ -199,8 +199,8 @@ class Loop:
             Context().run(self.executor.execute, plain[0])
             self._finished.runs += plain
 
-    def _plan(self, claim: Claim) -> Plan:
-        plan = plan_for(claim.name, claim.options)
+    def _plan(self, claim: Claim) -> Handler:
+        plan = handler_for(claim.name, claim.options)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         if plan.problem is None:
@@ -212,7 +212,7 @@ class Loop:
         options, just_claimed = self._options, True
         while not self._finished.runs and not self._has_reason_to_stop():
             may_end = (options.stop_when_empty or options.once) and not self._is_busy()
-            expects_more = may_end and not options.once and self._link.expects_more(options.queues)
+            expects_more = may_end and not options.once and self._connection.expects_more(options.queues)
             known = set(self._queues)
             due_in = self._look().due_in
             first_due = min((due_in[name] for name in self._queues if name in due_in), default=math.inf)
@@ -221,13 +221,13 @@ class Loop:
             if first_due <= 0:
                 # A due job that the claim just passed over is locked by somebody, and asking again at once would spin.
                 if just_claimed and known.issuperset(self._queues):
-                    self._link.call(lambda claims: self._wait(claims, claims.listener.retry_after()))
+                    self._connection.call(lambda claims: self._wait(claims, claims.listener.retry_after()))
                 return
             if may_end and not expects_more:
                 self._stop = Stop.EMPTY
                 return
             timeout = min(first_due, _RECHECK_INTERVAL if expects_more else max(options.sleep, 0.01))
-            if self._link.call(self._wait, timeout) and self._queue.store.database.is_postgres:
+            if self._connection.call(self._wait, timeout) and self._queue.store.database.is_postgres:
                 return  # There, claiming costs no more than looking.
             just_claimed = False
 
@@ -250,7 +250,7 @@ class Loop:
 
     def _look(self) -> Outlook:
         self._launch()
-        outlook = self._link.outlook()
+        outlook = self._connection.outlook()
         if not outlook.registered:
             self._stop = Stop.TAKEN_OVER
         elif outlook.stopping:
@@ -286,7 +286,7 @@ class Loop:
         self._threads.close()
         if self._tasks:
             self._tasks.close()
-        self._link.close()
+        self._connection.close()
         self._finished.close()
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from artisan_py.queue.failures import Defaults
+from artisan_py.queue.run.failures import Defaults
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What becomes of a job whose run ended without an outcome."""
 
-from artisan_py.database.records import Claim, Outcome, Settlement, Verdict
-from artisan_py.queue import failures
+from artisan_py.model.job import Claim, Outcome, Settlement, Verdict
+from artisan_py.queue.run import failures
 
 
 def never_started(claim: Claim) -> Settlement:

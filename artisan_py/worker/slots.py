@@ -13,10 +13,10 @@ from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from artisan_py import bridge
-from artisan_py.database.scope import job_scope
-from artisan_py.database.sources import SessionSource
+from artisan_py.model.scope import job_scope
+from artisan_py.orm.source import SessionSource
+from artisan_py.worker.attempt import Executor, SlotRun
 from artisan_py.worker.board import FINISHED, INTERRUPTED
-from artisan_py.worker.executor import Executor, SlotRun
 
 P = ParamSpec("P")
 T = TypeVar("T")

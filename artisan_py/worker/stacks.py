@@ -8,7 +8,7 @@ import signal
 import time
 from contextlib import suppress
 
-from artisan_py.queue.failures import is_our_file
+from artisan_py.queue.run.failures import is_our_file
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _PATIENCE = 0.2

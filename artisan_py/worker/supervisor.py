@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from artisan_py.database.records import Settlement
+from artisan_py.model.job import Settlement
 from artisan_py.worker.child import Child
-from artisan_py.worker.keeper import Keeper
 from artisan_py.worker.loop import Reporter
-from artisan_py.worker.metrics import Recorder
+from artisan_py.worker.metrics.recorder import MetricsRecorder
 from artisan_py.worker.options import Stop, WorkerOptions
+from artisan_py.worker.upkeep import Upkeep
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -31,14 +31,14 @@ class Supervisor:
         self,
         command: Sequence[str],
         options: WorkerOptions,
-        keeper: Keeper,
+        upkeep: Upkeep,
         reporter: Reporter,
-        recorder: Recorder,
+        recorder: MetricsRecorder,
         *,
         reloads: bool = False,
     ) -> None:
         """With `reloads`, a child that cannot boot waits for `reload` and does not end the worker."""
-        self._command, self._options, self._keeper, self._reporter = command, options, keeper, reporter
+        self._command, self._options, self._upkeep, self._reporter = command, options, upkeep, reporter
         self._recorder, self._reloads = recorder, reloads
         self._children: list[Child] = []
         self._retiring: dict[Child, tuple[Future[list[Settlement]], float]] = {}
@@ -56,14 +56,14 @@ class Supervisor:
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
             signal.signal(signal.SIGHUP, self._on_signal)
         signal.signal(signal.SIGTSTP, self._on_suspend)
-        self._keeper.start()
+        self._upkeep.start()
         for quota in _shares(self._options.max_jobs, self._options.processes):
             self._spawn(replace(self._options, max_jobs=quota))
         while self._children or self._retiring or (self._awaiting_reload and not self._stop):
             self._tick()
             if self._children or self._retiring or self._awaiting_reload:
                 time.sleep(self._pause())
-        self._keeper.stop()
+        self._upkeep.stop()
         return self._stop or Stop.EMPTY
 
     def reload(self) -> None:
@@ -112,7 +112,7 @@ class Supervisor:
                 child.close()
                 if child.board.fenced:
                     logger.warning("No heartbeat got through for nearly a lease, so a job that held a key was stopped.")
-                self._retiring[child] = self._keeper.retire(child.worker_id, child.judge), now
+                self._retiring[child] = self._upkeep.retire(child.worker_id, child.judge), now
             elif self._hands_back:
                 child.kill()
             else:
@@ -170,7 +170,7 @@ class Supervisor:
 
     def _spawn(self, options: WorkerOptions, conclude: Sequence[int] = ()) -> None:
         left = None if self._stop_at is None else self._stop_at - time.monotonic()
-        child = Child(self._command, replace(options, max_time=left), self._keeper, conclude)
+        child = Child(self._command, replace(options, max_time=left), self._upkeep, conclude)
         self._children.append(child)
         self._recorder.follow(child.tally)
 

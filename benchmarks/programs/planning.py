@@ -6,10 +6,10 @@ import sys
 from app.jobs import Nothing
 
 from artisan_py import Queue, WithoutOverlapping, runtime
-from artisan_py.database.claims import Claims
-from artisan_py.database.outlook import Forecaster
-from artisan_py.database.records import Outcome, Settlement
-from artisan_py.database.workers import WorkerStore
+from artisan_py.model.job import Outcome, Settlement
+from artisan_py.storage.jobs.claim import Claims
+from artisan_py.storage.jobs.next_due import Forecaster
+from artisan_py.storage.workers.register import WorkerStore
 
 WORKER, QUEUES = 1, ["planning"]
 _SCANS = (

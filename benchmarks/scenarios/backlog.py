@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 
-from artisan_py.database.schema import State, Tables
+from artisan_py.storage.schema import State, Tables
 from benchmarks.bench import Bench
 from benchmarks.contenders import OURS
 from benchmarks.databases import TITLES, PostgresDatabase

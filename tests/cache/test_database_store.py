@@ -7,12 +7,12 @@ from sqlalchemy import func, insert, make_url, select, text, update
 from artisan_py.cache.cache import Cache
 from artisan_py.cache.rate_limiter import Limit
 from artisan_py.cache.stores import open_store
-from artisan_py.database import cache_rows
-from artisan_py.database.database import Database
-from artisan_py.database.rate_limits import DatabaseLimits, Window
-from artisan_py.database.sessions import Sessions
-from artisan_py.database.sources import SessionSource
+from artisan_py.orm.sessions import Sessions
+from artisan_py.orm.source import SessionSource
 from artisan_py.settings import Settings
+from artisan_py.storage.cache import expiry
+from artisan_py.storage.cache.rate_limits import DatabaseLimits, Window
+from artisan_py.storage.database import Database
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_prune_removes_all_that_has_expired_and_nothing_else(database, store, ca
 
 
 def test_writes_prune_without_a_worker(database, cache, limiter, monkeypatch):
-    monkeypatch.setattr(cache_rows, "_PRUNE_CHANCE", 1)
+    monkeypatch.setattr(expiry, "_PRUNE_CHANCE", 1)
     tables = add_expired_rows(database, 200)
     add_live_rows(cache, limiter)
     assert [count(database, table) for table in tables] == [1, 1, 1]

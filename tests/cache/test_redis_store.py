@@ -5,9 +5,9 @@ import redis
 from sqlalchemy import make_url
 
 from artisan_py.cache.stores import open_store
-from artisan_py.database.database import Database
 from artisan_py.errors import ConfigurationError, DatabaseUnavailableError
 from artisan_py.settings import Settings
+from artisan_py.storage.database import Database
 
 
 def open_redis(url, prefix=""):

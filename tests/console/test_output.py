@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from artisan_py.console import output
+from artisan_py.console.output import terminal as output
 from artisan_py.errors import ArtisanError
 
 

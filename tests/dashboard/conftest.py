@@ -5,9 +5,9 @@ import re
 import pytest
 from starlette.testclient import TestClient
 
+from artisan_py.dashboard.application import Recent, Source
 from artisan_py.dashboard.site import build
-from artisan_py.dashboard.source import Recent, Source
-from artisan_py.worker.overview import count_jobs
+from artisan_py.monitor.queues import count_jobs
 
 JOBS = """
     import os

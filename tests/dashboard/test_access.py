@@ -9,8 +9,8 @@ from starlette.testclient import TestClient
 
 from artisan_py import ConfigurationError, Queue
 from artisan_py.dashboard import dashboard
+from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.site import build
-from artisan_py.dashboard.source import Source
 
 pytestmark = pytest.mark.only("sqlite")
 

@@ -7,9 +7,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select
 
 from artisan_py import Queue
-from artisan_py.database import metrics
-from artisan_py.database.records import Claim, Outcome, Settlement
-from artisan_py.worker.metrics import Recorder, recording
+from artisan_py.model.job import Claim, Outcome, Settlement
+from artisan_py.storage.reports import metrics
+from artisan_py.worker.metrics.recorder import MetricsRecorder, recording
 from tests.support.waiting import wait_until
 
 
@@ -78,7 +78,7 @@ def test_a_killed_child_loses_no_runs_and_each_killed_run_counts_once_with_its_t
 
 def test_several_recorders_add_up_and_none_writes_a_run_twice(app):
     log = Log()
-    first, second = Recorder(app.database), Recorder(app.database)
+    first, second = MetricsRecorder(app.database), MetricsRecorder(app.database)
     for recorder in (first, second, first):
         recorder.collector(log).ended(ended(), 0.5)
         recorder.write()
@@ -92,7 +92,7 @@ def test_several_recorders_add_up_and_none_writes_a_run_twice(app):
 
 
 def test_a_write_that_fails_loses_nothing(app):
-    table, recorder = app.database.tables.queue_metrics, Recorder(app.database)
+    table, recorder = app.database.tables.queue_metrics, MetricsRecorder(app.database)
     recorder.collector(Log()).ended(ended(), 1)
     app.database.write(table.drop)
     recorder.write()

@@ -9,12 +9,12 @@ import pytest
 from sqlalchemy import update
 
 from artisan_py import Bus, Event, Limit, Queue, RateLimiter, Schedule
-from artisan_py.dashboard.source import Recent
-from artisan_py.database import browsing
-from artisan_py.database.backlog import backlog
-from artisan_py.database.schema import State
+from artisan_py.dashboard.application import Recent
 from artisan_py.queue.encryption import generate_key
 from artisan_py.schedule.scheduler import Scheduler
+from artisan_py.storage.reports import listing
+from artisan_py.storage.reports.queues import backlog
+from artisan_py.storage.schema import State
 from tests.support.waiting import wait_until
 
 MARKUP = "<img src=x onerror=alert(1)>\"'{{ 7 * 7 }}"
@@ -90,17 +90,17 @@ def test_a_search_reads_classes_payloads_and_errors_and_takes_its_text_literally
 
 def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(app, jobs):
     Queue.bulk(jobs.Note("needle" if number in (1, 2000, 2001, 4500) else "hay") for number in range(1, 4501))
-    pages = [browsing.browse(app.database, browsing.Filter(text="needle"), patience=0)]
+    pages = [listing.browse(app.database, listing.Filter(text="needle"), patience=0)]
     while pages[-1].next:
-        pages.append(browsing.browse(app.database, browsing.Filter(text="needle"), pages[-1].next, patience=0))
+        pages.append(listing.browse(app.database, listing.Filter(text="needle"), pages[-1].next, patience=0))
     assert [[job.id for job in page.jobs] for page in pages] == [[1, 2000], [2001], [4500]]
     assert [page.cut_short for page in pages] == [True, True, False]
 
 
 def test_a_search_through_many_short_queues_stops_in_time_too(app, jobs):
     ids = [jobs.Note("needle").dispatch(queue=f"tenant-{number:02}") for number in range(30)]
-    first = browsing.browse(app.database, browsing.Filter(text="needle"), patience=0)
-    second = browsing.browse(app.database, browsing.Filter(text="needle"), first.next, patience=0)
+    first = listing.browse(app.database, listing.Filter(text="needle"), patience=0)
+    second = listing.browse(app.database, listing.Filter(text="needle"), first.next, patience=0)
     assert first.cut_short
     assert [job.id for job in first.jobs + second.jobs] == ids
 

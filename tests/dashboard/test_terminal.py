@@ -14,7 +14,7 @@ import pyte
 import pytest
 
 from artisan_py import Artisan, Bus, Queue
-from artisan_py.queue.wording import brief_duration
+from artisan_py.wording import brief_duration
 from tests.support.projects import CLI
 from tests.support.waiting import wait_until
 

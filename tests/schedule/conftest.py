@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from artisan_py.database.schedule import ScheduleStore
 from artisan_py.schedule.scheduler import Scheduler
+from artisan_py.storage.schedule import ScheduleStore
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from artisan_py import Artisan, ArtisanError, Job, Queue, Schedule, ShouldBeUnique
 from artisan_py.errors import DatabaseUnavailableError
-from artisan_py.queue.functions import job
+from artisan_py.queue.function_jobs import job
 from artisan_py.schedule.scheduler import Scheduler
 
 seen = []

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from artisan_py.database.lookup import find_job
-from artisan_py.database.workers import WorkerStore
+from artisan_py.storage.reports.job import find_job
+from artisan_py.storage.workers.register import WorkerStore
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def no_polling(project):
     project.write(
         "app/providers/no_polling.py",
         """
-        from artisan_py.database.wakeups import PostgresListener
+        from artisan_py.storage.backends.wakeups import PostgresListener
 
         PostgresListener.patience = lambda self: float("inf")
         """,

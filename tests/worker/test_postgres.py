@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import func, make_url, select
 
 from artisan_py import DatabaseUnavailableError, Queue
-from artisan_py.database.driver import Prepared
+from artisan_py.storage.backends.statements import Prepared
 from tests.conftest import migrate, new_postgres_database
 from tests.support.postgres import PostgresServer, free_port, server_folder, unavailable, unprivileged
 from tests.support.waiting import wait_until

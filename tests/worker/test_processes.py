@@ -8,8 +8,8 @@ import psycopg
 import pytest
 
 from artisan_py import DB, Job, Queue
-from artisan_py.database.wakeups import channel
-from artisan_py.database.workers import WorkerStore
+from artisan_py.storage.backends.wakeups import channel
+from artisan_py.storage.workers.register import WorkerStore
 
 sqlite_only = pytest.mark.only("sqlite")
 

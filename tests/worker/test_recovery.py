@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import update
 
 from artisan_py import Queue
-from artisan_py.database.schema import State
+from artisan_py.storage.schema import State
 from tests.support.waiting import wait_until
 
 

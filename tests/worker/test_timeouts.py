@@ -5,7 +5,7 @@ import time
 import pytest
 
 from artisan_py import Job, Queue, WithoutOverlapping
-from artisan_py.database.workers import WorkerStore
+from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker.child import GRACE
 from tests.support.waiting import wait_until
 

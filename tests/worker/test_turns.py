@@ -9,10 +9,10 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import DB, Bus, Job, Queue, WithoutOverlapping
-from artisan_py.database import vacuum
-from artisan_py.database.claims import Claims
-from artisan_py.database.records import Outcome, Settlement
-from artisan_py.database.workers import WorkerStore
+from artisan_py.model.job import Outcome, Settlement
+from artisan_py.storage.backends.postgres import vacuum
+from artisan_py.storage.jobs.claim import Claims
+from artisan_py.storage.workers.register import WorkerStore
 from tests.support.waiting import wait_until
 
 SLOTS = 40

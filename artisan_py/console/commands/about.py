@@ -11,8 +11,8 @@ def about(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the versions, folders and drivers in use."""
-    from artisan_py.console import output
     from artisan_py.console.catalog import UsageError
+    from artisan_py.console.output import terminal
 
     sections = {"environment": _environment, "drivers": _drivers}
     wanted = [name.strip().lower() for name in (only or "").split(",") if name.strip()] or list(sections)
@@ -21,7 +21,7 @@ def about(
             raise UsageError(f"There is no section [{name}]. The sections are {' and '.join(sections)}.")
     facts = {name: sections[name]() for name in wanted}
     if as_json:
-        output.json_output(
+        terminal.json_output(
             {
                 name: {label.lower().replace(" ", "_").replace("-", "_"): value for label, value in rows.items()}
                 for name, rows in facts.items()
@@ -29,11 +29,11 @@ def about(
         )
         return
     for name, rows in facts.items():
-        output.line()
-        output.two_columns(name.capitalize(), left_color="green")
+        terminal.line()
+        terminal.two_columns(name.capitalize(), left_color="green")
         for label, value in rows.items():
-            output.two_columns(label, value)
-    output.line()
+            terminal.two_columns(label, value)
+    terminal.line()
 
 
 def _environment() -> dict[str, str]:

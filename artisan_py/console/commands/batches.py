@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from artisan_py.console import output
+from artisan_py.console.output import terminal
 from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
@@ -12,8 +12,8 @@ commands = typer.Typer()
 def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the batches.")]) -> None:
     """Retry the failed jobs of a batch."""
     from artisan_py import runtime
-    from artisan_py.database.batch_list import BatchList
-    from artisan_py.database.failed import FailedJobs
+    from artisan_py.storage.jobs.failed import FailedJobs
+    from artisan_py.storage.reports.batches import BatchList
 
     app = runtime.unbooted()
     failed, batches = FailedJobs(app.queue.settler), BatchList(app.database)
@@ -25,13 +25,13 @@ def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the ba
     for batch_id in wanted:
         report = failed.retry(batch_id=batch_id)
         if report.retried:
-            output.info(f"Pushed {report.retried} failed job(s) of the batch [{batch_id}] back onto the queue.")
+            terminal.info(f"Pushed {report.retried} failed job(s) of the batch [{batch_id}] back onto the queue.")
         elif not report.duplicates and not report.refused:
-            output.info(f"The batch [{batch_id}] does not contain any failed jobs.")
+            terminal.info(f"The batch [{batch_id}] does not contain any failed jobs.")
         for job_id in report.duplicates:
-            output.warn(f"The job [{job_id}] stays failed, because it is unique and its twin is queued.")
+            terminal.warn(f"The job [{job_id}] stays failed, because it is unique and its twin is queued.")
         for job_id, reason in report.refused.items():
-            output.error(f"The job [{job_id}] cannot be retried: {reason}")
+            terminal.error(f"The job [{job_id}] cannot be retried: {reason}")
         refused += len(report.refused)
     if refused:
         raise typer.Exit(1)
@@ -45,12 +45,12 @@ def prune_batches(
 ) -> None:
     """Delete the records of old batches."""
     from artisan_py import runtime
-    from artisan_py.database.batch_list import BatchList
     from artisan_py.durations import seconds
+    from artisan_py.storage.reports.batches import BatchList
 
     count = BatchList(runtime.unbooted().database).prune(
         seconds(hours, "--hours") * 3600,
         None if unfinished is None else seconds(unfinished, "--unfinished") * 3600,
         None if cancelled is None else seconds(cancelled, "--cancelled") * 3600,
     )
-    output.info(f"{count} {'entry' if count == 1 else 'entries'} deleted.")
+    terminal.info(f"{count} {'entry' if count == 1 else 'entries'} deleted.")

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from artisan_py.console import output
+from artisan_py.console.output import terminal
 
 commands = typer.Typer()
 
@@ -17,10 +17,10 @@ def clear(
     cache = runtime.application().cache
     if locks:
         cache.flush_locks()
-        output.info("Application cache locks cleared successfully.")
+        terminal.info("Application cache locks cleared successfully.")
     else:
         cache.flush()
-        output.info("Application cache cleared successfully.")
+        terminal.info("Application cache cleared successfully.")
 
 
 @commands.command("cache:forget")
@@ -29,6 +29,6 @@ def forget(key: Annotated[str, typer.Argument(help="The key to remove.")]) -> No
     from artisan_py import runtime
 
     if runtime.application().cache.forget(key):
-        output.info(f"The [{key}] key has been removed from the cache.")
+        terminal.info(f"The [{key}] key has been removed from the cache.")
     else:
-        output.info(f"The [{key}] key is not in the cache.")
+        terminal.info(f"The [{key}] key is not in the cache.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from artisan_py import runtime
-from artisan_py.console import output
+from artisan_py.console.output import terminal
 
 commands = typer.Typer()
 
@@ -16,4 +16,4 @@ def migrate(
 ) -> None:
     """Create or upgrade the tables of the queue and the cache."""
     database = runtime.unbooted().database
-    output.info(f"Migrated [{database.describe()}]." if database.migrate() else "Nothing to migrate.")
+    terminal.info(f"Migrated [{database.describe()}]." if database.migrate() else "Nothing to migrate.")

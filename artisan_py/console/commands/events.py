@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from artisan_py import runtime
-from artisan_py.console import output
+from artisan_py.console.output import terminal
 from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
@@ -29,18 +29,18 @@ def list_events(
     wanted = event.strip().casefold()
     listings = [each for each in runtime.application().events.listing() if wanted in each.event.casefold()]
     if as_json:
-        output.json_list(asdict(listing) for listing in listings)
+        terminal.json_list(asdict(listing) for listing in listings)
     elif as_mermaid:
-        output.line(mermaid(listings))
+        terminal.line(mermaid(listings))
     elif not listings:
-        output.info(f"No event matching [{event}] has listeners." if wanted else "No event has listeners.")
+        terminal.info(f"No event matching [{event}] has listeners." if wanted else "No event has listeners.")
     else:
-        output.line()
+        terminal.line()
         for listing in listings:
-            output.two_columns(listing.event)
+            terminal.two_columns(listing.event)
             for listener in listing.listeners:
-                output.bullet(listener.name + _note(listener))
-        output.line()
+                terminal.bullet(listener.name + _note(listener))
+        terminal.line()
 
 
 def _note(listener: "ListenerListing") -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from artisan_py.console import output
+from artisan_py.console.output import terminal
 
 commands = typer.Typer()
 
@@ -19,7 +19,7 @@ def init(
     flask: Annotated[str | None, typer.Option("--flask", help="Your Flask application, as blog:create_app.")] = None,
 ) -> None:
     """Find the project's package, .env and database, and write [tool.artisan] to pyproject.toml."""
-    from artisan_py.console import initializing
+    from artisan_py.console.scaffold import init as initializing
     from artisan_py.errors import ConfigurationError
 
     root = initializing.project_root()
@@ -27,11 +27,11 @@ def init(
     if not initializing.is_set_up(root):
         table = initializing.propose(root, package, sessions, flask)
         initializing.append_table(root, table)
-        output.info(f"Added [tool.artisan] to [{file}].")
+        terminal.info(f"Added [tool.artisan] to [{file}].")
     elif package or sessions or flask:
         raise ConfigurationError(f"[{file}] has [tool.artisan] already, and init overwrites nothing. Edit it there.")
     else:
-        output.info(f"[{file}] has [tool.artisan] already.")
+        terminal.info(f"[{file}] has [tool.artisan] already.")
     _describe(root)
 
 
@@ -40,7 +40,7 @@ def _describe(root: Path) -> None:
     from artisan_py.console.environment import prepare_process
 
     advice = [] if Path.cwd().is_relative_to(root) else [f"Run artisan-py in {os.path.relpath(root)}/ from now on."]
-    if not output.called_in_process():
+    if not terminal.called_in_process():
         os.environ["ARTISAN_PROJECT"] = str(root)
     # An application's own settings often name files from the folder that it is started in.
     with chdir(root):
@@ -55,14 +55,14 @@ def _describe(root: Path) -> None:
         }
         for label, value in facts.items():
             if value:
-                output.two_columns(label, value)
+                terminal.two_columns(label, value)
         database = app.database
-    output.two_columns("Database", database.describe())
+    terminal.two_columns("Database", database.describe())
     if database.is_postgres:
         advice.append("Create the queue's tables: artisan-py migrate")
     if (root / "alembic.ini").is_file() or (root / "migrations" / "env.py").is_file():
         advice.append("Keep autogenerate off the queue's tables: give Alembic include_name=alembic_include_name")
-    output.line()
+    terminal.line()
     for line in [*advice, "Write a job: artisan-py make:job SendMail", "Start a worker: artisan-py queue:work"]:
-        output.bullet(line)
-    output.line()
+        terminal.bullet(line)
+    terminal.line()

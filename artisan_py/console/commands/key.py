@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from artisan_py.console import output
+from artisan_py.console.output import terminal
 
 commands = typer.Typer()
 
@@ -15,22 +15,22 @@ def generate(
     force: Annotated[bool, typer.Option("--force", help="Rotate an existing key without asking.")] = False,
 ) -> None:
     """Write a new APP_KEY for encrypted jobs to .env."""
+    from artisan_py.console import app_key
     from artisan_py.console.environment import current_project
-    from artisan_py.queue import key_rotation
     from artisan_py.queue.encryption import generate_key
     from artisan_py.settings import Settings
 
     if show:
-        output.line(generate_key())
+        terminal.line(generate_key())
         return
     project = current_project()
     settings = Settings.load(project)
-    key_rotation.check_writable(settings)
+    app_key.check_writable(settings)
     if settings.app_key:
-        output.confirm("APP_KEY is already set. Replace it, and keep the old key in APP_PREVIOUS_KEYS?", force)
-    key_rotation.write_new_key(settings)
+        terminal.confirm("APP_KEY is already set. Replace it, and keep the old key in APP_PREVIOUS_KEYS?", force)
+    app_key.write_new_key(settings)
     rotated = " The old key is now in APP_PREVIOUS_KEYS. Restart the workers, and then the application."
-    output.info(
+    terminal.info(
         f"Application key set successfully in [{project.relative(settings.env_file)}]."
         + (rotated if settings.app_key else "")
     )

@@ -10,9 +10,9 @@ def list_commands(
     prefix: Annotated[str, typer.Argument(help="Only this group of commands, such as queue.", show_default=False)] = "",
 ) -> None:
     """List the commands, with the project's own."""
-    from artisan_py.console import output
     from artisan_py.console.catalog import PROGRAM, UsageError, built_in_commands, version
-    from artisan_py.console.listing import print_overview
+    from artisan_py.console.output import terminal
+    from artisan_py.console.output.command_list import print_overview
     from artisan_py.console.project_commands import ProjectCommands
 
     own = ProjectCommands.load_what_works()
@@ -21,7 +21,7 @@ def list_commands(
         found = [command for command in found if command.name.partition(":")[0] == prefix.rstrip(":")]
         if not found:
             raise UsageError(f"There are no commands in the [{prefix}] group.")
-    output.line(f"{PROGRAM} {version()}\n")
+    terminal.line(f"{PROGRAM} {version()}\n")
     print_overview(found)
     for problem in own.problems:
-        output.warn(problem, stderr=True)
+        terminal.warn(problem, stderr=True)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from artisan_py.console import output
 from artisan_py.console.catalog import PROGRAM, find_built_in
+from artisan_py.console.output import terminal
 from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
-    from artisan_py.console.generator import Generator
+    from artisan_py.console.scaffold.generator import Generator
 
 commands = typer.Typer()
 
@@ -39,7 +39,7 @@ def make_listener(
         alias = f"{found.name}Event" if found.name in (generator.name.class_name, "ShouldQueue") else None
     generator.create("listener", force, event=found, alias=alias, queued=queued)
     if found is None:
-        output.line("  It hears nothing until you replace `object` in its type hint with an event class.\n")
+        terminal.line("  It hears nothing until you replace `object` in its type hint with an event class.\n")
 
 
 @commands.command("make:job")
@@ -67,7 +67,7 @@ def make_observer(
     force: Force = False,
 ) -> None:
     """Create a model observer class."""
-    from artisan_py.console.naming import snake_case
+    from artisan_py.console.scaffold.names import snake_case
 
     generator = _generator("Observer", "observers", name)
     found, alias, parameter = None, None, "model"
@@ -102,7 +102,7 @@ def make_command(
 def publish_stubs(force: Force = False) -> None:
     """Copy the generators' templates to stubs/, to edit them."""
     from artisan_py.console.environment import current_project
-    from artisan_py.console.stubs import built_in_stubs
+    from artisan_py.console.scaffold.stubs import built_in_stubs
 
     folder = current_project().root / "stubs"
     stubs = sorted(built_in_stubs().glob("*.jinja"))
@@ -114,12 +114,12 @@ def publish_stubs(force: Force = False) -> None:
                 (folder / stub.name).write_bytes(stub.read_bytes())
     except OSError as error:
         raise ArtisanError(f"[{error.filename}] cannot be written: {error.strerror}.") from error
-    output.info("Stubs published successfully.")
+    terminal.info("Stubs published successfully.")
     for stub in kept:
-        output.two_columns(f"stubs/{stub.name}", "KEPT (--force overwrites it)", color="yellow")
+        terminal.two_columns(f"stubs/{stub.name}", "KEPT (--force overwrites it)", color="yellow")
 
 
 def _generator(label: str, folder: str, name: str) -> "Generator":
-    from artisan_py.console.generator import Generator
+    from artisan_py.console.scaffold.generator import Generator
 
     return Generator(label, folder, name)

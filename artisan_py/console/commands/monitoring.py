@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from artisan_py import runtime
-from artisan_py.console import output
+from artisan_py.console.output import terminal
 from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
@@ -17,16 +17,16 @@ def serve_dashboard(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8300,
 ) -> None:
     """Serve the web dashboard, and /metrics for Prometheus."""
+    from artisan_py.dashboard.application import Source
     from artisan_py.dashboard.site import serve
-    from artisan_py.dashboard.source import Source
 
     source = Source()
     source.app.database.require_tables()
     try:
         source.booted()
     except ArtisanError as error:
-        output.warn(f"Events and the schedule cannot be shown. {error}", stderr=True)
-    serve(source, host, port, lambda address: output.info(f"The dashboard is at {address} (Ctrl+C stops it)."))
+        terminal.warn(f"Events and the schedule cannot be shown. {error}", stderr=True)
+    serve(source, host, port, lambda address: terminal.info(f"The dashboard is at {address} (Ctrl+C stops it)."))
 
 
 @commands.command("queue:top")
@@ -35,7 +35,7 @@ def show_top(
     once: Annotated[bool, typer.Option("--once", help="Print one reading, as when the output is no terminal.")] = False,
 ) -> None:
     """Watch queues and workers, live."""
-    from artisan_py.console import top
+    from artisan_py.console.output import top
     from artisan_py.durations import seconds
 
     top.show(runtime.unbooted().queue, seconds(interval, "--interval"), once=once)

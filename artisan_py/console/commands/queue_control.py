@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from artisan_py.console import output
-from artisan_py.console.operating import Force, counted, queue_manager, queues_meant
+from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import Force, counted, queue_manager, queues_meant
 from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
@@ -23,8 +23,8 @@ def clear(
     from artisan_py.queue.options import queue_list
 
     names, operations = queue_list(queues), queue_manager().operations
-    output.confirm(f"Delete {counted(sum(map(operations.size, names)), 'job')} from {_named(names)}?", force)
-    output.info(f"Cleared {counted(sum(map(operations.clear, names)), 'job')} from {_named(names)}.")
+    terminal.confirm(f"Delete {counted(sum(map(operations.size, names)), 'job')} from {_named(names)}?", force)
+    terminal.info(f"Cleared {counted(sum(map(operations.clear, names)), 'job')} from {_named(names)}.")
 
 
 @commands.command("queue:pause")
@@ -33,7 +33,7 @@ def pause(queue: Queues = None, everything: Everything = False) -> None:
     names = _chosen(queue, everything)
     for name in names:
         queue_manager().pause(name)
-    output.info(f"Job processing on {_named(names)} has been paused.")
+    terminal.info(f"Job processing on {_named(names)} has been paused.")
 
 
 @commands.command("queue:resume")
@@ -46,18 +46,18 @@ def resume(queue: Queues = None, everything: Everything = False) -> None:
     for name in names:
         manager.resume(name)
     if "*" in names or set(names) & set(paused):
-        output.info(f"Job processing on {_named(names)} has been resumed.")
+        terminal.info(f"Job processing on {_named(names)} has been resumed.")
     else:
-        output.info(f"Job processing on {_named(names)} was not paused.")
+        terminal.info(f"Job processing on {_named(names)} was not paused.")
 
 
 @commands.command("queue:restart")
 def restart() -> None:
     """Have every worker finish its running jobs and exit, for its process manager to start it again."""
-    from artisan_py.database.workers import WorkerStore
+    from artisan_py.storage.workers.register import WorkerStore
 
     WorkerStore(queue_manager().settler).request_restart()
-    output.info("Broadcasting queue restart signal.")
+    terminal.info("Broadcasting queue restart signal.")
 
 
 @commands.command("queue:cancel")
@@ -67,7 +67,7 @@ def cancel(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's i
     if outcome is None:
         raise ArtisanError(f"No waiting or running job has the ID [{job_id}].")
     stopping = f"Job [{job_id}] is running. Its worker has been told to stop it."
-    output.info(f"Job [{job_id}] has been cancelled." if outcome == "cancelled" else stopping)
+    terminal.info(f"Job [{job_id}] has been cancelled." if outcome == "cancelled" else stopping)
 
 
 def _chosen(queue: str | None, everything: bool) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from artisan_py.console import output
-from artisan_py.console.operating import (
+from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import (
     Force,
     Json,
     confirm_at_terminal,
@@ -20,7 +20,7 @@ from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
-    from artisan_py.database.failed import FailedJob, FailedJobs, RetryReport
+    from artisan_py.storage.jobs.failed import FailedJob, FailedJobs, RetryReport
 
 commands = typer.Typer()
 
@@ -46,19 +46,19 @@ def list_failed(
 
     jobs = islice(_failed_jobs().stream(**_selectors(queue, name, exception)), limit)
     if as_json:
-        output.json_list(map(_as_json, jobs))
+        terminal.json_list(map(_as_json, jobs))
         return
     listed = 0
     for listed, job in enumerate(jobs, 1):
         if listed == 1:
-            output.line()
-        output.two_columns(f"{local_time(moment(job.failed_at))} {job.id}", display_name(job.name), detail=job.queue)
+            terminal.line()
+        terminal.two_columns(f"{local_time(moment(job.failed_at))} {job.id}", display_name(job.name), detail=job.queue)
         summary = job.message.strip().partition("\n")[0][:_LONGEST_MESSAGE]
-        output.bullet(f"{job.exception}: {summary}" if summary else job.exception)
+        terminal.bullet(f"{job.exception}: {summary}" if summary else job.exception)
     if listed:
-        output.line()
+        terminal.line()
     else:
-        output.info("No failed jobs found.")
+        terminal.info("No failed jobs found.")
 
 
 @commands.command("queue:retry")
@@ -91,7 +91,7 @@ def forget(ids: Annotated[list[str], typer.Argument(help="The ids of failed jobs
     if len(missing) < len(named):
         confirm_at_terminal(f"Delete {counted(len(named) - len(missing), 'failed job')}?", force)
         count = failed.forget(named)
-        output.info(f"{'Failed job' if count == 1 else counted(count, 'failed job')} deleted successfully.")
+        terminal.info(f"{'Failed job' if count == 1 else counted(count, 'failed job')} deleted successfully.")
     if missing:
         raise ArtisanError(f"No failed job matches the given ID {some(missing)}.")
 
@@ -108,9 +108,9 @@ def flush(
     selectors, age = _selectors(queue, name, exception), seconds(hours, "--hours") * 3600
     which = f"jobs that failed more than {hours:g} hours ago" if hours else "failed jobs"
     which = f"matching {which}" if selectors else which
-    output.confirm(f"Delete all {which}?", force)
+    terminal.confirm(f"Delete all {which}?", force)
     count = _failed_jobs().forget(None, older_than=age, **selectors)
-    output.info(f"All {which} deleted successfully ({counted(count, 'job')}).")
+    terminal.info(f"All {which} deleted successfully ({counted(count, 'job')}).")
 
 
 @commands.command("queue:prune-failed")
@@ -122,11 +122,11 @@ def prune(
     age = seconds(hours, "--hours") * 3600
     confirm_at_terminal(f"Delete the jobs that failed more than {hours:g} hours ago?", force)
     count = _failed_jobs().forget(older_than=age)
-    output.info(f"{count} {'entry' if count == 1 else 'entries'} deleted.")
+    terminal.info(f"{count} {'entry' if count == 1 else 'entries'} deleted.")
 
 
 def _failed_jobs() -> "FailedJobs":
-    from artisan_py.database.failed import FailedJobs
+    from artisan_py.storage.jobs.failed import FailedJobs
 
     return FailedJobs(queue_manager().settler)
 
@@ -157,15 +157,15 @@ def _range(text: str) -> range:
 
 def _tell(report: "RetryReport", missing: list[int]) -> None:
     if report.retried:
-        output.info(f"Pushed {counted(report.retried, 'failed job')} back onto the queue.")
+        terminal.info(f"Pushed {counted(report.retried, 'failed job')} back onto the queue.")
     elif not (report.duplicates or report.refused or missing):
-        output.info("No retryable jobs found.")
+        terminal.info("No retryable jobs found.")
     if report.duplicates:
-        output.warn(f"Left as failed, being unique while a twin is queued: {some(report.duplicates)}.")
+        terminal.warn(f"Left as failed, being unique while a twin is queued: {some(report.duplicates)}.")
     for job_id, reason in report.refused.items():
-        output.error(f"Job [{job_id}] stays failed, because its row cannot be queued: {reason}")
+        terminal.error(f"Job [{job_id}] stays failed, because its row cannot be queued: {reason}")
     if missing:
-        output.error(f"Unable to find failed job with ID {some(missing)}.")
+        terminal.error(f"Unable to find failed job with ID {some(missing)}.")
 
 
 def _as_json(job: "FailedJob") -> dict[str, object]:

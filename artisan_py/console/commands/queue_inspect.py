@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from artisan_py import runtime
-from artisan_py.console import output
-from artisan_py.console.operating import Json, counted, queue_manager, queues_meant, span
+from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import Json, counted, queue_manager, queues_meant, span
 from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
-    from artisan_py.database.backlog import QueueBacklog
+    from artisan_py.storage.reports.queues import QueueBacklog
 
 commands = typer.Typer()
 
@@ -23,17 +23,17 @@ def monitor(
     as_json: Json = False,
 ) -> None:
     """Show how long the queues are, and fire QueueBusy for those that are too long."""
-    from artisan_py.database.backlog import backlog
     from artisan_py.queue.lifecycle import QueueBusy
+    from artisan_py.storage.reports.queues import backlog
 
     names = queues_meant(queues)
     found = backlog(queue_manager().store.database, also=("default", *names))
     found = [queue for queue in found if queue.name in names or "*" in names]
     if as_json:
-        output.json_list(_monitored(queue, most) for queue in found)
+        terminal.json_list(_monitored(queue, most) for queue in found)
     else:
-        output.line()
-        output.two_columns("Queue name", "Size / Status", color="gray", left_color="gray")
+        terminal.line()
+        terminal.two_columns("Queue name", "Size / Status", color="gray", left_color="gray")
         for queue in found:
             _show_queue(queue, queue.size >= most)
     for queue in found:
@@ -44,9 +44,9 @@ def monitor(
 @commands.command("queue:show")
 def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.")], as_json: Json = False) -> None:
     """Show one job: its state, payload, attempts, progress and traceback."""
-    from artisan_py.console.job_sheet import job_sheet, print_sheet
-    from artisan_py.database.held_keys import held_keys
-    from artisan_py.database.lookup import find_job
+    from artisan_py.console.output.job_details import job_sheet, print_sheet
+    from artisan_py.storage.reports.held_keys import held_keys
+    from artisan_py.storage.reports.job import find_job
 
     database = queue_manager().store.database
     job = find_job(database, job_id)
@@ -54,7 +54,7 @@ def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.
         raise ArtisanError(f"No job has the ID [{job_id}]. One that is done is forgotten, unless it sets keep_result.")
     sheet = job_sheet(job, held_keys(database, of_job=job_id))
     if as_json:
-        output.json_output(sheet)
+        terminal.json_output(sheet)
     else:
         print_sheet(sheet)
 
@@ -62,28 +62,28 @@ def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.
 @commands.command("queue:locks")
 def locks(as_json: Json = False) -> None:
     """List the keys that jobs hold or wait for, and how many wait for each."""
-    from artisan_py.database.held_keys import held_keys
     from artisan_py.payload import display_name
+    from artisan_py.storage.reports.held_keys import held_keys
 
     keys = held_keys(queue_manager().store.database)
     if as_json:
-        output.json_list(
+        terminal.json_list(
             {"key": key.label, "holders": [holder._asdict() for holder in key.holders], "waiting": key.waiting}
             for key in keys
         )
     elif not keys:
-        output.info("No job holds a key.")
+        terminal.info("No job holds a key.")
     else:
-        output.line()
+        terminal.line()
         for key in keys:
-            output.two_columns(key.label, f"{key.waiting} waiting", color="yellow" if key.waiting else "gray")
+            terminal.two_columns(key.label, f"{key.waiting} waiting", color="yellow" if key.waiting else "gray")
             if not key.holders:
-                output.bullet("held by nobody")
+                terminal.bullet("held by nobody")
             for holder in key.holders:
                 who = f"{display_name(holder.name)} (job {holder.job_id})" if holder.name else "a synchronous job"
                 expiry = "" if holder.expires_in is None else f", expires in {span(holder.expires_in)}"
-                output.bullet(f"held by {who} for {span(holder.held_for)}{expiry}")
-        output.line()
+                terminal.bullet(f"held by {who} for {span(holder.held_for)}{expiry}")
+        terminal.line()
 
 
 @commands.command("queue:health")
@@ -94,8 +94,8 @@ def health(
     as_json: Json = False,
 ) -> None:
     """Exit with 1 unless a worker is really taking jobs."""
+    from artisan_py.monitor.workers import check_workers, unserved
     from artisan_py.queue.options import queue_list
-    from artisan_py.worker.health import check_workers, unserved
 
     workers = [
         one
@@ -107,16 +107,18 @@ def health(
     healthy = bool(consuming) and not lacking
     if as_json:
         listed = [one.worker._asdict() | {"trouble": one.trouble} for one in workers]
-        output.json_output({"healthy": healthy, "unserved": lacking, "workers": listed})
+        terminal.json_output({"healthy": healthy, "unserved": lacking, "workers": listed})
         raise typer.Exit(0 if healthy else 1)
     for worker, trouble in workers:
         about = f"{worker.name} ({worker.host}, pid {worker.pid})"
-        output.two_columns(about, trouble or "OK", color="red" if trouble else "green", detail=",".join(worker.queues))
+        terminal.two_columns(
+            about, trouble or "OK", color="red" if trouble else "green", detail=",".join(worker.queues)
+        )
     if not healthy:
         whose = ("" if name is None else f" named [{name}]") + " on this host" * local
         source = f" from [{', '.join(lacking)}]" if lacking else ""
         raise ArtisanError(f"No worker{whose} is taking jobs{source}.")
-    output.info(f"{counted(consuming, 'worker')} {'is' if consuming == 1 else 'are'} taking jobs.")
+    terminal.info(f"{counted(consuming, 'worker')} {'is' if consuming == 1 else 'are'} taking jobs.")
 
 
 def _monitored(queue: "QueueBacklog", most: int) -> dict[str, object]:
@@ -126,10 +128,10 @@ def _monitored(queue: "QueueBacklog", most: int) -> dict[str, object]:
 
 def _show_queue(queue: "QueueBacklog", is_busy: bool) -> None:
     status = f"[{queue.size}] {'ALERT' if is_busy else 'OK'}"
-    output.two_columns(queue.name + " (paused)" * queue.paused, status, color="yellow" if is_busy else "green")
-    output.two_columns("Ready jobs", queue.ready)
-    output.two_columns("Delayed jobs", queue.delayed)
-    output.two_columns("Waiting for a key", queue.waiting)
-    output.two_columns("Running jobs", queue.running)
-    output.two_columns("Oldest wait", "N/A" if queue.oldest_wait is None else f"{span(queue.oldest_wait)} ago")
-    output.line()
+    terminal.two_columns(queue.name + " (paused)" * queue.paused, status, color="yellow" if is_busy else "green")
+    terminal.two_columns("Ready jobs", queue.ready)
+    terminal.two_columns("Delayed jobs", queue.delayed)
+    terminal.two_columns("Waiting for a key", queue.waiting)
+    terminal.two_columns("Running jobs", queue.running)
+    terminal.two_columns("Oldest wait", "N/A" if queue.oldest_wait is None else f"{span(queue.oldest_wait)} ago")
+    terminal.line()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from artisan_py.console.interpreter import can_supervise, worker_command
+from artisan_py.console.worker.interpreter import can_supervise, worker_command
 
 commands = typer.Typer()
 
@@ -84,9 +84,9 @@ def listen(
 
 def _start(**flags: Any) -> None:
     if not can_supervise():
-        from artisan_py.console import working
+        from artisan_py.console.worker import start_up
 
-        working.work(**flags)
+        start_up.work(**flags)
         return
     # The supervisor lives long, and has no use for the memory that parsing its flags took.
     sys.stdout.flush()

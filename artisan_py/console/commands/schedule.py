@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from artisan_py import runtime
-from artisan_py.console import output
-from artisan_py.console.operating import Json, local_time, span
+from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import Json, local_time, span
 from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def run(whisper: Annotated[bool, typer.Option("--whisper", help="Say nothing if 
     lines = _Lines()
     _scheduler().run_minute(lines.report)
     if not lines.statuses and not whisper:
-        output.info("No scheduled commands are ready to run.")
+        terminal.info("No scheduled commands are ready to run.")
     if "FAIL" in lines.statuses:
         raise typer.Exit(1)
 
@@ -39,15 +39,15 @@ def work(beside_worker: Annotated[bool, typer.Option("--beside-worker", hidden=T
     stopped = threading.Event()
     if beside_worker:
         threading.Thread(target=_end_with_parent, args=(stopped,), daemon=True).start()
-    if not output.called_in_process():
+    if not terminal.called_in_process():
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, _stopping(stopped))
     app = runtime.application()
     app.database.require_tables()
     if not app.schedule.tasks:
-        output.warn(_NO_TASKS, stderr=True)
+        terminal.warn(_NO_TASKS, stderr=True)
     elif not beside_worker:
-        output.info("Running scheduled tasks.")
+        terminal.info("Running scheduled tasks.")
     _scheduler().work((lambda report: None) if beside_worker else _Lines().report, stopped.wait)
 
 
@@ -61,18 +61,18 @@ def list_tasks(
     if by_next:
         tasks.sort(key=lambda task: task.due_in)
     if as_json:
-        output.json_list(task._asdict() for task in tasks)
+        terminal.json_list(task._asdict() for task in tasks)
     elif not tasks:
-        output.info(_NO_TASKS)
+        terminal.info(_NO_TASKS)
     else:
         width = max(len(task.expression) for task in tasks)
-        output.line()
+        terminal.line()
         for task in tasks:
             due = f"in {span(task.due_in)}" if task.due_in > 0 else f"{span(task.due_in)} ago"
-            output.two_columns(f"{task.expression:{width}}  {task.description}", f"Next Due: {due}", color="gray")
+            terminal.two_columns(f"{task.expression:{width}}  {task.description}", f"Next Due: {due}", color="gray")
             last = f", last tick {task.last_tick:%Y-%m-%d %H:%M:%S}" if task.last_tick else ""
-            output.bullet(f"{task.next_due:%Y-%m-%d %H:%M:%S} {task.timezone}{last}")
-        output.line()
+            terminal.bullet(f"{task.next_due:%Y-%m-%d %H:%M:%S} {task.timezone}{last}")
+        terminal.line()
     if problems := dict.fromkeys(task.problem for task in tasks if task.problem):
         raise ArtisanError("\n".join(problems))
 
@@ -93,10 +93,10 @@ def test(name: Annotated[str, typer.Option(help="The task's name or description,
         if not found:
             raise ArtisanError(f"No scheduled task matches [{name}]. There are:{choices}")
         raise ArtisanError(f'Choose one with --name, after giving any that look alike a .name("..."):{choices}')
-    with output.task(f"Running [{found[0].description}]"):
+    with terminal.task(f"Running [{found[0].description}]"):
         result = app.queue.run_now(found[0].as_job())
         if isinstance(found[0], CommandTask) and result:
-            output.line(result.rstrip("\n"))
+            terminal.line(result.rstrip("\n"))
 
 
 class _Lines:
@@ -108,20 +108,22 @@ class _Lines:
 
     def report(self, report: "Report") -> None:
         self.statuses.add(report.status)
-        color: output.Color = "red" if report.status == "FAIL" else "yellow" if report.status == "SKIPPED" else "green"
+        color: terminal.Color = (
+            "red" if report.status == "FAIL" else "yellow" if report.status == "SKIPPED" else "green"
+        )
         left = f"{local_time(datetime.now())} {report.task.description}"
-        output.two_columns(left, report.status, color=color, detail=report.detail)
+        terminal.two_columns(left, report.status, color=color, detail=report.detail)
         if report.queue is not None:
             self._check_for_worker(report.queue)
 
     def _check_for_worker(self, queue: str) -> None:
-        from artisan_py.worker.health import check_workers, unserved
+        from artisan_py.monitor.workers import check_workers, unserved
 
         if not unserved(check_workers(runtime.application().queue.settler), [queue]):
             self._warned_of.discard(queue)
         elif queue not in self._warned_of:
             self._warned_of.add(queue)
-            output.warn(
+            terminal.warn(
                 f"No worker is taking jobs from [{queue}], so scheduled tasks wait. See `artisan-py queue:work`.",
                 stderr=True,
             )

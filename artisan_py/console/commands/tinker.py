@@ -12,10 +12,10 @@ def tinker(
 ) -> None:
     """Run Python with the project booted, at a prompt or as a script."""
     from artisan_py import runtime
-    from artisan_py.console.capture import called_in_process, including_print
     from artisan_py.console.catalog import PROGRAM, UsageError, version
+    from artisan_py.console.output.capture import called_in_process, including_print
+    from artisan_py.console.output.tracebacks import print_traceback
     from artisan_py.console.tinker import main_module, run_prompt, run_script
-    from artisan_py.console.tracebacks import print_traceback
 
     if execute is None and called_in_process():
         raise UsageError("Under Artisan.call, tinker needs --execute.")

@@ -1,0 +1,35 @@
+"""Tracebacks that show the user's frames and leave out ours."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from traceback import FrameSummary, StackSummary, TracebackException
+
+import artisan_py
+from artisan_py.console.output import terminal
+from artisan_py.errors import ArtisanError
+
+# Found without importing it, which a worker's processes have no other reason to do.
+_TYPER = getattr(importlib.util.find_spec("typer"), "submodule_search_locations", ())
+_OURS = (*(folder + os.sep for folder in (*artisan_py.__path__, *_TYPER)), "<frozen importlib")
+
+
+def print_traceback(error: BaseException) -> None:
+    report = TracebackException.from_exception(error)
+    # With none of the user's frames the fault is ours, and a bug report needs them all.
+    if isinstance(error, SyntaxError | ArtisanError) or any(_users_frames(part.stack) for part in _parts(report)):
+        for part in _parts(report):
+            part.stack = StackSummary.from_list(_users_frames(part.stack))
+    terminal.line("".join(report.format()).rstrip("\n"), stderr=True)
+
+
+def _users_frames(stack: StackSummary) -> list[FrameSummary]:
+    return [frame for frame in stack if not frame.filename.startswith(_OURS)]
+
+
+def _parts(report: TracebackException) -> Iterator[TracebackException]:
+    pending = [report]
+    while pending:
+        part = pending.pop()
+        yield part
+        pending += [other for other in (part.__cause__, part.__context__, *(part.exceptions or ())) if other]

@@ -1,0 +1,68 @@
+"""What the commands that operate the queue have in common."""
+
+import sys
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from artisan_py import runtime
+from artisan_py.console.output import terminal
+
+if TYPE_CHECKING:
+    from artisan_py.queue.manager import QueueManager
+
+_CONNECTION = "database:"
+_END_OF_CALENDAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+
+Force = Annotated[bool, typer.Option("--force", help="Do not ask first.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def queue_manager() -> "QueueManager":
+    """The queue without the project's code, which may be what is broken."""
+    return runtime.unbooted().queue
+
+
+def queues_meant(text: str) -> tuple[str, ...]:
+    """Laravel's `database:mail` is the queue `mail`, unless a queue in use is really called so."""
+    from artisan_py.queue.options import queue_list
+    from artisan_py.storage.reports.queues import backlog
+
+    names = queue_list(text)
+    if not any(name.startswith(_CONNECTION) for name in names):
+        return names
+    in_use = {queue.name for queue in backlog(queue_manager().store.database)}
+    return queue_list(",".join(name if name in in_use else name.removeprefix(_CONNECTION) for name in names))
+
+
+def confirm_at_terminal(question: str, force: bool) -> None:
+    """For a command whose arguments already say precisely what is to go, and which scripts must be able to run."""
+    terminal.confirm(question, force or terminal.called_in_process() or sys.stdin is None or not sys.stdin.isatty())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def some(ids: list[int], most: int = 20) -> str:
+    rest = f" and {len(ids) - most} more" if len(ids) > most else ""
+    return f"[{', '.join(map(str, ids[:most]))}]{rest}"
+
+
+def moment(seconds: object) -> datetime | None:
+    """None for a column that is empty, or that holds no time."""
+    if isinstance(seconds, int | float) and 0 <= seconds < _END_OF_CALENDAR:
+        return datetime.fromtimestamp(seconds, UTC)
+    return None
+
+
+def local_time(when: datetime | None) -> str:
+    return f"{when.astimezone():%Y-%m-%d %H:%M:%S}" if when else "unknown"
+
+
+def span(seconds: float) -> str:
+    days, rest = divmod(round(abs(seconds)), 86_400)
+    if days:
+        return f"{days}d {rest // 3600}h"
+    return terminal.duration(rest) if rest else "0s"

@@ -1,0 +1,97 @@
+"""The lines that a worker prints for each job. They are collected, and written once per turn of its loop."""
+
+import functools
+import json
+import shutil
+import time
+from datetime import UTC, datetime
+
+from artisan_py.console.output import terminal
+from artisan_py.model.job import Claim, Outcome, Settlement
+from artisan_py.payload import display_name
+
+_COLORS: dict[str, terminal.Color] = {"DONE": "green", "FAIL": "red", "SKIPPED": "blue"}
+_STATUSES = {
+    Outcome.DONE: "success",
+    Outcome.SKIPPED: "skipped",
+    Outcome.RETRY: "released_after_exception",
+    Outcome.RELEASED: "released",
+    Outcome.FAIL: "failed",
+}
+_MOST_LINES = 1024
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._stream = terminal.stream()
+        self._lines: list[str] = []
+
+    def flush(self) -> None:
+        if self._lines:
+            text, self._lines = self._join(self._lines), []
+            # A full disk, a closed pipe or a job that closed the stream must not keep jobs from being worked.
+            try:  # noqa: SIM105  (every job passes here, and `suppress` costs two calls)
+                terminal.write(text, self._stream)
+            except (OSError, ValueError):
+                pass
+
+    def _join(self, lines: list[str]) -> str:
+        return "".join(lines)
+
+
+class TextLines(_Lines):
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_terminal = self._stream.isatty()
+        self._width = min(shutil.get_terminal_size().columns, terminal.MAX_WIDTH) if self._is_terminal else 80
+        self._line = functools.lru_cache(_MOST_LINES)(self._format)
+        self._second, self._timestamp = 0, ""
+
+    def started(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            self._lines.append(self._line(claim.name, "", "RUNNING"))
+
+    def ended(self, settlement: Settlement, seconds: float | None) -> None:
+        detail = "" if seconds is None else f" {terminal.duration(seconds)}"
+        if settlement.reason:
+            detail = f" {terminal.clean(settlement.reason[:200])}{detail}"
+        self._lines.append(self._line(settlement.claim.name, detail, settlement.outcome._value_))
+
+    def _join(self, lines: list[str]) -> str:
+        second = int(time.time())
+        if second != self._second:
+            self._second, self._timestamp = second, time.strftime("  %Y-%m-%d %H:%M:%S ")
+        return self._timestamp + self._timestamp.join(lines)
+
+    def _format(self, stored_name: str, detail: str, status: str) -> str:
+        name = terminal.clean(display_name(stored_name))
+        middle = "." * max(self._width - 26 - len(name) - len(detail) - len(status), 2) + detail
+        if self._is_terminal:
+            middle = terminal.paint(middle, "gray", self._stream)
+            status = terminal.paint(status, _COLORS.get(status, "yellow"), self._stream)
+        return f"{name} {middle} {status}\n"
+
+
+class JsonLines(_Lines):
+    def started(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            self._add(claim, {"level": "info", "status": "starting"})
+
+    def ended(self, settlement: Settlement, seconds: float | None) -> None:
+        outcome, failure = settlement.outcome, settlement.failure
+        details = {
+            "level": "warning" if outcome in (Outcome.RETRY, Outcome.FAIL) else "info",
+            "status": _STATUSES[outcome],
+            "exception": failure and failure.exception,
+            "message": failure.message if failure else settlement.reason,
+            "duration": seconds and round(seconds, 6),
+        }
+        self._add(settlement.claim, {name: value for name, value in details.items() if value is not None})
+
+    def _add(self, claim: Claim, details: dict[str, object]) -> None:
+        job = {"id": claim.id, "queue": claim.queue, "job": display_name(claim.name), "attempts": claim.attempts}
+        self._lines.append(json.dumps({**details, **job, "timestamp": datetime.now(UTC).isoformat()}) + "\n")
+
+
+def lines(as_json: bool) -> TextLines | JsonLines:
+    return JsonLines() if as_json else TextLines()

@@ -1,0 +1,76 @@
+"""Makes an injected session, of whatever subclass, the same session as `DB.session()`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import Session
+
+from artisan_py import bridge
+from artisan_py.container import Container
+from artisan_py.errors import ResolutionError
+from artisan_py.orm.sessions import Sessions
+
+T = TypeVar("T")
+
+_ENDED = nullcontext()
+_unit: ContextVar["_Unit | None"] = ContextVar("artisan_unit_of_work", default=None)
+
+
+class _Unit:
+    """A listener's call. A session injected in it is the dispatcher's own, or else commits when the call returns."""
+
+    __slots__ = ("_loan", "_outer")
+
+    def __enter__(self) -> None:
+        self._loan: AbstractContextManager[object] | None = None
+        self._outer = _unit.get()
+        _unit.set(self)
+
+    def borrow(self, sessions: Sessions, is_async: bool) -> None:
+        if self._loan is None:
+            loan = sessions.lend(is_async and bridge.can_suspend())
+            loan.__enter__()
+            self._loan = loan
+
+    def __exit__(self, *error: Any) -> None:
+        _unit.set(self._outer)
+        # A task that the listener started still sees this unit, and must not open a loan that nobody would end.
+        loan, self._loan = self._loan, _ENDED
+        if loan:
+            loan.__exit__(*error)
+
+
+class SessionContainer(Container):
+    def __init__(self, sessions: Callable[[], Sessions]) -> None:
+        super().__init__()
+        self._sessions = sessions
+        self._bind_session(Session)
+        self._bind_session(AsyncSession)
+
+    def make(self, abstract: Callable[..., T], /, **overrides: object) -> T:
+        if isinstance(abstract, type) and not self.bound(abstract) and issubclass(abstract, Session | AsyncSession):
+            self._bind_session(abstract)
+        return super().make(abstract, **overrides)
+
+    def unit_of_work(self) -> "_Unit":
+        return _Unit()
+
+    def _bind_session(self, wanted: type[Any]) -> None:
+        def provide() -> object:
+            sessions = self._sessions()
+            if unit := _unit.get():
+                unit.borrow(sessions, issubclass(wanted, AsyncSession))
+            if issubclass(wanted, AsyncSession):
+                return sessions.source.as_async(sessions.async_session().sync_session, wanted)
+            session = sessions.session()
+            if not isinstance(session, wanted):
+                raise ResolutionError(
+                    f"A {wanted.__module__}.{wanted.__name__} is needed, but jobs get another kind of session. "
+                    "Set `sessions` in [tool.artisan] to the factory that makes that kind."
+                )
+            return session
+
+        self.bind(wanted, provide)

@@ -1,0 +1,174 @@
+"""A job's one session, which commits together with the job's outcome and only while the job is its worker's."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection, event, func, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from artisan_py import bridge
+from artisan_py.errors import ClaimLostError, DatabaseUnavailableError
+from artisan_py.model.job import Claim, Guards, Settlement
+from artisan_py.model.scope import job_scope
+from artisan_py.orm import joining, tracking
+from artisan_py.orm.transactions import Work
+from artisan_py.payload import display_name
+from artisan_py.storage.backends import urls
+from artisan_py.storage.jobs.settle import Settler
+from artisan_py.storage.keys.lines import keeps_snapshot
+
+logger = logging.getLogger("artisan_py")
+
+_GUARD = "artisan_claim_guard"
+_CONFLICTS = ("40001", "40P01")  # A serialization failure; a deadlock.
+
+
+class ClaimGuard:
+    def __init__(self, session: Session, settler: Settler, claim: Claim, worker_id: int) -> None:
+        self._session, self._settler, self._claim, self._worker_id = session, settler, claim, worker_id
+        self._database = settler.store.database
+        session.info[_GUARD] = self
+        self._outcome: Settlement | None = None
+        self._stored = False
+        # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
+        event.listen(session, "before_commit", self._before_commit, insert=True)
+
+    def commit_with(self, settlement: Settlement) -> bool:
+        """Commit the job's writes, and say whether the outcome was stored in the same transaction."""
+        self._outcome = settlement
+        commit_keeping_values(self._session)
+        if settlement.may_have_missed_waiters:
+            self._wake_unseen_waiters()
+        return self._stored
+
+    def keeps_snapshot(self) -> bool:
+        """Whether the job's outcome may be stored by a transaction that cannot see what commits from now on."""
+        record = tracking.session_work.get(self._session)
+        begun = [c for work in (record.works if record else ()) if work.open and (c := work.connection())]
+        connection = self._on_queue(begun) if self._database.is_postgres else None
+        return connection is not None and _keeps_snapshot(connection)
+
+    def remove(self) -> None:
+        self._session.info.pop(_GUARD, None)
+
+    def _before_commit(self, session: Session) -> None:
+        if _GUARD not in session.info or session.in_nested_transaction():
+            return
+        session.flush()
+        written = self._written()
+        connection = self._on_queue(written)
+        if self._outcome and connection:
+            self._settle(connection, self._outcome)
+            self._stored = True
+        elif written:
+            self._confirm(connection)
+        if self._outcome:
+            self.remove()
+
+    def _settle(self, connection: Connection, settlement: Settlement) -> None:
+        try:
+            lost = self._settler.settle(connection, [settlement], self._worker_id)
+        except DBAPIError as error:
+            if (getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)) in _CONFLICTS:
+                raise DatabaseUnavailableError(
+                    f"The outcome conflicted with another transaction: {error.orig}"
+                ) from None
+            raise
+        if lost:
+            raise _claim_lost()
+
+    def _confirm(self, connection: Connection | None) -> None:
+        def confirm(connection: Connection) -> bool:
+            return self._settler.confirm(connection, self._claim, self._worker_id)
+
+        if not (confirm(connection) if connection else self._database.read(confirm)):
+            raise _claim_lost()
+
+    def _written(self) -> list[Connection]:
+        record = tracking.session_work.get(self._session)
+        return [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
+
+    def _on_queue(self, connections: list[Connection]) -> Connection | None:
+        return next((c for c in connections if urls.identity(c.engine) == self._database.identity), None)
+
+    def _wake_unseen_waiters(self) -> None:
+        keys, held = self._settler.store.keys, Guards.load(self._claim.guards).keys
+
+        def wake(connection: Connection) -> None:
+            keys.lock(connection, (key.number for key in held))
+            for key in held:
+                keys.wake(connection, key.number, key.limit)
+
+        # The outcome is stored, so nothing may fail the job now. What is lost here, `StrandedLines` makes up for.
+        with suppress(DatabaseUnavailableError):
+            self._database.write(wake)
+            self._settler.store.bell.ring()
+
+
+def commit_keeping_values(session: Session) -> None:
+    """For the commits that are ours. A job's own checkpoint expires its models, so that it sees others' changes."""
+    expires, session.expire_on_commit = session.expire_on_commit, False
+    try:
+        session.commit()
+    finally:
+        session.expire_on_commit = expires
+
+
+def _if_written(work: Work) -> Connection | None:
+    connection = work.connection()
+    if connection is None or work.has_writes():
+        return connection
+    if connection.dialect.name == "postgresql" and not connection.invalidated:
+        # A SELECT can write too, through a function. A transaction that a failed read has aborted wrote nothing.
+        with suppress(DBAPIError):
+            return connection if connection.scalar(select(func.txid_current_if_assigned())) else None
+    return None
+
+
+def write_lock_of(session: Session | None) -> object | None:
+    """The transaction in which the session holds SQLite's write lock. Any thread may ask."""
+    record = tracking.session_work.get(session) if session else None
+    for work in record.works if record else ():
+        connection = work.connection()
+        if work.open and work.writer is not None and connection and connection.dialect.name == "sqlite":
+            return work
+    return None
+
+
+def _keeps_snapshot(connection: Connection) -> bool:
+    if connection.dialect.is_async and not bridge.can_suspend():  # The server cannot be asked from here.
+        level = connection.get_execution_options().get("isolation_level") or connection.default_isolation_level
+        return level in ("REPEATABLE READ", "SERIALIZABLE")
+    with suppress(DBAPIError):  # An aborted transaction will store nothing.
+        return not connection.invalidated and bool(connection.scalar(select(keeps_snapshot)))
+    return False
+
+
+def session_with_snapshot() -> Session | None:
+    """The running job's session, if its settle would miss what is committed beside it and no block names another."""
+    scope = job_scope.get()
+    session = scope.opened_session if scope and joining.enclosing_block() is None else None
+    guard: ClaimGuard | None = session.info.get(_GUARD) if session else None
+    return session if guard and guard.keeps_snapshot() else None
+
+
+def _claim_lost() -> ClaimLostError:
+    return ClaimLostError("The job was taken over, cancelled or cleared, so its writes are rolled back.")
+
+
+def roll_back_leftovers(job_name: str, own: Session | None = None) -> None:
+    """End the transactions that a job left open beside its own. Their locks would block its settling."""
+    for record in tracking.own_records():
+        works = [record] if isinstance(record, Work) else record.works
+        holder: Any = record.connection() if isinstance(record, Work) else record.session()
+        is_own = own is not None and (holder is own or any(work.session and work.session() is own for work in works))
+        if holder is None or is_own or not record.open:
+            continue
+        if any(work.has_writes() for work in works):
+            logger.warning(
+                "%s left a session of its own with uncommitted writes. They are rolled back.", display_name(job_name)
+            )
+        with suppress(Exception):
+            holder.rollback()

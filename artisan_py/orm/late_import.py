@@ -1,0 +1,113 @@
+"""Transactions that began before artisan-py was imported, as when a function imports its job after a flush.
+
+No event has told of them, so they are looked for among what the calling code can reach, once for each caller.
+"""
+
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from types import FrameType, ModuleType
+from typing import Any
+
+import greenlet
+from sqlalchemy import Connection, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
+from sqlalchemy.orm import Session, scoped_session
+from sqlalchemy.orm.session import _sessions
+
+from artisan_py import bridge
+from artisan_py.orm import tracking
+from artisan_py.orm.transactions import in_sqlite_transaction, open_work, work_of
+
+_open_at_import = weakref.WeakSet(session for session in list(_sessions.values()) if session.in_transaction())
+_has_looked: ContextVar[bool] = ContextVar("artisan_looked_for_earlier", default=False)
+_anybody_has_looked = False
+
+
+def catch_up(carried: Iterable[Session]) -> None:
+    global _anybody_has_looked
+    for session in carried:
+        _adopt_session(session)
+    if _anybody_has_looked and (_has_looked.get() or not any(map(_is_unobserved, list(_open_at_import)))):
+        return
+    targets = list({id(target): target for value in _reachable() if (target := _target(value))}.values())
+    for target in targets:
+        if isinstance(target, Session):
+            _adopt_session(target)
+    for target in targets:
+        if isinstance(target, Connection) and target not in open_work and _has_written(target):
+            tracking.note_write(target)
+    _anybody_has_looked = True
+    _has_looked.set(True)
+
+
+def _is_unobserved(session: Session) -> bool:
+    return session.in_transaction() and session not in tracking.session_work
+
+
+def _adopt_session(session: Session) -> None:
+    transaction = session.get_transaction()
+    if transaction is None or session in tracking.session_work:
+        return
+    connections = list({entry[0] for entry in transaction._connections.values()})
+    tracking.observe(session, connections)
+    for connection in connections:
+        work_of(connection).depth = _savepoint_depth(connection)
+        if session.is_active and _has_written(connection):
+            tracking.note_write(connection)
+
+
+def _savepoint_depth(connection: Connection) -> int:
+    depth, savepoint = 0, connection.get_nested_transaction()
+    while savepoint is not None:
+        depth, savepoint = depth + 1, savepoint._previous_nested
+    return depth
+
+
+def _has_written(connection: Connection) -> bool:
+    """Only the database knows."""
+    if connection.invalidated or not connection.in_transaction():
+        return False
+    if connection.dialect.name == "sqlite":
+        return in_sqlite_transaction(connection)
+    if connection.dialect.name != "postgresql" or (connection.dialect.is_async and not bridge.can_suspend()):
+        return True
+    return connection.scalar(select(func.txid_current_if_assigned())) is not None
+
+
+def _target(value: Any) -> Session | Connection | None:
+    # By type, since `isinstance` wakes lazy proxies such as Flask's `request`.
+    kind = type(value)
+    if issubclass(kind, scoped_session):
+        with suppress(RuntimeError):  # Flask's has no answer outside an application context.
+            return value() if value.registry.has() else None
+    if issubclass(kind, AsyncSession | AsyncConnection):
+        value = value.sync_session if issubclass(kind, AsyncSession) else value.sync_connection
+    return value if issubclass(type(value), Session | Connection) else None
+
+
+def _reachable() -> Iterator[object]:
+    """The variables of the calling functions, and their attributes."""
+    frames = [frame for frame in _frames() if not frame.f_globals.get("__name__", "").startswith("artisan_py.")]
+    namespaces = {id(names): names for frame in frames for names in (frame.f_locals, frame.f_globals)}
+    for names in namespaces.values():
+        for value in list(names.values()):
+            yield value
+            if not issubclass(type(value), ModuleType | type):
+                attributes: list[object] = []
+                with suppress(Exception):
+                    attributes = list(object.__getattribute__(value, "__dict__").values())
+                yield from attributes
+
+
+def _frames() -> Iterator[FrameType]:
+    current = greenlet.getcurrent()
+    frame: FrameType | None = sys._getframe()
+    while current is not None:
+        while frame is not None:
+            yield frame
+            frame = frame.f_back
+        current = current.parent
+        frame = current.gr_frame if current is not None else None

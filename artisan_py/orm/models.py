@@ -1,0 +1,114 @@
+"""SQLAlchemy models in payloads: stored as class and key, and loaded again when the job runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import inspect
+from sqlalchemy.orm import InstanceState, Session, class_mapper, selectinload
+from sqlalchemy.orm.attributes import instance_state, set_committed_value
+
+from artisan_py.errors import DispatchError, ModelNotFoundError, PayloadError
+from artisan_py.orm import joining
+from artisan_py.orm.source import SessionSource
+from artisan_py.storage.backends import urls
+
+Key = tuple[object, ...]
+
+
+class References:
+    """Turns the models of one dispatch into references, and remembers their sessions."""
+
+    __slots__ = ("_source", "sessions")
+
+    def __init__(self, source: SessionSource) -> None:
+        self._source = source
+        self.sessions: list[Session] = []
+
+    def __call__(self, value: object) -> tuple[type, Key] | None:
+        state: InstanceState[Any] | None = getattr(value, "_sa_instance_state", None)
+        if not isinstance(state, InstanceState):
+            return None
+        session, name = state.session, type(value).__name__
+        if session is not None:
+            bind = session.get_bind(state.mapper)
+            if not self._source.covers(bind):
+                raise DispatchError(
+                    f"This {name} lives in {urls.describe(bind.engine.url)}, but workers load models from "
+                    f"{urls.describe(self._source.url)}. Point DATABASE_URL, or `sessions` or `flask` in "
+                    "[tool.artisan], at the application's database."
+                )
+            if session not in self.sessions:
+                self.sessions.append(session)
+        if state.identity is not None:
+            return state.class_, tuple(state.identity)
+        if session is None:
+            raise PayloadError(f"this {name} is not saved, so a worker could not load it. Add it to a session first.")
+        if None in state.mapper.primary_key_from_instance(value):
+            joining.require_usable(bind)
+            if session._flushing:
+                raise DispatchError(f"This {name} gets its key in the flush under way. Dispatch from `after_flush`.")
+            session.flush()
+        return state.class_, tuple(state.mapper.primary_key_from_instance(value))
+
+
+class Snapshots:
+    """For fakes: a test looks at a job's models after the request has committed them and closed their session."""
+
+    def __init__(self) -> None:
+        self._columns: list[tuple[object, dict[str, object]]] = []
+
+    def take(self, subject: object, depth: int = 4) -> None:
+        if isinstance(state := getattr(subject, "_sa_instance_state", None), InstanceState):
+            self._columns.append((subject, {name: state.dict[name] for name in state.manager.keys() & state.dict}))
+        elif depth:
+            named = subject if isinstance(subject, dict) else getattr(subject, "__dict__", {})
+            for value in subject if isinstance(subject, list | tuple | set) else named.values():
+                self.take(value, depth - 1)
+
+    def restore(self) -> None:
+        """Give models that can no longer load their expired values the ones they had when they were dispatched."""
+        for model, values in reversed(self._columns):
+            state = instance_state(model)
+            for name in values.keys() - state.dict.keys() if state.session is None else ():
+                set_committed_value(model, name, values[name])
+
+
+def sessions_of(subject: object) -> list[Session]:
+    """The sessions of the models among an object's own attributes."""
+    states = (getattr(value, "_sa_instance_state", None) for value in getattr(subject, "__dict__", {}).values())
+    return list({state.session for state in states if isinstance(state, InstanceState) and state.session})
+
+
+def load(session: Session, model: type, key: Key, relationships: Mapping[type, Sequence[str]] = {}) -> object:
+    mapper: Any = inspect(model, raiseerr=False)
+    if mapper is None:
+        raise PayloadError(f"{model.__name__} is stored as a model, but is not a mapped class.")
+    paths = [path for base, names in relationships.items() if issubclass(model, base) for path in names]
+    found = session.get(model, key, options=[_eager(model, path) for path in paths])
+    if found is None:
+        raise ModelNotFoundError(f"There is no {model.__name__} with the key {key[0] if len(key) == 1 else key!r}.")
+    return found
+
+
+def load_or_placeholder(session: Session, model: type, key: Key) -> object:
+    """For `failed`: a model whose row is gone comes as an unsaved instance that has only its key."""
+    try:
+        return load(session, model, key)
+    except ModelNotFoundError:
+        mapper: Any = inspect(model)
+        placeholder = mapper.class_manager.new_instance()
+        for column, value in zip(mapper.primary_key, key, strict=True):
+            placeholder.__dict__[mapper.get_property_by_column(column).key] = value
+        return placeholder
+
+
+def _eager(model: type, path: str) -> Any:
+    option = None
+    for name in path.split("."):
+        relationship = class_mapper(model).relationships.get(name)
+        if relationship is None:
+            raise PayloadError(f"{model.__name__} has no relationship named {name!r}.")
+        attribute = getattr(model, name)
+        option = selectinload(attribute) if option is None else option.selectinload(attribute)
+        model = relationship.mapper.class_
+    return option

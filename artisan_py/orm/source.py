@@ -1,0 +1,90 @@
+"""Where sessions on the application's data come from."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool
+from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_session
+from sqlalchemy.orm import Session
+
+from artisan_py.storage.backends import engines, urls
+
+
+class SessionSource:
+    """Plain sessions on an engine of our own."""
+
+    surroundings: Callable[[], AbstractContextManager[object]] | None = None
+    """Makes what the application's code needs around it, such as Flask's application context."""
+    queue_identity: object = None
+
+    def __init__(self, url: URL, pool_size: int, memory: Engine | None = None) -> None:
+        self.url = url
+        self.memory = memory
+        self.identity = urls.identity(memory) if memory else urls.url_identity(url)
+        self._pool_size = pool_size
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self.memory or engines.session_engine(self.url, self._pool_size)
+
+    def new_async_engine(self) -> AsyncEngine | None:
+        """For one event loop's jobs. None if they have to make do with `engine`."""
+        if self.memory or self.url.get_backend_name() not in ("sqlite", "postgresql"):
+            return None
+        return engines.async_session_engine(self.url, self._pool_size)
+
+    @cached_property
+    def async_bind(self) -> Engine:
+        """For async code outside a worker. It keeps no connection, since each belongs to the loop that opened it."""
+        engine = self.new_async_engine()
+        if engine is None:
+            return self.engine
+        pool = engine.sync_engine.pool
+        engine.sync_engine.pool = NullPool(pool._creator, _dispatch=pool.dispatch, dialect=engine.dialect)
+        return engine.sync_engine
+
+    def new_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
+        return default_session_class()(bind or self.engine, **options)
+
+    def job_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
+        # An autoflush would take SQLite's write lock at the job's first query, and keep it to the job's end.
+        return self.new_session(bind, autoflush=False, **options)
+
+    def ambient_session(self) -> Session | None:
+        """The session that the application's own code reaches here without being handed one, as with `db.session`."""
+        return None
+
+    def as_async(self, session: Session, wanted: type[AsyncSession] = AsyncSession) -> AsyncSession:
+        """The async face of a session."""
+        face = async_session(session)
+        if isinstance(face, wanted):
+            return face
+        usual = self._async_class()
+        return (usual if issubclass(usual, wanted) else wanted)(sync_session_class=lambda **_: session)  # type: ignore[arg-type]
+
+    def job_context(self) -> AbstractContextManager[object] | None:
+        """What must be entered around each job, if anything."""
+        return self.surroundings() if self.surroundings else None
+
+    def covers(self, bind: Engine | Connection) -> bool:
+        """Whether a job's session can load a model that lives on `bind`."""
+        return urls.identity(bind.engine) == self.identity
+
+    def close(self) -> None:
+        if "engine" in vars(self) and not self.memory:
+            self.engine.dispose()
+
+    def _async_class(self) -> type[AsyncSession]:
+        found: type[AsyncSession] = getattr(
+            sys.modules.get("sqlmodel.ext.asyncio.session"), "AsyncSession", AsyncSession
+        )
+        return found
+
+
+def default_session_class() -> type[Session]:
+    """In a program that uses SQLModel, helpers expect `session.exec`."""
+    found: type[Session] = getattr(sys.modules.get("sqlmodel"), "Session", Session)
+    return found

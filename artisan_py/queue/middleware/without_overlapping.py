@@ -1,0 +1,130 @@
+"""Keeps jobs on the same data apart. Workers enforce it before a job starts, so there is nothing to do around it."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Collection
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Self
+from uuid import UUID
+
+from artisan_py.durations import Duration, seconds
+from artisan_py.errors import DispatchError
+from artisan_py.model.job import Guards, Key, key_number, storable
+from artisan_py.payload import class_name, display_name
+from artisan_py.queue.middleware.stack import Middleware, Next
+from artisan_py.queue.run.run import run_of
+
+KeyPart = str | float | UUID | Decimal | Enum
+_LONGEST_LABEL = 200
+
+
+class WithoutOverlapping(Middleware):
+    """At most `limit` jobs with this key run at once. The others wait in the database, in order and at no cost."""
+
+    is_listed = False
+    """Whether it stands in a job's middleware, so that the job's key was stored at dispatch."""
+
+    def __init__(
+        self,
+        key: KeyPart | tuple[KeyPart, ...] = "",
+        *,
+        release_after: Duration | None = None,
+        expires_after: Duration | None = None,
+        limit: int = 1,
+    ) -> None:
+        if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
+            raise DispatchError(f"WithoutOverlapping's limit must be a whole number of at least 1, not {limit!r}.")
+        self.key = key
+        self.limit = limit
+        self._prefix = ""
+        self._shared = self._drops = False
+        self._release_after: float | None = None
+        self._expires_after: float | None = None
+        if release_after is not None:
+            self.release_after(release_after)
+        if expires_after is not None:
+            self.expire_after(expires_after)
+
+    def shared(self) -> Self:
+        """Share the key with other job classes."""
+        self._shared = True
+        return self
+
+    def dont_release(self) -> Self:
+        """Drop a job that finds the key held."""
+        self._drops, self._release_after = True, None
+        return self
+
+    def release_after(self, delay: Duration) -> Self:
+        """Send a job that finds the key held back for this long. With 0 it waits for the key."""
+        self._drops, self._release_after = False, seconds(delay, "release_after") or None
+        return self
+
+    def expire_after(self, duration: Duration) -> Self:
+        """Let the next job in after this long, even if the holder still runs. With 0 the key never expires."""
+        self._expires_after = seconds(duration, "expires_after") or None
+        return self
+
+    def with_prefix(self, prefix: str) -> Self:
+        self._prefix = prefix
+        return self
+
+    def lock_key(self, job: Any) -> KeyPart | tuple[KeyPart, ...]:
+        """The whole key. Jobs for which this is equal exclude each other."""
+        parts = self.key if isinstance(self.key, tuple) else (self.key,)
+        return parts if self._shared else (class_name(type(job)), *parts)
+
+    def handle(self, job: Any, next: Next) -> Any:
+        # A listed key may come out differently now, from models that were loaded again. The stored one counts.
+        if not self.is_listed:
+            key = self.stored_key(job)
+            if all(held.number != key.number for held in Guards.load(run_of(job).claim.guards).keys):
+                raise DispatchError(
+                    f"{type(job).__name__} does not hold the key [{key.label}]. Keys are taken before a job starts, so "
+                    "return WithoutOverlapping from `middleware()` itself, or use Cache.lock in your own middleware."
+                )
+        return next(job)
+
+    def stored_key(self, job: Any) -> Key:
+        whole = self.lock_key(job)
+        parts = [_text(part) for part in (whole if isinstance(whole, tuple) else (whole,))]
+        owner = class_name(type(job))
+        label = self._prefix + ":".join(display_name(part) if part == owner else part for part in parts)
+        number = key_number(json.dumps(["overlap", self._prefix, *parts]))
+        shown = storable(label, _LONGEST_LABEL)
+        key = Key(number, shown, self.limit, self._release_after, self._expires_after, self._drops)
+        return _numbered(key) if len(label) > _LONGEST_LABEL else key
+
+
+def told_apart(keys: Collection[Key]) -> tuple[Key, ...]:
+    """A parked job's label says which of its keys it waits for, so no two of them may read alike."""
+    labels = Counter(key.label for key in keys)
+    return tuple(_numbered(key) if labels[key.label] > 1 else key for key in keys)
+
+
+def _numbered(key: Key) -> Key:
+    return key._replace(label=f"{key.label} #{key.number % 2**32:08x}")
+
+
+def normalised(value: object) -> object:
+    """`value` with whatever could be part of a key spelled as keys are."""
+    if type(value) is tuple:
+        return tuple(map(normalised, value))
+    if isinstance(value, Enum):
+        return normalised(value.value)
+    return _text(value) if isinstance(value, KeyPart | int) else value
+
+
+def _text(part: object) -> str:
+    """7, 7.0 and "7" are one key: an id that came from a URL must exclude the same id from the database."""
+    if isinstance(part, Enum):
+        return _text(part.value)
+    if isinstance(part, float | Decimal) and math.isfinite(part) and part == int(part):
+        return str(int(part))
+    if isinstance(part, str | int | float | UUID | Decimal):
+        return str(part)
+    raise DispatchError(
+        f"A key of WithoutOverlapping must be a string, a number or a tuple of them, not {type(part).__name__}."
+    )

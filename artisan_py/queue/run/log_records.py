@@ -1,0 +1,49 @@
+"""Importing this module gives every log record an `artisan_context`: the running job, and the `Context`.
+
+One attribute with a name of our own, because `extra=` refuses any key that a record already has.
+"""
+
+import logging
+from typing import Any
+
+from artisan_py.context import Context
+from artisan_py.model.scope import job_scope
+from artisan_py.queue.run.run import Run
+
+
+class LogContext(dict[str, Any]):
+    """A dict for JSON formatters, and `key=value` pairs for text."""
+
+    def __missing__(self, key: str) -> str:
+        return "-"
+
+    def __str__(self) -> str:
+        return " ".join(f"{_word(key)}={_word(value)}" for key, value in self.items())
+
+
+def _word(value: object) -> str:
+    # A value from a request's header must not be able to forge a line or another pair.
+    text = str(value)
+    return text if text and text.isprintable() and not set(text) & set(" ='\"") else repr(text)
+
+
+class _Factory:
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
+        record: logging.LogRecord = self._inner(*args, **kwargs)
+        values, run = LogContext(Context.all()), job_scope.get()
+        if isinstance(run, Run):
+            values.update(job_id=run.job_id, job_name=run.name)
+        record.artisan_context = values
+        return record
+
+
+def install() -> None:
+    """Wrap whatever factory there is. Called again once the project has loaded, which may have set its own."""
+    if not isinstance(factory := logging.getLogRecordFactory(), _Factory):
+        logging.setLogRecordFactory(_Factory(factory))
+
+
+install()

@@ -1,0 +1,221 @@
+"""Our own engines: durable, safe behind PgBouncer, and safe across `fork`."""
+
+import os
+import select
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.exc import DisconnectionError, NoSuchModuleError
+from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry, PoolProxiedConnection, QueuePool, StaticPool
+
+from artisan_py.errors import ConfigurationError
+from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.sqlite.write_lock import BUSY_SLICE, execute_when_free, off_the_clock
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+# Execution options that tell our engines from the application's.
+OURS = "artisan_engine"
+UNTRACKED = "artisan_untracked"
+
+_POOL_PATIENCE = 120
+_DEAD_PEER_LIMITS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "15000",
+}
+
+Kept = tuple[PoolProxiedConnection, Any]
+"""A connection and a cursor of it."""
+
+_our_engines: WeakSet[Engine] = WeakSet()
+_spares: WeakKeyDictionary[Engine, list[Kept]] = WeakKeyDictionary()
+_sqlite_file_engines: WeakSet[Engine] = WeakSet()
+
+
+class _JobPool(QueuePool):
+    def connect(self) -> PoolProxiedConnection:
+        with off_the_clock():
+            return super().connect()
+
+
+class _AsyncJobPool(_JobPool, AsyncAdaptedQueuePool):
+    pass
+
+
+def session_engine(url: URL, pool_size: int) -> Engine:
+    """For the sessions that jobs and `DB` hand out."""
+    return _prepare(_create(create_engine, url, poolclass=_JobPool, **_pool_limits(url, pool_size)))
+
+
+def async_session_engine(url: URL, pool_size: int) -> "AsyncEngine":
+    """For the sessions of `async def` jobs. It belongs to one event loop."""
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    if url.get_backend_name() == "sqlite":
+        url = url.set(drivername="sqlite+aiosqlite")
+    engine: AsyncEngine = _create(create_async_engine, url, poolclass=_AsyncJobPool, **_pool_limits(url, pool_size))
+    _prepare(engine.sync_engine)
+    return engine
+
+
+def queue_engine(url: URL) -> Engine:
+    """For our own short statements. Its connections autocommit unless a transaction is begun by hand."""
+    if not _is_sqlite(url):
+        url = url.update_query_dict({"client_encoding": "utf8"})
+    engine = _create(create_engine, url, pool_size=5, max_overflow=-1 if _is_sqlite(url) else 10, pool_timeout=120)
+    engine.update_execution_options(**{UNTRACKED: True})
+    if not _is_sqlite(url):
+        event.listen(engine, "connect", _autocommit)
+        event.listen(engine, "connect", _require_unicode)
+    return _prepare(engine)
+
+
+def memory_engine() -> Engine:
+    return create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
+
+
+def watch_for_forks(engine: Engine) -> None:
+    if _is_sqlite(engine.url) and not engine.dialect.is_async and urls.sqlite_file(engine.url):
+        _sqlite_file_engines.add(engine)
+
+
+class SpareConnection:
+    """Keeps a connection checked out between uses. A check-out and its return cost a quarter of a dispatch."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._is_postgres = engine, not _is_sqlite(engine.url)
+        self._kept = _spares.setdefault(engine, [])
+
+    def take(self) -> Kept:
+        try:
+            connection, _ = kept = self._kept.pop()
+        except IndexError:
+            return self._check_out()
+        if self._is_postgres and _was_closed(connection.dbapi_connection):
+            connection.invalidate()
+            return self._check_out()
+        return kept
+
+    def keep(self, kept: Kept) -> None:
+        if self._kept:
+            kept[0].close()
+        else:
+            self._kept.append(kept)
+
+    def _check_out(self) -> Kept:
+        connection = self._engine.raw_connection()
+        return connection, connection.cursor()
+
+
+def dispose(engine: Engine) -> None:
+    with suppress(IndexError):
+        while True:
+            _spares.get(engine, []).pop()[0].close()
+    engine.dispose()
+
+
+def _is_sqlite(url: URL) -> bool:
+    return url.get_backend_name() == "sqlite"
+
+
+def _pool_limits(url: URL, size: int) -> dict[str, Any]:
+    return {"pool_size": size, "max_overflow": -1 if _is_sqlite(url) else 0, "pool_timeout": _POOL_PATIENCE}
+
+
+def _create(factory: Any, url: URL, **options: Any) -> Any:
+    if _is_sqlite(url):
+        Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
+        options["connect_args"] = {"timeout": BUSY_SLICE, "isolation_level": None, "check_same_thread": False}
+    elif url.get_backend_name() == "postgresql":
+        url = url.update_query_dict({**_DEAD_PEER_LIMITS, **url.query})
+    try:
+        return factory(url, execution_options={OURS: True}, **options)
+    except (ImportError, NoSuchModuleError) as error:
+        advice = "pip install 'psycopg[binary]', as the extra [postgres] does" if "psycopg" in url.drivername else error
+        raise ConfigurationError(f"The driver for {urls.describe(url)} is missing: {advice}.") from None
+
+
+def _prepare(engine: Engine) -> Engine:
+    _our_engines.add(engine)
+    watch_for_forks(engine)
+    if _is_sqlite(engine.url):
+        event.listen(engine, "connect", _make_durable)
+    elif engine.dialect.driver == "psycopg":
+        event.listen(engine, "connect", _detect_pooler)
+        event.listen(engine, "checkout", _refuse_closed_connection)
+    return engine
+
+
+def _make_durable(connection: Any, record: ConnectionPoolEntry) -> None:
+    cursor = connection.cursor()
+    execute_when_free(cursor, "PRAGMA journal_mode=WAL")
+    execute_when_free(cursor, "PRAGMA synchronous=FULL")
+    cursor.close()
+
+
+def _autocommit(connection: Any, record: ConnectionPoolEntry) -> None:
+    connection.autocommit = True
+
+
+def _require_unicode(connection: Any, record: ConnectionPoolEntry) -> None:
+    """A key or an error's message may hold any character, and an outcome that cannot be stored repeats its job."""
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        raise ConfigurationError(
+            f"The database [{connection.info.dbname}] has the encoding {encoding}, and the queue needs UTF8. "
+            "Create one with `createdb -E UTF8 -T template0`, and name it in QUEUE_DATABASE_URL."
+        )
+
+
+def _detect_pooler(connection: Any, record: ConnectionPoolEntry) -> None:
+    """Behind a pooler the next statement may reach another backend, which lacks this one's prepared statements."""
+    driver: Any = record.driver_connection
+    cursor = connection.cursor()
+    cursor.execute("SELECT pg_backend_pid()")
+    record.info["pooled"] = cursor.fetchone()[0] != driver.info.backend_pid
+    connection.rollback()
+    if record.info["pooled"]:
+        driver.prepare_threshold = None
+
+
+def _refuse_closed_connection(connection: Any, record: ConnectionPoolEntry, proxy: PoolProxiedConnection) -> None:
+    if _was_closed(record.driver_connection):
+        raise DisconnectionError
+
+
+def _was_closed(driver: Any) -> bool:
+    """An idle connection has something to read only when the server has ended it. This costs no round trip."""
+    return bool(driver.closed) or readable([driver.fileno()], 0)
+
+
+def readable(descriptors: list[int], timeout: float) -> bool:
+    if not hasattr(select, "poll"):
+        return bool(select.select(descriptors, [], [], timeout)[0])
+    # `select` refuses descriptors above 1023, which a busy web server has.
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(timeout * 1000))
+
+
+def _close_idle_sqlite_connections() -> None:
+    # A child inherits SQLite's belief that it holds the parent's file locks. It then never takes its own, and the
+    # parent's exit deletes the write-ahead log under it.
+    for engine in list(_sqlite_file_engines):
+        dispose(engine)
+
+
+def _leave_connections_to_parent() -> None:
+    for engine in list(_our_engines):
+        _spares.get(engine, []).clear()
+        engine.dispose(close=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_idle_sqlite_connections, after_in_child=_leave_connections_to_parent)

@@ -1,0 +1,131 @@
+"""Statements that travel to Postgres together, so that a worker waits only where it needs an answer.
+
+psycopg's own pipeline always waits after it has sent a commit, and the loop has jobs to start just then.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, event
+
+from artisan_py.storage.backends import engines
+
+_LONGEST_WAIT, _FULL_BUFFER_PAUSE = 60.0, 0.001
+
+_collecting: dict[Connection, "Pipeline"] = {}
+
+
+class Reply:
+    """The answer to one statement. Reading it sends whatever has been collected, and waits."""
+
+    result: Any = None
+
+    def __init__(self, pipeline: "Pipeline") -> None:
+        self._pipeline = pipeline
+
+    @property
+    def rowcount(self) -> int:
+        return int(self._received().command_tuples)
+
+    def fetchall(self) -> list[Any]:
+        return self._pipeline.rows_of(self._received())
+
+    def _received(self) -> Any:
+        if self.result is None:
+            self._pipeline.finish()
+        return self.result
+
+
+class Pipeline:
+    """For a connection that is closed after any error, and never rolled back: that would forget its statements."""
+
+    def __init__(self, connection: Connection) -> None:
+        import psycopg.adapt
+
+        self._psycopg, self._connection, self._is_pooled = psycopg, connection, connection.info["pooled"]
+        driver: Any = connection.connection.driver_connection
+        self._wire = driver.pgconn
+        self._converter = psycopg.adapt.Transformer(driver)
+        self._names: dict[str, bytes] = {}
+        self._awaited: list[Reply] = []
+        self._is_sent = False
+        event.listen(connection, "before_cursor_execute", lambda *_: self.finish())
+
+    @staticmethod
+    def of(connection: Connection) -> "Pipeline | None":
+        return _collecting.get(connection)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """A stretch in which `Prepared` statements join the pipeline. Core's wait for it first, so the order holds."""
+        _collecting[self._connection] = self
+        try:
+            yield
+            self.finish()
+        finally:
+            del _collecting[self._connection]
+
+    def add(self, sql: str, values: Sequence[object] = ()) -> Reply:
+        """`sql` has its parameters as $1, $2 and so on."""
+        wire, binary = self._wire, self._psycopg.pq.Format.BINARY
+        if self._is_sent:
+            self.finish()
+        if not self._awaited:
+            wire.enter_pipeline_mode()
+        texts = self._converter.dump_sequence(values, [self._psycopg.adapt.PyFormat.TEXT] * len(values))
+        if self._is_pooled:
+            wire.send_query_params(sql.encode(), texts, result_format=binary)
+        else:
+            wire.send_query_prepared(self._names.get(sql) or self._prepare(sql), texts, result_format=binary)
+        return self._await_reply()
+
+    def send(self) -> None:
+        """Let the server start, without waiting for it. Outside BEGIN, what is sent together commits together."""
+        if self._awaited and not self._is_sent:
+            self._wire.pipeline_sync()
+            self._is_sent = True
+            while self._wire.flush():
+                # The server may be unable to read on until its answers are taken.
+                engines.readable([self._wire.socket], _FULL_BUFFER_PAUSE)
+                self._wire.consume_input()
+
+    def finish(self) -> None:
+        """Wait for every answer, and raise the first error."""
+        if not self._awaited:
+            return
+        self.send()
+        replies, self._awaited, self._is_sent = self._awaited, [], False
+        for reply in replies:
+            reply.result = self._next_result()
+            self._next_result()  # Each statement's results end with none.
+        self._next_result()  # The commit comes after the last statement's answer, and may yet fail.
+        self._wire.exit_pipeline_mode()
+        while notification := self._wire.notifies():
+            self._wire.notify_handler(notification)
+
+    def rows_of(self, result: Any) -> list[Any]:
+        self._converter.set_pgresult(result)
+        return self._converter.load_rows(0, result.ntuples, tuple)
+
+    def _prepare(self, sql: str) -> bytes:
+        name = self._names[sql] = b"artisan_%d" % len(self._names)
+        self._wire.send_prepare(name, sql.encode())
+        self._await_reply()
+        return name
+
+    def _await_reply(self) -> Reply:
+        self._awaited.append(reply := Reply(self))
+        return reply
+
+    def _next_result(self) -> Any:
+        wire = self._wire
+        while wire.is_busy():
+            engines.readable([wire.socket], _LONGEST_WAIT)
+            wire.consume_input()
+        result = wire.get_result()
+        if result is not None and result.status == self._psycopg.pq.ExecStatus.FATAL_ERROR:
+            error = self._psycopg.errors.error_from_result(result)
+            # An error without a code is not the server's: the connection broke.
+            raise error if error.sqlstate else self._psycopg.OperationalError(*error.args)
+        return result

@@ -1,0 +1,58 @@
+"""What cached values, locks and rate limits have in common: a key, an expiry, and pruning."""
+
+import random
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import Connection, Table, delete, select
+
+from artisan_py.orm import joining
+from artisan_py.storage.database import Database
+
+T = TypeVar("T")
+
+_PRUNE_BATCH = 1000
+_PRUNE_CHANCE = 0.01
+# Chance, not a count, so that processes which write once prune too; the system's, so that no seed is disturbed.
+_dice = random.SystemRandom()
+
+
+def caller_blocks_writers(database: Database) -> bool:
+    return not database.is_postgres and bool(joining.lock_holders(database.identity))
+
+
+class ExpiringRows:
+    def __init__(self, database: Database, table: Table) -> None:
+        self._database = database
+        self._table = table
+        self._expired = table.c.expires_at <= database.now
+
+    def flush(self) -> None:
+        self._database.write(lambda connection: connection.execute(delete(self._table)))
+
+    def prune(self) -> int:
+        """Delete the expired rows, in short transactions, and count them."""
+        any_expired = select(self._table.c.key).where(self._expired).limit(1)
+        if self._database.read(lambda connection: connection.scalar(any_expired)) is None:
+            return 0
+        total = 0
+        while (count := self._database.write(self._prune_batch)) == _PRUNE_BATCH:
+            total += count
+        return total + count
+
+    def _write(self, operation: Callable[[Connection], T]) -> T:
+        """For writes that may add a row. Now and then they prune, which bounds the table without a worker."""
+
+        def write_and_prune(connection: Connection) -> T:
+            result = operation(connection)
+            if _dice.random() < _PRUNE_CHANCE:
+                self._prune_batch(connection)
+            return result
+
+        return self._database.write(write_and_prune)
+
+    def _prune_batch(self, connection: Connection) -> int:
+        key = self._table.c.key
+        # Never waiting for a row keeps pruning out of any deadlock with a writer of several.
+        batch = select(key).where(self._expired).limit(_PRUNE_BATCH).with_for_update(skip_locked=True)
+        return connection.execute(delete(self._table).where(key.in_(batch))).rowcount

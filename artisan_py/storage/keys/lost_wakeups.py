@@ -1,0 +1,82 @@
+"""The safety net under the hand-over of keys: wakes the heads of lines that wait for a key which has room.
+
+A holder with an old snapshot wakes its waiters in a second transaction, which a crash can lose.
+"""
+
+from sqlalchemy import BigInteger, Connection, Double, Integer, Text, bindparam, func, select, tuple_
+
+from artisan_py.model.job import Guards, Key
+from artisan_py.storage.backends.statements import Prepared, constant
+from artisan_py.storage.jobs.enqueue import JobStore
+from artisan_py.storage.schema import State
+
+_LINES_PER_ROUND = 200
+_OLDEST_WAITERS = 20
+_NEVER = 1e300
+_START = {"number": -(2**63), "holds": -1, "in_queue": "", "due": _NEVER}
+
+
+class StrandedLines:
+    """Each round reads the heads of the oldest waiters' lines, and of the next stretch of all lines."""
+
+    def __init__(self, store: JobStore) -> None:
+        self._keys, self._database = store.keys, store.database
+        self._jobs = jobs = store.database.tables.jobs
+        keys, number = store.database.tables.job_keys, bindparam("number", type_=BigInteger)
+        line = keys.c.key, keys.c.held, keys.c.queue
+        after = (
+            number,
+            bindparam("holds", type_=Integer),
+            bindparam("in_queue", type_=Text),
+            bindparam("due", type_=Double),
+        )
+        heads = select(*line, keys.c.job_id).where(tuple_(*line, keys.c.due_at) > tuple_(*after))
+        self._next_head = Prepared(heads.order_by(*line, keys.c.due_at, keys.c.job_id).limit(1))
+        self._holders = Prepared(select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)))
+        waiters = select(jobs.c.queue, jobs.c.guards).where(jobs.c.state == constant(State.WAITING))
+        self._oldest = waiters.order_by(jobs.c.queue, jobs.c.available_at, jobs.c.id).limit(_OLDEST_WAITERS)
+        self._position = _START
+
+    def wake(self) -> bool:
+        """Says whether it woke any job."""
+        stranded = self._database.read(self._find)
+
+        def wake(connection: Connection) -> bool:
+            self._keys.lock(connection, (key.number for key in stranded))
+            return sum(len(self._keys.wake(connection, key.number, key.limit)()) for key in stranded) > 0
+
+        return bool(stranded) and self._database.write_briefly(wake)
+
+    def _find(self, connection: Connection) -> set[Key]:
+        jobs, heads = self._jobs, self._heads(connection)
+        if not heads:
+            return set()
+        rows = select(jobs.c.id, jobs.c.guards, jobs.c.waiting_for)
+        rows = rows.where(jobs.c.id.in_([job_id for _, job_id in heads]), jobs.c.state + 0 == State.WAITING)
+        return {
+            key
+            for job_id, guards, label in connection.execute(rows).all()
+            for key in Guards.load(guards).keys
+            if (key.number, job_id) in heads
+            and key.label == label
+            and self._holders.column(connection, {"number": key.number})[0] < key.limit
+        }
+
+    def _heads(self, connection: Connection) -> set[tuple[int, int]]:
+        """As (key, job id)."""
+        oldest = connection.execute(self._oldest).all()
+        if not oldest:
+            return set()
+        found = []
+        for number, queue in {(key.number, queue) for queue, guards in oldest for key in Guards.load(guards).keys}:
+            front = {"number": number, "holds": 0, "in_queue": queue, "due": -_NEVER}
+            found += self._next_head.run(connection, front).fetchall()
+        for _ in range(_LINES_PER_ROUND):
+            rows = self._next_head.run(connection, self._position).fetchall()
+            if not rows:
+                self._position = _START
+                break
+            [(number, held, queue, _)] = rows
+            self._position = {"number": number, "holds": held, "in_queue": queue, "due": _NEVER}
+            found += rows
+        return {(number, job_id) for number, held, _, job_id in found if not held}

@@ -1,0 +1,69 @@
+"""Creating and upgrading our tables. Alembic is imported only when there is something to do."""
+
+from importlib import import_module
+from pathlib import Path
+
+from sqlalchemy import Connection, column, func, inspect, select, table
+
+from artisan_py import bridge
+from artisan_py.errors import ConfigurationError
+from artisan_py.storage.schema import REVISION, Tables
+
+_MIGRATION_LOCK = 0x6172746973616E
+
+
+def require_supported(dialect: str) -> None:
+    if dialect not in ("sqlite", "postgresql"):
+        raise ConfigurationError(
+            f"The queue runs on SQLite or Postgres, not on {dialect}. "
+            "Set QUEUE_DATABASE_URL to give it a database apart from the application's."
+        )
+
+
+def stored_revision(connection: Connection, tables: Tables) -> str | None:
+    if not inspect(connection).has_table(tables.version_table):
+        return None
+    revision: str | None = connection.scalar(select(column("version_num")).select_from(table(tables.version_table)))
+    if revision is not None and revision > REVISION:
+        raise ConfigurationError(
+            f"The queue's tables are at revision {revision}, newer than this artisan-py ({REVISION}). Upgrade it."
+        )
+    return revision
+
+
+def upgrade(connection: Connection, tables: Tables) -> bool:
+    """Bring the tables up to date inside the connection's transaction, and say whether anything changed."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    revision = stored_revision(connection, tables)
+    if revision == REVISION:
+        return False
+    if revision is None:
+        refuse_foreign_tables(connection, tables)
+
+    bridge.blocking(import_module, "alembic.command")
+    from alembic import command, context, op
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection, "prefix": tables.prefix})
+    config.attributes["version_table"] = tables.version_table
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    # Alembic keeps its state in these modules and clears it when done, but the application's migration may be running.
+    outer = [(vars(module), dict(vars(module))) for module in (context, op)]
+    try:
+        command.upgrade(config, "head")
+    finally:
+        for names, before in outer:
+            names.update(before)
+    return True
+
+
+def refuse_foreign_tables(connection: Connection, tables: Tables) -> None:
+    ours = {name.lower() for name in tables.metadata.tables}
+    inspector = inspect(connection)
+    taken = sorted(name for name in inspector.get_table_names() + inspector.get_view_names() if name.lower() in ours)
+    if taken:
+        raise ConfigurationError(
+            f"The database has a table of its own named [{', '.join(taken)}], which artisan-py will not touch. "
+            "Set QUEUE_TABLE_PREFIX, for example to artisan_, to give the queue's tables other names."
+        )

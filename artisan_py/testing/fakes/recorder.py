@@ -1,0 +1,162 @@
+"""What `Queue.fake` and `Bus.fake` have in common: they check each job as a dispatch would, and keep it in a list."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from artisan_py import runtime
+from artisan_py.errors import DispatchError
+from artisan_py.model.job import Guards, NewJob
+from artisan_py.orm.models import Snapshots
+from artisan_py.queue.dispatch.members import Composer
+from artisan_py.queue.flows.pending import Member, PendingBatch, PendingChain
+from artisan_py.queue.job import Job, ShouldQueue
+from artisan_py.queue.manager import QueueManager, active_fakes
+from artisan_py.testing.fakes import assertions
+from artisan_py.testing.fakes.assertions import Check, name_of, show
+
+__unittest = True  # Keeps these frames out of unittest's tracebacks.
+__tracebackhide__ = True
+
+_ids = itertools.count(1)
+
+
+@dataclass
+class Recorded:
+    job: object
+    row: NewJob
+    arguments: Sequence[object] | None = None
+    """For a queued listener, what its method would get."""
+    chain: Sequence[object] = ()
+    """The links after it."""
+    is_sync: bool = False
+    id: int = field(default_factory=_ids.__next__)
+
+    def __str__(self) -> str:
+        what = show(self.job) if self.arguments is None else f"{name_of(type(self.job))} for {show(self.arguments)}"
+        where = "synchronously" if self.is_sync else f"on [{self.row.queue}]"
+        delay = f" in {self.row.delay:g} s" if self.row.delay else ""
+        return f"{what} {where}{delay}" + (f", then {show(self.chain)}" if self.chain else "")
+
+
+class Recorder:
+    """A job is given as its class, its `@job` function, or an instance with the same fields."""
+
+    verb: ClassVar[str]
+
+    def __init__(self, manager: QueueManager, only: object, except_: object) -> None:
+        self._manager = manager
+        self._only = None if only is None else tuple(map(_class_of, assertions.as_list(only)))
+        self._except = () if except_ is None else tuple(map(_class_of, assertions.as_list(except_)))
+        self.recorded: list[Recorded] = []
+        self._chains: list[PendingChain] = []
+        self._batches: list[PendingBatch] = []
+        self._unique: set[int] = set()
+        self._snapshots = Snapshots()
+        self._entered = False
+
+    def __enter__(self) -> Self:
+        self._bus, self._entered = runtime.application().bus, True
+        self._outer, self._bus.intercept = self._bus.intercept, self._intercept
+        active_fakes.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        active_fakes.remove(self)
+        self._bus.intercept = self._outer
+
+    @property
+    def fakes_everything(self) -> bool:
+        return self._only is None and not self._except
+
+    def takes(self, kind: type, *, is_sync: bool = False) -> bool:
+        return (self._only is None or issubclass(kind, self._only)) and not issubclass(kind, self._except)
+
+    def record(self, entry: Recorded) -> bool:
+        """False for the twin of a unique job."""
+        if not entry.is_sync and (unique := Guards.load(entry.row.guards).unique):
+            if unique.number in self._unique:
+                return False
+            self._unique.add(unique.number)
+        self._snapshots.take([entry.job, *(entry.arguments or ()), *entry.chain])
+        self.recorded.append(entry)
+        return True
+
+    def _intercept(self, pending: PendingChain | PendingBatch) -> bool:
+        raise NotImplementedError
+
+    def _takes_any(self, pending: PendingChain | PendingBatch) -> bool:
+        if self.fakes_everything:
+            return True
+        return any(self.takes(type(job)) for line in lines_of(pending) for job in line)
+
+    def _checked(self, pending: PendingChain | PendingBatch) -> Iterator[Recorded]:
+        """An entry for each job that would be queued at once."""
+        composer = Composer(self._manager)
+        composer.references = self._manager.fake_references()
+        if isinstance(pending, PendingBatch):
+            composer.options(pending)
+        for member, line in zip(_members(pending), lines_of(pending), strict=True):
+            if isinstance(pending, PendingChain):
+                rows = list(composer.chain(pending))
+            else:
+                rows = list(composer.members([member], "", pending.queue, pending.delay))
+            if line:
+                yield Recorded(line[0], rows[0], chain=line[1:])
+
+    def _find(self, wanted: object, check: Check | None, *, is_sync: bool = False) -> list[Recorded]:
+        self._require_use()
+        if not self.takes(_class_of(wanted), is_sync=is_sync):
+            raise AssertionError(f"[{name_of(wanted)}] is not among the faked jobs, so nothing is known of it.")
+        found = (entry for entry in self.recorded if entry.is_sync == is_sync and matches(entry.job, wanted))
+        return [e for e in found if check is None or check(*((e.job,) if e.arguments is None else e.arguments))]
+
+    def _expect(self, found: Sequence[object], times: int | None, wanted: object, check: object, how: str = "") -> None:
+        subject = f"[{name_of(wanted)}] job" + (" that passes the check" if check else "")
+        assertions.expect_times(len(found), times, subject, self.verb + how, self._listing)
+
+    def _fail_if(self, condition: object, problem: str) -> None:
+        self._require_use()
+        if condition:
+            raise AssertionError(f"{problem}\n{self._listing()}")
+
+    def _require_use(self) -> None:
+        if not self._entered:
+            raise AssertionError("This fake was never active. Use it in a `with` statement.")
+        self._snapshots.restore()
+
+    def _listing(self) -> str:
+        lines = [f"a batch [{batch.batch_name}] of {show(_shown(batch))}" for batch in self._batches]
+        return assertions.listing([*map(str, self.recorded), *lines], self.verb)
+
+
+def matches(job: object, wanted: object) -> bool:
+    if not isinstance(wanted, ShouldQueue):
+        return isinstance(job, _class_of(wanted))
+    return type(job) is type(wanted) and (job == wanted or assertions.fields_of(job) == assertions.fields_of(wanted))
+
+
+def all_match(jobs: Sequence[object], wanted: Sequence[object]) -> bool:
+    return len(jobs) == len(wanted) and all(map(matches, jobs, wanted))
+
+
+def lines_of(pending: PendingChain | PendingBatch) -> list[list[Job]]:
+    """The chains in it, with a single job as a chain of one."""
+    members: Iterable[Any] = (each.jobs if isinstance(each, PendingChain) else each for each in _members(pending))
+    return [list(member) if isinstance(member, list | tuple) else [member] for member in members]
+
+
+def _members(pending: PendingChain | PendingBatch) -> Sequence[Member]:
+    return [pending] if isinstance(pending, PendingChain) else pending.jobs
+
+
+def _shown(batch: PendingBatch) -> list[object]:
+    return [line[0] if len(line) == 1 else line for line in lines_of(batch)]
+
+
+def _class_of(wanted: object) -> type:
+    kind = type(wanted) if isinstance(wanted, ShouldQueue) else getattr(wanted, "job_class", wanted)
+    if not isinstance(kind, type) or not issubclass(kind, ShouldQueue):
+        raise DispatchError(f"{name_of(wanted)} is neither a job nor a queued listener, so it could never be queued.")
+    return kind

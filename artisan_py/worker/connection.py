@@ -1,0 +1,93 @@
+"""The loop's connection to the database, mended when it breaks."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
+
+from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.storage.jobs.claim import Claims
+from artisan_py.storage.jobs.next_due import Forecaster, Outlook
+from artisan_py.storage.jobs.settle import Settler
+from artisan_py.storage.workers.register import WorkerStore
+from artisan_py.worker import recovery
+from artisan_py.worker.board import Board
+from artisan_py.worker.outages import Outage
+
+T = TypeVar("T")
+
+
+class GaveUp(Exception):
+    """The database is away, and the worker, which holds no job, has been asked to stop."""
+
+
+class WorkerConnection:
+    def __init__(
+        self,
+        settler: Settler,
+        worker_id: int,
+        board: Board,
+        held: Callable[[], Collection[int]],
+        may_quit: Callable[[], bool],
+    ) -> None:
+        self._settler, self._worker_id, self._board, self._held, self._may_quit = (
+            settler,
+            worker_id,
+            board,
+            held,
+            may_quit,
+        )
+        self._database = settler.store.database
+        self._forecaster = Forecaster(self._database)
+        self._claims: Claims | None = None
+        self._outage = Outage()
+        self.retried = False
+        """Whether the last call failed at first, perhaps after its commit."""
+
+    def call(self, operation: Callable[..., T], *arguments: object) -> T:
+        """Call `operation(claims, *arguments)` until it gets through. A failed poll is never an empty queue."""
+        self.retried = False
+        while True:
+            try:
+                result = operation(self._claims or self._connect(), *arguments)
+            except Exception as error:
+                self._back_off(error)
+                continue
+            if self._outage.failures:
+                self._outage.end()
+                self._board.in_trouble = False
+            return result
+
+    def outlook(self) -> Outlook:
+        def look(claims: Claims) -> Outlook:
+            claims.listener.before_looking()
+            return self._forecaster.outlook(claims.connection, self._worker_id)
+
+        return self.call(look)
+
+    def expects_more(self, queues: Sequence[str]) -> bool:
+        return self.call(lambda claims: self._forecaster.expects_more(claims.connection, queues))
+
+    def close(self) -> None:
+        if self._claims:
+            self._claims.close()
+            self._claims = None
+
+    def _connect(self) -> Claims:
+        self._claims = claims = Claims(self._settler, self._worker_id)
+        if self._outage.failures:
+            # A claim may have been committed whose reply never came.
+            store, held = WorkerStore(self._settler), self._held()
+            with self._database.transaction(claims.connection, self._worker_id):
+                store.settle_jobs_of(claims.connection, self._worker_id, recovery.never_started, lambda c: c.id in held)
+        return claims
+
+    def _back_off(self, error: Exception) -> None:
+        trouble = error if isinstance(error, DatabaseUnavailableError) else self._database.translate(error)
+        if trouble is None:
+            raise error
+        self.close()
+        self.retried = True
+        self._board.in_trouble = True
+        if self._may_quit():
+            raise GaveUp from None
+        time.sleep(self._outage.note(trouble))

@@ -1,0 +1,124 @@
+"""Stores what a worker's loops have counted. Under a supervisor only that writes, so a kill cannot lose a sum."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.model.job import Outcome, Settlement
+from artisan_py.storage.database import Database
+from artisan_py.storage.reports import metrics, running
+from artisan_py.worker.loop import Reporter
+from artisan_py.worker.metrics.tally import Collector, Row, Tally
+
+logger = logging.getLogger("artisan_py.worker")
+
+_WRITE_INTERVAL = 3.0
+_PARTING_PATIENCE = 2.0
+_NOTHING = metrics.Sums(0, 0.0, 0.0)
+
+
+class MetricsRecorder:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = threading.Lock()  # Never held while the database is asked.
+        self._seen: dict[Tally, dict[Row, tuple[float, ...]]] = {}
+        self._unwritten: dict[Row, metrics.Sums] = {}
+        self._cut_short: list[tuple[Settlement, float]] = []
+        self._runs = 0
+
+    def collector(self, reporter: Reporter) -> Reporter:
+        """The reporter for a loop in this process."""
+        self.follow(tally := Tally())
+        return Collector(tally, reporter)
+
+    def follow(self, tally: Tally) -> None:
+        with self._lock:
+            self._seen[tally] = {}
+
+    def part_with(self, tally: Tally) -> None:
+        with self._lock:
+            self._gather()
+            del self._seen[tally]
+
+    def count_cut_short(self, settlement: Settlement, ended_at: float) -> None:
+        """A run whose process ended under it, at this time on the monotonic clock."""
+        self._cut_short.append((settlement, ended_at))
+
+    def runs_ended(self) -> int:
+        """Without those that were released, which got their jobs no further."""
+        with self._lock:
+            self._gather()
+            return self._runs
+
+    def write(self) -> None:
+        """A write that fails loses nothing."""
+        try:
+            self._time_cut_short_runs()
+            with self._lock:
+                self._gather()
+                sums = dict(self._unwritten)
+            if sums:
+                metrics.record(self._database, sums)
+            with self._lock:
+                for row, (runs, waited, ran) in sums.items():
+                    self._add(row, -runs, -waited, -ran)
+        except DatabaseUnavailableError:
+            pass  # The loop reports it.
+        except Exception as error:
+            logger.warning("Writing the queue's metrics failed, and will be tried again: %s", error)
+
+    def _time_cut_short_runs(self) -> None:
+        while self._cut_short:
+            # A claim's times are on the database's clock.
+            offset = running.current_time(self._database) - time.monotonic()
+            settlement, ended_at = self._cut_short.pop()
+            claim = settlement.claim
+            outcome = metrics.KILLED if settlement.crashed or settlement.verdict else settlement.outcome.value
+            waited, ran = claim.started_at - claim.available_at, ended_at + offset - claim.started_at
+            with self._lock:
+                self._count((claim.queue, outcome), 1, waited, ran)
+
+    def _gather(self) -> None:
+        for tally, seen in self._seen.items():
+            for row, sums in tally.read().items():
+                runs, waited, ran = (now - then for now, then in zip(sums, seen.get(row, _NOTHING), strict=True))
+                if runs:
+                    seen[row] = sums
+                    self._count(row, int(runs), waited, ran)
+
+    def _count(self, row: Row, runs: int, waited: float, ran: float) -> None:
+        self._add(row, runs, max(waited, 0.0), max(ran, 0.0))
+        if row[1] != Outcome.RELEASED.value:
+            self._runs += runs
+
+    def _add(self, row: Row, runs: int, waited: float, ran: float) -> None:
+        before = self._unwritten.pop(row, _NOTHING)
+        if total := before.runs + runs:
+            self._unwritten[row] = metrics.Sums(total, before.wait_seconds + waited, before.run_seconds + ran)
+
+
+@contextmanager
+def recording(database: Database, interval: float = _WRITE_INTERVAL) -> Iterator[MetricsRecorder]:
+    """The recorder's sums are written every `interval` seconds, and at the end."""
+    recorder, ending = MetricsRecorder(database), threading.Event()
+
+    def keep_writing() -> None:
+        while not ending.wait(interval):
+            recorder.write()
+        recorder.write()
+
+    writer = threading.Thread(target=keep_writing, name="artisan-metrics", daemon=True)
+    # A database in memory has one connection, which a second thread must not use.
+    if not database.in_memory:
+        writer.start()
+    try:
+        yield recorder
+    finally:
+        ending.set()
+        if database.in_memory:
+            recorder.write()
+        else:
+            writer.join(_PARTING_PATIENCE)

@@ -1,0 +1,236 @@
+"""Threads beside the loops: their heartbeats, and the recovery of any worker's jobs once it is dead."""
+
+import logging
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.model.job import Claim, Settlement
+from artisan_py.payload import display_name
+from artisan_py.storage.backends.postgres.vacuum import Vacuum
+from artisan_py.storage.jobs.settle import Settler
+from artisan_py.storage.keys.lost_wakeups import StrandedLines
+from artisan_py.storage.workers.liveness import LifeLocks
+from artisan_py.storage.workers.register import ClaimToken, WorkerRow, WorkerStore
+from artisan_py.worker import recovery
+from artisan_py.worker.board import HOLDS_KEY, Board, Reading
+from artisan_py.worker.options import Stop, WorkerOptions
+
+logger = logging.getLogger("artisan_py.worker")
+
+Judge = Callable[[Claim], Settlement]
+
+_ROUND_INTERVAL = 1.0
+_STRANDED_INTERVAL = 3.0
+_CHORE_INTERVAL = 60.0
+
+
+class Upkeep:
+    def __init__(self, settler: Settler, lease: float, chores: Sequence[Callable[[], object]] = ()) -> None:
+        self._settler, self._lease, self._chores = settler, lease, chores
+        self._database = settler.store.database
+        self._store = WorkerStore(settler)
+        self._stranded = StrandedLines(settler.store)
+        self._locks = LifeLocks(self._database)
+        self._interval = min(_ROUND_INTERVAL, lease / 5)
+        self._members: dict[int, tuple[Board, Callable[[], None]]] = {}
+        self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="artisan-upkeep", daemon=True)
+        self._beat_at = self._beating_since = time.monotonic()
+        self._unheld_since: dict[ClaimToken, float] = {}
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        """Recover what dead workers left, then carry on in the background."""
+        self._sweep()
+        self._expire_keys()
+        if not self._database.in_memory:
+            self._thread.start()
+            # Each apart, so that a lock on `jobs` stops no heartbeat, and a long clean-up no recovery.
+            threading.Thread(target=self._keep_beating, name="artisan-heartbeat", daemon=True).start()
+            threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
+        if self._database.is_postgres:
+            threading.Thread(target=self._keep_vacuuming, name="artisan-vacuum", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._requests.put(None)
+        if self._thread.is_alive():
+            self._thread.join(_ROUND_INTERVAL)
+
+    def admit(self, board: Board) -> int:
+        """Answer for a new loop, and return the id under which it registers and claims."""
+        worker_id = secrets.randbits(52) + 1
+        board.lease_ends_at = self._lease_ends_at()
+        self._members[worker_id] = board, self._locks.hold(worker_id).close
+        return worker_id
+
+    def announce(self, worker_id: int, pid: int, options: WorkerOptions) -> None:
+        """Register a child before it has loaded any code, so that a `queue:restart` while it boots reaches it."""
+        described = (options.name, pid, options.queues, options.concurrency, self._lease)
+        self._requests.put(lambda: _carefully(lambda: self._store.register(worker_id, *described, consuming=False)))
+
+    def retire(self, worker_id: int, judge: Judge) -> Future[list[Settlement]]:
+        """Strike off a loop of ours that has ended, as soon as the database allows."""
+        settled: Future[list[Settlement]] = Future()
+
+        def retire() -> None:
+            try:
+                settlements = self._store.retire(worker_id, judge)
+            except DatabaseUnavailableError:
+                time.sleep(self._interval / 2)
+                self._requests.put(retire)
+                return
+            except Exception as error:
+                settled.set_exception(error)
+                return
+            self._members.pop(worker_id)[1]()
+            self._locks.remove(worker_id)
+            settled.set_result(settlements)
+
+        if self._database.in_memory:
+            retire()
+        else:
+            self._requests.put(retire)
+        return settled
+
+    def _lease_ends_at(self) -> float:
+        """A little before other hosts may take our workers for dead."""
+        return self._beat_at + self._lease - min(2.0, self._lease / 4) if self._database.is_postgres else math.inf
+
+    def _serve(self) -> None:
+        next_round = time.monotonic()
+        while True:
+            if time.monotonic() >= next_round:
+                next_round = time.monotonic() + self._interval
+                _carefully(self._sweep)
+            try:
+                request = self._requests.get(timeout=max(0.0, next_round - time.monotonic()))
+            except Empty:
+                continue
+            if request is None:
+                return
+            request()
+
+    def _keep_beating(self) -> None:
+        # On SQLite a heartbeat only feeds `queue:health`, and each one wakes the idle workers.
+        interval = self._interval if self._database.is_postgres else self._lease / 4
+        while not self._stopped.wait(interval):
+            _carefully(self._beat)
+
+    def _do_chores(self) -> None:
+        chores_at = stranded_at = 0.0
+        while not self._stopped.wait(self._interval):
+            _carefully(self._expire_keys)
+            if time.monotonic() > stranded_at:
+                stranded_at = time.monotonic() + _STRANDED_INTERVAL
+                _carefully(self._wake_stranded)
+            if time.monotonic() > chores_at:
+                chores_at = time.monotonic() + _CHORE_INTERVAL
+                for chore in (*self._chores, self._locks.prune):
+                    _carefully(chore)
+
+    def _keep_vacuuming(self) -> None:
+        vacuum, started = Vacuum(self._database), 0.0
+        while not self._stopped.wait(_ROUND_INTERVAL):
+            before, started = started, sum(board.jobs_started for board, _ in list(self._members.values()))
+            if started != before:
+                _carefully(vacuum.run_if_due)
+
+    def _expire_keys(self) -> None:
+        if self._settler.store.keys.expire():
+            self._settler.store.bell.ring()
+
+    def _wake_stranded(self) -> None:
+        if self._stranded.wake():
+            self._settler.store.bell.ring()
+
+    def _beat(self) -> None:
+        sent_at = time.monotonic()
+        boards = {worker_id: board for worker_id, (board, _) in list(self._members.items())}
+        self._store.beat({worker_id: board.is_consuming() for worker_id, board in boards.items()})
+        if self._has_missed_beats():
+            self._beating_since = time.monotonic()
+        self._beat_at = sent_at
+        for board in boards.values():
+            board.lease_ends_at = self._lease_ends_at()
+
+    def _has_missed_beats(self) -> bool:
+        return time.monotonic() - self._beat_at > 2.5 * self._interval
+
+    def _sweep(self) -> None:
+        members = {worker_id: board for worker_id, (board, _) in list(self._members.items()) if board.registered}
+        # The boards are read before the database, and `looped_at` before the slots.
+        before = {worker_id: (board.looped_at, board.readings()) for worker_id, board in members.items()}
+        # Jobs first: a worker that registers and claims in between must not look like one that was struck off.
+        running, rows = self._database.read(lambda c: (self._store.running(c), self._store.all(c)))
+        registered = {row.id: row for row in rows}
+        cancelled = {job.id: job.cancelled for job in running}
+        for worker_id, board in members.items():
+            board.taken_over = worker_id not in registered
+            if not board.taken_over:
+                if registered[worker_id].stopping:
+                    board.ask_to_stop(Stop.RESTART_SIGNAL)
+                for reading in before[worker_id][1]:
+                    if cancelled.get(reading.job_id) or (reading.job_id not in cancelled and self._is_cleared(reading)):
+                        reading.slot.cancel(reading.job_id)
+        for row in rows:
+            if row.id not in self._members:
+                self._judge(row)
+        for worker_id in {job.worker_id for job in running} - registered.keys() - self._members.keys():
+            self._recover(worker_id, "disappeared")
+        self._return_strays(running, before)
+
+    def _is_cleared(self, reading: Reading) -> bool:
+        """A cleared job's key is free, so its code must not go on beside the key's next holder."""
+        if not (reading.flags & HOLDS_KEY and self._store.is_gone(reading.job_id)):
+            return False
+        again = reading.slot.read()
+        return again is not None and again.job_id == reading.job_id and bool(again.flags & HOLDS_KEY)
+
+    def _return_strays(self, running: list[ClaimToken], before: dict[int, tuple[float, list[Reading]]]) -> None:
+        """Give back the claims that were committed but never reached their loop, as when a connection broke."""
+        held = {(worker_id, reading.job_id) for worker_id, (_, readings) in before.items() for reading in readings}
+        unheld = [job for job in running if job.worker_id in before and (job.worker_id, job.id) not in held]
+        now = time.monotonic()
+        self._unheld_since = {job: self._unheld_since.get(job, now) for job in unheld}
+        for job, since in self._unheld_since.items():
+            # A loop that has come round since then has put all that it received into its slots.
+            if before[job.worker_id][0] > since:
+                self._store.settle_one(job, recovery.never_started)
+
+    def _judge(self, row: WorkerRow) -> None:
+        # After an outage every lease has lapsed, so give the others time to get a heartbeat through as well.
+        beating_for = 0.0 if self._has_missed_beats() else self._beat_at - self._beating_since
+        may_judge = not self._database.is_postgres or beating_for >= min(3 * _ROUND_INTERVAL, row.lease)
+        life = self._locks.probe(row.id)
+        if life == "dead":
+            self._recover(row.id, f"died ({row.host}, pid {row.pid})")
+        elif row.lapsed and may_judge and (self._database.is_postgres or life == "unknown"):
+            self._recover(row.id, f"sent no heartbeat for {row.lease:g} s ({row.host}, pid {row.pid})", if_lapsed=True)
+
+    def _recover(self, worker_id: int, cause: str, *, if_lapsed: bool = False) -> None:
+        # If one of its rows is locked, the other dead workers come first and this one is tried again next round.
+        with suppress(DatabaseUnavailableError):
+            settlements = self._store.retire(worker_id, partial(recovery.crashed, cause=cause), if_lapsed=if_lapsed)
+            if not if_lapsed:
+                self._locks.remove(worker_id)
+            for settlement in settlements:
+                claim = settlement.claim
+                logger.warning("Recovered %s (job %s): its worker %s.", display_name(claim.name), claim.id, cause)
+
+
+def _carefully(task: Callable[[], object]) -> None:
+    try:
+        task()
+    except DatabaseUnavailableError:
+        pass  # The loops report it.
+    except Exception:
+        logger.exception("The worker's upkeep failed, and will be tried again.")

@@ -1,0 +1,114 @@
+"""What a worker asks for each job reads a few rows, however many there are and whatever the statistics say."""
+
+from dataclasses import dataclass
+
+import pytest
+from sqlalchemy import text
+
+from artisan_py import Job, Queue, WithoutOverlapping
+from artisan_py.model.job import Outcome, Settlement
+from artisan_py.storage.backends.postgres import turn
+from artisan_py.storage.jobs.claim import Claims
+from artisan_py.storage.jobs.next_due import Forecaster
+from artisan_py.storage.workers.register import WorkerStore
+from artisan_py.worker.recovery import never_started
+
+ROWS = 600
+
+
+@dataclass
+class Plain(Job):
+    def handle(self):
+        pass
+
+
+class Keyed(Plain):
+    def middleware(self):
+        return [WithoutOverlapping("k")]
+
+
+class Effort:
+    """Rows fetched on Postgres, and tens of virtual-machine steps on SQLite."""
+
+    def __init__(self, connection):
+        self._connection, self._steps = connection, []
+        if connection.dialect.name == "sqlite":
+            connection.connection.driver_connection.set_progress_handler(lambda: self._steps.append(1), 10)
+
+    def __call__(self):
+        if self._connection.dialect.name == "sqlite":
+            return len(self._steps)
+        self._connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        return self._connection.scalar(text("SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables"))
+
+
+@pytest.mark.parametrize("statistics", ["none", "of an empty table", "current"])
+def test_a_hand_over_and_a_look_ahead_do_not_read_the_backlog(app, statistics):
+    def analyze(moment):
+        if statistics == moment:
+            app.database.write(lambda connection: connection.execute(text("ANALYZE")))
+
+    analyze("of an empty table")
+    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], 2, 20)
+    claims, forecaster = Claims(app.queue.settler, 1), Forecaster(app.database)
+    Queue.bulk([Plain()] * ROWS, "elsewhere")
+    Queue.bulk([Keyed()] * ROWS)
+    [holder] = claims.turn([], [], ["default"], 2).claims
+    analyze("current")
+    app.database.engine.dispose()  # Ending the other connections publishes what they have read.
+    effort = Effort(claims.connection)
+
+    def hand_over(holder):
+        before = effort()
+        [successor] = claims.turn([], [Settlement(holder, Outcome.DONE)], ["default"], 1).claims
+        assert forecaster.expects_more(claims.connection, ["default"])
+        assert list(forecaster.outlook(claims.connection, 1).due_in) == ["elsewhere"]
+        return successor, effort() - before
+
+    efforts = []
+    for _ in range(10):
+        holder, spent = hand_over(holder)
+        efforts.append(spent)
+    claims.close()
+    assert 0 < min(efforts[-3:]) < ROWS / 4
+
+
+def test_a_workers_upkeep_does_not_read_a_backlog_that_was_analyzed_in_one_state(app):
+    workers = WorkerStore(app.queue.settler)
+    Queue.bulk([Plain()] * ROWS)
+    app.database.write(lambda connection: connection.execute(text("ANALYZE")))
+    app.database.engine.dispose()
+    claims = Claims(app.queue.settler, 1)
+    effort = Effort(claims.connection)
+    before = effort()
+    assert workers.running(claims.connection) == workers.settle_jobs_of(claims.connection, 1, never_started) == []
+    assert not Forecaster(app.database).expects_more(claims.connection, ["default"])
+    assert effort() - before < ROWS / 10
+    claims.close()
+
+
+@pytest.mark.only("postgres")
+def test_plans_from_when_no_job_had_a_key_do_not_outlast_a_backlog(app, monkeypatch):
+    def hand_over(holder):
+        claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        before = claims.connection.scalar(pages)
+        [successor] = claims.turn([], [Settlement(holder, Outcome.DONE)], ["default"], 1).claims
+        claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        return successor, claims.connection.scalar(pages) - before
+
+    pages = text("SELECT idx_blks_hit + idx_blks_read FROM pg_statio_user_tables WHERE relname = 'job_keys'")
+    monkeypatch.setattr(turn, "PLAN_LIFETIME", 0)
+    app.database.write(lambda c: c.execute(text("ALTER TABLE job_keys SET (autovacuum_enabled = false); ANALYZE")))
+    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], 2, 20)
+    claims = Claims(app.queue.settler, 1)
+    Queue.bulk([Keyed()] * 12)
+    [holder] = claims.turn([], [], ["default"], 2).claims
+    holder, _ = hand_over(holder)
+    copies = "SELECT n, key, label, queue, due_at + n, waits FROM job_keys, generate_series(100, 30000) n"
+    claims.connection.execute(text(f"INSERT INTO job_keys {copies} WHERE job_id = {holder.id}"))
+    efforts = []
+    for _ in range(5):
+        holder, spent = hand_over(holder)
+        efforts.append(spent)
+    claims.close()
+    assert 0 < min(efforts) < 100
