@@ -86,7 +86,7 @@ def _line_editing(module: ModuleType) -> Iterator[None]:
 
 
 def _scope(project: Project) -> dict[str, object]:
-    scope: dict[str, object] = {name: getattr(artisan_py, name) for name in artisan_py.__all__}
+    scope: dict[str, object] = {name: getattr(artisan_py, name) for name in dir(artisan_py)}
     scope["dataclass"] = dataclass
     project.make_importable()
     for folder in _FOLDERS:

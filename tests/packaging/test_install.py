@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import artisan_py
+
 ROOT = Path(__file__).parents[2]
 SOURCES = ("pyproject.toml", "README.md", "LICENSE", ".gitignore", "artisan_py", "templates")
 
@@ -60,3 +62,16 @@ def test_the_generators_and_a_worker_run_from_an_installed_package(tmp_path, pac
     assert Path(location.strip()).is_relative_to(tmp_path / "venv")
     assert Path(location.strip(), "py.typed").exists()
     assert artisan("queue:work", "--stop-when-empty").count("DONE") == 2
+    if package is as_wheel:
+        check_that_type_checkers_see_every_public_name(tmp_path / "venv/bin/python", tmp_path / "typed")
+
+
+def check_that_type_checkers_see_every_public_name(python, folder):
+    folder.mkdir()
+    (folder / "names.py").write_text(
+        "import artisan_py\n"
+        + "".join(f"artisan_py.{name}\n" for name in artisan_py.__all__)
+        + "reveal_type(artisan_py.Limit.per_minute(1).allow)\n"
+    )
+    assert 'int"' in run(sys.executable, "-m", "mypy", "--strict", "--python-executable", python, ".", cwd=folder)
+    assert 'is "int"' in run(sys.executable, "-m", "pyright", "--pythonpath", python, cwd=folder)

@@ -11,6 +11,7 @@ from artisan_py.console.scaffold.names import Name, pascal_case
 from artisan_py.console.scaffold.source_files import SourceClass, source_classes
 from artisan_py.console.scaffold.stubs import render
 from artisan_py.errors import ArtisanError
+from artisan_py.queue import lifecycle
 
 _NEITHER_EVENTS_NOR_MODELS = {"commands", "jobs", "listeners", "observers", "providers"}
 
@@ -52,7 +53,7 @@ class Generator:
             ]
             matches = _matching(candidates, qualifiers, wanted)
         if not matches and kind == "event":
-            built_in = [SourceClass("artisan_py", name) for name in artisan_py._HOMES["queue.lifecycle"]]
+            built_in = [SourceClass("artisan_py", name) for name in dir(artisan_py) if name in vars(lifecycle)]
             matches = _matching(built_in, qualifiers, wanted)
         if len(matches) == 1:
             return matches[0]
