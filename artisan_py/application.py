@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from artisan_py.cache.cache import Cache
     from artisan_py.cache.rate_limiter import RateLimiter
     from artisan_py.cache.stores import Store
+    from artisan_py.monitor import Monitor
     from artisan_py.orm.flask import FlaskApplications
     from artisan_py.queue.flows.bus import Bus
     from artisan_py.schedule.schedule import Schedule
@@ -201,6 +202,12 @@ class Application:
         from artisan_py.queue.flows.bus import Bus
 
         return Bus(self.queue)
+
+    @_database_part
+    def monitor(self) -> "Monitor":
+        from artisan_py.monitor import Monitor
+
+        return Monitor(self.queue)
 
     @_part
     def schedule(self) -> "Schedule":

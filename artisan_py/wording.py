@@ -1,9 +1,9 @@
-"""Times and counts as the dashboard and `queue:top` word them."""
+"""Durations, times and counts in words."""
 
 from datetime import UTC, datetime
 
 
-def brief_duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     """At most two units, as in `850 ms`, `4.2 s` or `3 h 5 min`."""
     if seconds is None:
         return "-"

@@ -10,7 +10,7 @@ from artisan_py import runtime
 from artisan_py.console.output import terminal
 
 if TYPE_CHECKING:
-    from artisan_py.queue.manager import QueueManager
+    from artisan_py.monitor import Monitor
 
 _CONNECTION = "database:"
 _END_OF_CALENDAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -19,20 +19,19 @@ Force = Annotated[bool, typer.Option("--force", help="Do not ask first.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def queue_manager() -> "QueueManager":
-    """The queue without the project's code, which may be what is broken."""
-    return runtime.unbooted().queue
+def monitor() -> "Monitor":
+    """Without the project's code, which may be what is broken."""
+    return runtime.unbooted().monitor
 
 
 def queues_meant(text: str) -> tuple[str, ...]:
     """Laravel's `database:mail` is the queue `mail`, unless a queue in use is really called so."""
     from artisan_py.queue.options import queue_list
-    from artisan_py.storage.reports.queues import backlog
 
     names = queue_list(text)
     if not any(name.startswith(_CONNECTION) for name in names):
         return names
-    in_use = {queue.name for queue in backlog(queue_manager().store.database)}
+    in_use = {queue.name for queue in monitor().queues.backlog()}
     return queue_list(",".join(name if name in in_use else name.removeprefix(_CONNECTION) for name in names))
 
 
@@ -50,7 +49,7 @@ def some(ids: list[int], most: int = 20) -> str:
     return f"[{', '.join(map(str, ids[:most]))}]{rest}"
 
 
-def moment(seconds: object) -> datetime | None:
+def as_datetime(seconds: object) -> datetime | None:
     """None for a column that is empty, or that holds no time."""
     if isinstance(seconds, int | float) and 0 <= seconds < _END_OF_CALENDAR:
         return datetime.fromtimestamp(seconds, UTC)
@@ -59,10 +58,3 @@ def moment(seconds: object) -> datetime | None:
 
 def local_time(when: datetime | None) -> str:
     return f"{when.astimezone():%Y-%m-%d %H:%M:%S}" if when else "unknown"
-
-
-def span(seconds: float) -> str:
-    days, rest = divmod(round(abs(seconds)), 86_400)
-    if days:
-        return f"{days}d {rest // 3600}h"
-    return terminal.duration(rest) if rest else "0s"

@@ -15,7 +15,6 @@ from artisan_py.dashboard import access, rendering
 from artisan_py.dashboard.application import Source
 from artisan_py.errors import DispatchError
 from artisan_py.model.job import ALL_QUEUES
-from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.wording import counted
 
 Form = dict[str, str]
@@ -32,11 +31,11 @@ class Actions:
         return [self._route(action) for action in (self.pause, self.resume, self.cancel, self.retry, self.forget)]
 
     def pause(self, form: Form) -> str:
-        self._source.app.queue.pause(queue := _field(form, "queue"))
+        self._source.monitor.control.pause(queue := _field(form, "queue"))
         return f"Paused {_queues(queue)}. Jobs that are running will finish."
 
     def resume(self, form: Form) -> str:
-        self._source.app.queue.resume(queue := _field(form, "queue"))
+        self._source.monitor.control.resume(queue := _field(form, "queue"))
         return f"Resumed {_queues(queue)}."
 
     def cancel(self, form: Form) -> str:
@@ -45,10 +44,10 @@ class Actions:
             "cancelled": f"Cancelled job {job_id}. It is among the failures, and can be retried from there.",
             "stopping": f"Asked its worker to stop job {job_id}.",
             None: f"Nothing was changed: job {job_id} has already ended.",
-        }[self._source.app.queue.operations.cancel(job_id)]
+        }[self._source.monitor.control.cancel(job_id)]
 
     def retry(self, form: Form) -> str:
-        report = FailedJobs(self._source.app.queue.settler).retry(**_chosen(form))
+        report = self._source.monitor.control.retry(**_chosen(form))
         sentences = [f"Queued {_jobs(report.retried)} again."] if report.retried else []
         if report.duplicates:
             sentences.append(f"Left {_jobs(len(report.duplicates))} failed: a unique job's twin is already queued.")
@@ -57,7 +56,7 @@ class Actions:
         return " ".join(sentences) or _GONE
 
     def forget(self, form: Form) -> str:
-        count = FailedJobs(self._source.app.queue.settler).forget(**_chosen(form))
+        count = self._source.monitor.control.forget(**_chosen(form))
         return f"Forgot {_jobs(count)}." if count else _GONE
 
     def _route(self, action: Callable[[Form], str]) -> Route:

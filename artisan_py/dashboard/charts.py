@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from artisan_py.storage.reports.metrics import Period, combined
-from artisan_py.wording import brief_duration
+from artisan_py.monitor import Period
+from artisan_py.wording import duration
 
 
 class Span(NamedTuple):
@@ -35,18 +35,18 @@ class Chart(NamedTuple):
 
 
 def charts(periods: list[Period], span: Span) -> list[Chart]:
-    whole = combined(periods)
+    whole = Period.combined(periods)
     ages = [(span.periods - 1 - index) * span.minutes_each * 60 for index in range(span.periods)]
-    moments = [f"{brief_duration(age)} ago" if age else "Now" for age in ages]
+    moments = [f"{duration(age)} ago" if age else "Now" for age in ages]
 
     def of_durations(title: str, note: str, mean: Callable[[Period], float | None]) -> Chart:
         means = [mean(period) for period in periods]
         top = _round_duration(max(value or 0 for value in means))
         bars = [
-            Bar((value or 0) / top * 100, 0, f"{moment}: {'no runs' if value is None else brief_duration(value)}")
+            Bar((value or 0) / top * 100, 0, f"{moment}: {'no runs' if value is None else duration(value)}")
             for value, moment in zip(means, moments, strict=True)
         ]
-        return Chart(title, brief_duration(mean(whole)), note, brief_duration(top) if whole.runs else "", bars)
+        return Chart(title, duration(mean(whole)), note, duration(top) if whole.runs else "", bars)
 
     most = _round_up(max(period.runs for period in periods) / span.minutes_each or 1)
     unit = 100 / most / span.minutes_each

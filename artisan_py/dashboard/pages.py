@@ -1,4 +1,4 @@
-"""The dashboard's pages: each reads its query, asks the layers below, and renders."""
+"""The dashboard's pages: each reads its query, asks the monitor, and renders."""
 
 import json
 import math
@@ -16,14 +16,11 @@ from artisan_py.dashboard.charts import SPANS, charts
 from artisan_py.dashboard.rendering import render
 from artisan_py.errors import PayloadError
 from artisan_py.model.job import Guards, storable
-from artisan_py.monitor import queues
-from artisan_py.monitor.explain import explain
+from artisan_py.model.states import LISTED, QUEUED
+from artisan_py.monitor import LARGEST_ID, Filter, Position
+from artisan_py.monitor.queues import Counts
 from artisan_py.queue.options import Options
 from artisan_py.schedule.scheduler import Scheduler
-from artisan_py.storage.reports import listing as browsing
-from artisan_py.storage.reports import metrics, running
-from artisan_py.storage.reports.batches import BatchList
-from artisan_py.storage.reports.job import LARGEST_ID, find_job
 
 _LONGEST_PARAMETER = 1000
 _ROWS_A_PAGE = 50
@@ -48,13 +45,14 @@ class Pages:
 
     def overview(self, request: Request) -> Response:
         span, queue = _choice(request, "span", list(SPANS)), _text(request, "queue")
-        app = self._source.app
-        counts, age = self._source.counts.at_hand() or (queues.Counts({}, Counter()), None)
-        periods = metrics.history(app.database, SPANS[span].periods, SPANS[span].minutes_each, queue)
+        queues = self._source.monitor.queues
+        counts, age = self._source.counts.at_hand() or (Counts({}, Counter()), None)
+        periods = queues.activity(SPANS[span].periods, SPANS[span].minutes_each, queue)
         return render(
             request,
             "overview.html",
-            overview=queues.overview(app.queue, counts),
+            overview=queues.overview(counts),
+            states=(*QUEUED, "failed"),
             counts_age=age,
             span=span,
             spans=SPANS,
@@ -63,88 +61,86 @@ class Pages:
         )
 
     def jobs(self, request: Request) -> Response:
-        database, after = self._source.app.database, _position(request)
-        state = _choice(request, "state", ["", *browsing.STATES])
-        wanted = browsing.Filter(state, _text(request, "queue"), _text(request, "name"), text=_text(request, "search"))
+        jobs, after = self._source.monitor.jobs, _position(request)
+        state = _choice(request, "state", ["", *LISTED])
+        wanted = Filter(state, _text(request, "queue"), _text(request, "name"), text=_text(request, "search"))
         job_id = _number(wanted.text.removeprefix("#"))
         return render(
             request,
             "jobs.html",
-            page=browsing.browse(database, wanted, after),
+            page=jobs.page(wanted, after),
             wanted=wanted,
             after=after,
-            states=browsing.STATES,
-            queues=(running.queues_with_failures if state == "failed" else browsing.queues_with_jobs)(database),
-            by_id=find_job(database, job_id) if job_id else None,
+            states=LISTED,
+            queues=jobs.listed_queues(state),
+            by_id=jobs.find(job_id) if job_id else None,
         )
 
     def job(self, request: Request) -> Response:
-        app, job_id = self._source.app, _number(request.path_params["id"])
+        monitor, job_id = self._source.monitor, _number(request.path_params["id"])
         if job_id is None:
             raise HTTPException(404, "A job's id is a whole number.")
-        if not (job := find_job(app.database, job_id)):
+        if not (job := monitor.jobs.find(job_id)):
             return render(request, "job_gone.html", 404, job_id=job_id)
         try:
             options = Options.load(job.options)
         except PayloadError:
             options = Options(encrypted=True)  # There is no telling, so its payload stays hidden.
-        workers = queues.workers(app.queue)
+        workers = monitor.workers()
         return render(
             request,
             "job.html",
             job=job,
             options=options,
             keys=Guards.load(job.guards).keys,
-            reasons=explain(app.queue, job, workers),
+            reasons=monitor.explain(job, workers),
             worker=next((worker.row for worker in workers if worker.row.id == job.worker_id), None),
         )
 
     def failures(self, request: Request) -> Response:
-        app, skipped = self._source.app, _number(_text(request, "skip")) or 0
-        groups, end = queues.failures(app.queue), skipped + _ROWS_A_PAGE
+        monitor, skipped = self._source.monitor, _number(_text(request, "skip")) or 0
+        groups, end = monitor.jobs.failures(), skipped + _ROWS_A_PAGE
         return render(
             request,
             "failures.html",
-            groups=[(group, running.last_message(app.database, group.latest)) for group in groups[skipped:end]],
+            groups=[(group, monitor.jobs.last_message(group.latest)) for group in groups[skipped:end]],
             total=sum(group.size for group in groups),
             skipped=skipped,
             next_skip=end if end < len(groups) else None,
-            now=running.current_time(app.database),
+            now=monitor.now(),
         )
 
     def failure_group(self, request: Request) -> Response:
-        wanted = browsing.Filter("failed", name=_text(request, "name"), exception=_text(request, "exception"))
+        wanted = Filter("failed", name=_text(request, "name"), exception=_text(request, "exception"))
         if not wanted.name or not wanted.exception:
             raise HTTPException(400, "A group of failures needs a [name] and an [exception].")
         after = _position(request)
-        page = browsing.browse(self._source.app.database, wanted, after)
+        page = self._source.monitor.jobs.page(wanted, after)
         return render(request, "failure_group.html", page=page, wanted=wanted, after=after)
 
     def batches(self, request: Request) -> Response:
-        database, only, before = self._source.app.database, _text(request, "id"), _text(request, "before")
-        listing = BatchList(database)
-        rows = list(filter(None, [listing.committed(only)])) if only else listing.page(_ROWS_A_PAGE + 1, before or None)
+        jobs, only, before = self._source.monitor.jobs, _text(request, "id"), _text(request, "before")
+        rows = list(filter(None, [jobs.batch(only)])) if only else jobs.batches(_ROWS_A_PAGE + 1, before or None)
         return render(
             request,
             "batches.html",
             batches=rows[:_ROWS_A_PAGE],
             is_part=bool(only or before),
             next_before=rows[_ROWS_A_PAGE - 1].id if len(rows) > _ROWS_A_PAGE else None,
-            now=running.current_time(database),
+            now=self._source.monitor.now(),
         )
 
     def schedule(self, request: Request) -> Response:
         app = self._source.booted()
         tasks = sorted(Scheduler(app).listing(), key=lambda task: task.due_in)
-        return render(request, "schedule.html", tasks=tasks, now=running.current_time(app.database))
+        return render(request, "schedule.html", tasks=tasks, now=app.monitor.now())
 
     def events(self, request: Request) -> Response:
         return render(request, "events.html", events=self._source.booted().events.listing())
 
     def metrics(self, request: Request) -> Response:
-        app = self._source.app
-        state = queues.overview(app.queue, self._source.counts.get())
-        text = prometheus.exposition(state, metrics.totals(app.database))
+        queues = self._source.monitor.queues
+        text = prometheus.exposition(queues.overview(self._source.counts.get()), queues.totals())
         return Response(text, media_type=prometheus.CONTENT_TYPE)
 
 
@@ -167,13 +163,13 @@ def _number(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,19}", text) else None
 
 
-def _position(request: Request) -> browsing.Position | None:
+def _position(request: Request) -> Position | None:
     if not (text := request.query_params.get("after")):
         return None
     try:
         state, queue, time, job_id = json.loads(text)
-        if state in browsing.STATES and math.isfinite(time) and 0 <= job_id <= LARGEST_ID:
-            return browsing.Position(state, storable(str(queue), _LONGEST_PARAMETER), float(time), int(job_id))
+        if state in LISTED and math.isfinite(time) and 0 <= job_id <= LARGEST_ID:
+            return Position(state, storable(str(queue), _LONGEST_PARAMETER), float(time), int(job_id))
     except (ValueError, TypeError, OverflowError, RecursionError):
         pass
     raise HTTPException(400, "The link to this page is damaged. Start again from the first page.")

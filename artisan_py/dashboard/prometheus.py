@@ -7,8 +7,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from artisan_py.model.states import QUEUED
+from artisan_py.monitor import Sums
 from artisan_py.monitor.queues import Overview
-from artisan_py.storage.reports.metrics import Sums
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _COUNTERS = {
@@ -37,7 +38,7 @@ def _gauges(overview: Overview) -> Iterator[Metric]:
     takers = GaugeMetricFamily("artisan_queue_workers", "Live workers that take the queue's jobs.", labels=["queue"])
     for queue in overview.queues:
         backlog = queue.backlog
-        for state in ("ready", "delayed", "waiting", "running"):
+        for state in QUEUED:
             jobs.add_metric([backlog.name, state], getattr(backlog, state))
         jobs.add_metric([backlog.name, "failed"], queue.failed)
         oldest.add_metric([backlog.name], backlog.oldest_wait or 0)

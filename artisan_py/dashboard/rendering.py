@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, Response
 from artisan_py import payload
 from artisan_py.dashboard import access
 from artisan_py.queue.status import Progress
-from artisan_py.wording import brief_duration, counted, moment
+from artisan_py.wording import counted, duration, moment
 
 NOTICE_COOKIE = "artisan_notice"
 _LONGEST_TEXT = 50_000
@@ -89,7 +89,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     "number": "{:,.15g}".format,
     "counted": counted,
-    "duration": brief_duration,
+    "duration": duration,
     "moment": moment,
     "class_name": payload.display_name,
     "readable": _readable,

@@ -1,0 +1,34 @@
+"""The one API through which the console, the dashboard and Prometheus read and steer the queue: `app.monitor`."""
+
+from functools import partial
+
+from artisan_py.monitor.control import Control
+from artisan_py.monitor.explain import explain
+from artisan_py.monitor.jobs import Jobs
+from artisan_py.monitor.queues import Queues
+from artisan_py.monitor.workers import workers
+from artisan_py.queue.manager import QueueManager
+from artisan_py.storage.jobs.failed import RetryReport as RetryReport
+from artisan_py.storage.reports.clock import current_time
+from artisan_py.storage.reports.job import LARGEST_ID as LARGEST_ID
+from artisan_py.storage.reports.job import StoredJob as StoredJob
+from artisan_py.storage.reports.keys import HeldKey as HeldKey
+from artisan_py.storage.reports.listing import Filter as Filter
+from artisan_py.storage.reports.listing import ListedJob as ListedJob
+from artisan_py.storage.reports.listing import Position as Position
+from artisan_py.storage.reports.metrics import Period as Period
+from artisan_py.storage.reports.metrics import Sums as Sums
+from artisan_py.storage.reports.queues import QueueBacklog as QueueBacklog
+from artisan_py.storage.reports.workers import RunningJob as RunningJob
+from artisan_py.storage.workers.register import WorkerStore
+
+
+class Monitor:
+    def __init__(self, queue: QueueManager) -> None:
+        database, register = queue.store.database, WorkerStore(queue.settler)
+        self.workers = partial(workers, database, register)
+        self.queues = Queues(database, queue.operations, self.workers)
+        self.jobs = Jobs(database)
+        self.explain = partial(explain, database, queue.is_paused)
+        self.control = Control(queue, register)
+        self.now = partial(current_time, database)

@@ -1,17 +1,17 @@
 """Why is this job not running?"""
 
 import shlex
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from artisan_py.model.job import Guards
-from artisan_py.queue.manager import QueueManager
-from artisan_py.storage.reports import running as inspecting
+from artisan_py.model.states import QUEUED
+from artisan_py.monitor.workers import Worker
+from artisan_py.storage.database import Database
 from artisan_py.storage.reports.job import StoredJob
-from artisan_py.wording import brief_duration, moment
-
-if TYPE_CHECKING:
-    from artisan_py.monitor.queues import Worker
+from artisan_py.storage.reports.keys import key_lines
+from artisan_py.storage.reports.queues import MOST_COUNTED_AHEAD, jobs_ahead
+from artisan_py.wording import duration, moment
 
 
 class Reason(NamedTuple):
@@ -22,16 +22,18 @@ class Reason(NamedTuple):
     """What would remove the reason."""
 
 
-def explain(queue: QueueManager, job: StoredJob, workers: list["Worker"]) -> list[Reason]:
+def explain(
+    database: Database, is_paused: Callable[[str], bool], job: StoredJob, workers: list[Worker]
+) -> list[Reason]:
     """Everything that holds the job back. Empty for one that has ended, or is running on a live worker."""
     if job.state == "running":
-        return list(_stranded(job, workers))
-    if job.state not in ("ready", "delayed", "waiting"):
+        return list(_lost_worker(job, workers))
+    if job.state not in QUEUED:
         return []
-    reasons = [*_delay(job), *_keys(queue, job)]
+    reasons = [*_delay(job), *_keys(database, job)]
     name = shlex.quote(job.queue)
-    if queue.is_paused(job.queue):
-        if queue.is_paused("*"):
+    if is_paused(job.queue):
+        if is_paused("*"):
             reasons.append(Reason("All queues are paused.", command="artisan-py queue:resume --all"))
         else:
             reasons.append(Reason(f"The [{job.queue}] queue is paused.", command=f"artisan-py queue:resume {name}"))
@@ -39,21 +41,21 @@ def explain(queue: QueueManager, job: StoredJob, workers: list["Worker"]) -> lis
     if not takers:
         command = f"artisan-py queue:work --queue={name}"
         reasons.append(Reason(f"No worker is working the [{job.queue}] queue.", command=command))
-    return reasons or list(_turn(queue, job, takers))
+    return reasons or list(_turn(database, job, takers))
 
 
-def _stranded(job: StoredJob, everyone: list["Worker"]) -> Iterator[Reason]:
+def _lost_worker(job: StoredJob, everyone: list[Worker]) -> Iterator[Reason]:
     worker = next((worker for worker in everyone if worker.row.id == job.worker_id), None)
     if worker is None or worker.condition == "dead":
         yield Reason("Its worker has died. Any other worker that runs, or starts, puts the job back in line.")
     elif worker.condition == "silent":
-        yield Reason(f"Its worker has sent no heartbeat for {brief_duration(worker.row.silent_for)}.")
+        yield Reason(f"Its worker has sent no heartbeat for {duration(worker.row.silent_for)}.")
 
 
 def _delay(job: StoredJob) -> Iterator[Reason]:
     if job.state != "delayed" or job.available_at is None:
         return
-    until = f"for another {brief_duration(job.available_at - job.now)}, until {moment(job.available_at)}"
+    until = f"for another {duration(job.available_at - job.now)}, until {moment(job.available_at)}"
     if job.waiting_for:
         yield Reason(f"It was released {until}: {job.waiting_for.rstrip('.')}.")
     elif job.exceptions:
@@ -62,12 +64,12 @@ def _delay(job: StoredJob) -> Iterator[Reason]:
         yield Reason(f"It is delayed {until}.")
 
 
-def _keys(queue: QueueManager, job: StoredJob) -> Iterator[Reason]:
+def _keys(database: Database, job: StoredJob) -> Iterator[Reason]:
     if job.state == "delayed" and not job.waiting_for:
         return
     limits = {key.label: key.limit for key in Guards.load(job.guards).keys}
-    for line in inspecting.key_lines(queue.store.database, job):
-        if len(line.holders) + line.ahead < min(limits.get(line.label, 1), inspecting.MOST_COUNTED_AHEAD):
+    for line in key_lines(database, job):
+        if len(line.holders) + line.ahead < min(limits.get(line.label, 1), MOST_COUNTED_AHEAD):
             continue
         if line.holders:
             queued = tuple(holder for holder in line.holders if holder > 0)[:10]
@@ -77,11 +79,11 @@ def _keys(queue: QueueManager, job: StoredJob) -> Iterator[Reason]:
             yield Reason(f"{_jobs_are(line.ahead)} ahead of it for the key [{line.label}].", (line.first_ahead,))
 
 
-def _turn(queue: QueueManager, job: StoredJob, takers: list["Worker"]) -> Iterator[Reason]:
+def _turn(database: Database, job: StoredJob, takers: list[Worker]) -> Iterator[Reason]:
     if job.state == "waiting":
         yield Reason(f"It is waiting for the key [{job.waiting_for}].")
         return
-    if ahead := inspecting.jobs_ahead(queue.store.database, job):
+    if ahead := jobs_ahead(database, job):
         yield Reason(f"{_jobs_are(ahead)} ahead of it on the [{job.queue}] queue.")
     if all(len(worker.jobs) >= worker.row.concurrency for worker in takers):
         running = tuple(running.id for worker in takers for running in worker.jobs)
@@ -93,4 +95,4 @@ def _turn(queue: QueueManager, job: StoredJob, takers: list["Worker"]) -> Iterat
 def _jobs_are(count: int) -> str:
     if count == 1:
         return "1 job is"
-    return f"{'At least ' if count >= inspecting.MOST_COUNTED_AHEAD else ''}{count:,} jobs are"
+    return f"{'At least ' if count >= MOST_COUNTED_AHEAD else ''}{count:,} jobs are"

@@ -1,43 +1,45 @@
 """Whether workers are really taking jobs, judged from the register without disturbing them."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from artisan_py.model.job import ALL_QUEUES
-from artisan_py.storage.jobs.settle import Settler
+from artisan_py.storage.database import Database
+from artisan_py.storage.reports.workers import RunningJob, running_jobs
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.storage.workers.register import WorkerRow, WorkerStore
+from artisan_py.wording import duration
+
+Condition = Literal["working", "idle", "stopping", "stalled", "silent", "dead"]
 
 
-class WorkerHealth(NamedTuple):
-    worker: WorkerRow
-    trouble: str | None
-    """Why it takes no jobs, if it does not."""
+class Worker(NamedTuple):
+    row: WorkerRow
+    condition: Condition
+    jobs: list[RunningJob]
 
-    def works(self, queue: str) -> bool:
-        return not {queue, ALL_QUEUES}.isdisjoint(self.worker.queues)
+    @property
+    def trouble(self) -> str | None:
+        """Why it takes no jobs, if it does not."""
+        if self.condition in ("stopping", "stalled"):
+            return "stopping" if self.row.stopping else "not taking jobs"
+        return {"dead": "dead", "silent": f"silent for {duration(self.row.silent_for)}"}.get(self.condition)
 
-
-def check_workers(settler: Settler) -> list[WorkerHealth]:
-    database = settler.store.database
-    locks, store = LifeLocks(database), WorkerStore(settler)
-    rows, excused = database.read(store.all), set()
-    if any(row.lapsed for row in rows) and database.is_write_locked():
-        # A job that has written holds SQLite's lock to its end, and so keeps its own worker's heartbeats out.
-        excused = {job.worker_id for job in database.read(store.running)}
-    return [WorkerHealth(row, _trouble(row, locks, row.id in excused)) for row in rows]
+    def takes_from(self, queue: str) -> bool:
+        return not self.trouble and not {queue, ALL_QUEUES}.isdisjoint(self.row.queues)
 
 
-def unserved(workers: list[WorkerHealth], queues: Iterable[str]) -> list[str]:
-    """Those of the queues from which none of the workers is taking jobs."""
-    return [queue for queue in queues if not any(one.works(queue) and not one.trouble for one in workers)]
+def workers(database: Database, register: WorkerStore) -> list[Worker]:
+    running, rows, locks = running_jobs(database), database.read(register.all), LifeLocks(database)
+    # A job that has written holds SQLite's lock to its end, and so keeps its own worker's heartbeats out.
+    is_locked = any(row.lapsed for row in rows) and database.is_write_locked()
 
+    def condition(row: WorkerRow, has_jobs: bool) -> Condition:
+        if locks.probe(row.id) == "dead":
+            return "dead"
+        if row.lapsed and not (is_locked and has_jobs):
+            return "silent"
+        if row.consuming and not row.stopping:
+            return "working" if has_jobs else "idle"
+        return "stopping" if row.stopping or has_jobs else "stalled"
 
-def _trouble(worker: WorkerRow, locks: LifeLocks, may_be_silent: bool) -> str | None:
-    if locks.probe(worker.id) == "dead":
-        return "dead"
-    if worker.lapsed and not may_be_silent:
-        return f"silent for {worker.silent_for:.0f} s"
-    if worker.stopping:
-        return "stopping"
-    return None if worker.consuming else "not taking jobs"
+    return [Worker(row, condition(row, row.id in running), running.get(row.id, [])) for row in rows]

@@ -2,15 +2,14 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from artisan_py import payload
 from artisan_py.model.job import NewJob
+from artisan_py.model.states import JobState
 from artisan_py.queue.encryption import Cipher
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import job as lookup
-
-JobState = Literal["ready", "delayed", "waiting", "running", "done", "failed", "cancelled"]
 
 
 class Progress(NamedTuple):

@@ -7,7 +7,6 @@ from starlette.testclient import TestClient
 
 from artisan_py.dashboard.application import Recent, Source
 from artisan_py.dashboard.site import build
-from artisan_py.monitor.queues import count_jobs
 
 JOBS = """
     import os
@@ -124,7 +123,7 @@ def jobs(project, app):
 def visitor(app):
     source = Source()
     # However busy the machine is, a page waits for its counts.
-    source.counts = Recent(lambda: count_jobs(app.queue), patience=30)
+    source.counts = Recent(app.monitor.queues.count, patience=30)
     with Visitor(build(source), "http://localhost", client=("127.0.0.1", 1)) as client:
         client.event_hooks["request"].append(lambda request: source.counts.expire())
         yield client

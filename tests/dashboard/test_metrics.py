@@ -73,7 +73,7 @@ def test_a_killed_child_loses_no_runs_and_each_killed_run_counts_once_with_its_t
     assert 0.5 <= timed_out.run_seconds < took
     assert 0.6 <= totals["crashing é", "KILLED"].run_seconds < took
     assert timed_out.wait_seconds < totals["slow", "DONE"].wait_seconds / 5 + 0.5
-    assert metrics.combined(metrics.history(app.database, 60)).errors == 4
+    assert metrics.Period.combined(metrics.history(app.database, 60)).errors == 4
 
 
 def test_several_recorders_add_up_and_none_writes_a_run_twice(app):
@@ -87,7 +87,7 @@ def test_several_recorders_add_up_and_none_writes_a_run_twice(app):
     second.write()
     assert log == ["DONE", "DONE", "DONE", "RELEASED"]
     assert metrics.totals(app.database) == {("default", "DONE"): (3, 6, 1.5), ("default", "RELEASED"): (1, 100, 0)}
-    hour = metrics.combined(metrics.history(app.database, 60))
+    hour = metrics.Period.combined(metrics.history(app.database, 60))
     assert (hour.runs, hour.mean_wait, hour.mean_run) == (3, 2, 0.5)
 
 

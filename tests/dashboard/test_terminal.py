@@ -14,7 +14,7 @@ import pyte
 import pytest
 
 from artisan_py import Artisan, Bus, Queue
-from artisan_py.wording import brief_duration
+from artisan_py.wording import duration
 from tests.support.projects import CLI
 from tests.support.waiting import wait_until
 
@@ -112,4 +112,4 @@ def test_the_bar_counts_runs_that_leave_the_queue_as_long_as_it_was(jobs, projec
     [(0, "0 s"), (0.00042, "0.42 ms"), (0.9996, "1 s"), (9.96, "10 s"), (59.7, "1 min"), (3661, "1 h 1 min")],
 )
 def test_durations_are_brief(seconds, text):
-    assert brief_duration(seconds) == text
+    assert duration(seconds) == text

@@ -1,12 +1,18 @@
 import pytest
 from sqlalchemy import insert
 
-from artisan_py.storage.jobs.failed import FailedJobs
+from artisan_py.monitor import Filter
+
+
+@pytest.fixture
+def control(app):
+    return app.monitor.control
 
 
 @pytest.fixture
 def failed(app):
-    return FailedJobs(app.queue.settler)
+    """The ids of the failed jobs."""
+    return lambda: sorted(job.id for job in app.monitor.jobs.stream(Filter("failed")))
 
 
 @pytest.fixture

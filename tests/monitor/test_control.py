@@ -8,7 +8,6 @@ import pytest
 from sqlalchemy import update
 
 from artisan_py import ArtisanError, Event, Job, Queue, ShouldBeEncrypted
-from artisan_py.monitor.workers import check_workers
 from artisan_py.queue.encryption import generate_key
 from artisan_py.queue.lifecycle import QueueBusy
 from tests.support.projects import CLI
@@ -171,7 +170,7 @@ def test_health_needs_a_worker_that_matches_and_is_alive(project, app, artisan, 
     worker = project.start("queue:work", "--queue=mail,default", "--name=post", QUEUE_LEASE=1)
 
     def troubles():
-        return [one.trouble for one in check_workers(app.queue.settler)]
+        return [one.trouble for one in app.monitor.workers()]
 
     worker.wait_until(lambda: troubles() == [None])
     assert "1 worker is taking jobs" in artisan("queue:health --queue=mail --name=post --local")
@@ -213,4 +212,4 @@ def test_forget_asks_at_a_terminal(project, failed, add_failed, answer, code, le
         keys.write(answer)
         command = [*CLI, "queue:forget", "1"]
         result = subprocess.run(command, stdin=stdin, cwd=project.root, env=project.environment, capture_output=True)
-    assert (result.returncode, failed.count()) == (code, left)
+    assert (result.returncode, len(failed())) == (code, left)

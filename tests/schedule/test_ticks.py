@@ -276,8 +276,8 @@ def test_the_listing_has_the_last_tick_and_the_next(tick, set_clock):
     ]
     set_clock("2030-01-01T15:10Z")
     Artisan.call("schedule:list")
-    assert "Next Due: 10m ago" in Artisan.output()
-    assert "Next Due: in 8h 50m" in Artisan.output()
+    assert "Next Due: 10 min ago" in Artisan.output()
+    assert "Next Due: in 8 h 50 min" in Artisan.output()
 
 
 def test_schedule_test_runs_one_task_now_and_takes_no_tick(tick):

@@ -3,6 +3,8 @@ from typing import Annotated
 import typer
 
 from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import monitor
+from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
@@ -11,19 +13,16 @@ commands = typer.Typer()
 @commands.command("queue:retry-batch")
 def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the batches.")]) -> None:
     """Retry the failed jobs of a batch."""
-    from artisan_py import runtime
-    from artisan_py.storage.jobs.failed import FailedJobs
-    from artisan_py.storage.reports.batches import BatchList
+    from artisan_py.monitor import Filter
 
-    app = runtime.unbooted()
-    failed, batches = FailedJobs(app.queue.settler), BatchList(app.database)
+    jobs = monitor().jobs
     wanted = list(dict.fromkeys(batch_id.strip().lower() for batch_id in ids))
     for batch_id in wanted:
-        if not batches.committed(batch_id) and not failed.count(batch_id=batch_id):
+        if not jobs.batch(batch_id) and not any(jobs.stream(Filter("failed", selectors={"batch_id": batch_id}))):
             raise ArtisanError(f"Unable to find a batch with ID [{batch_id}].")
     refused = 0
     for batch_id in wanted:
-        report = failed.retry(batch_id=batch_id)
+        report = monitor().control.retry(batch_id=batch_id)
         if report.retried:
             terminal.info(f"Pushed {report.retried} failed job(s) of the batch [{batch_id}] back onto the queue.")
         elif not report.duplicates and not report.refused:
@@ -44,11 +43,7 @@ def prune_batches(
     cancelled: Annotated[float | None, typer.Option(min=0, help="Hours for which to keep a cancelled one.")] = None,
 ) -> None:
     """Delete the records of old batches."""
-    from artisan_py import runtime
-    from artisan_py.durations import seconds
-    from artisan_py.storage.reports.batches import BatchList
-
-    count = BatchList(runtime.unbooted().database).prune(
+    count = monitor().control.prune_batches(
         seconds(hours, "--hours") * 3600,
         None if unfinished is None else seconds(unfinished, "--unfinished") * 3600,
         None if cancelled is None else seconds(cancelled, "--cancelled") * 3600,

@@ -38,4 +38,4 @@ def show_top(
     from artisan_py.console.output import top
     from artisan_py.durations import seconds
 
-    top.show(runtime.unbooted().queue, seconds(interval, "--interval"), once=once)
+    top.show(runtime.unbooted(), seconds(interval, "--interval"), once=once)

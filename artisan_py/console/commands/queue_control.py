@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import Force, counted, queue_manager, queues_meant
+from artisan_py.console.queue_arguments import Force, counted, monitor, queues_meant
 from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
@@ -22,9 +22,9 @@ def clear(
     """Delete all the jobs of a queue, delayed and running ones included."""
     from artisan_py.queue.options import queue_list
 
-    names, operations = queue_list(queues), queue_manager().operations
-    terminal.confirm(f"Delete {counted(sum(map(operations.size, names)), 'job')} from {_named(names)}?", force)
-    terminal.info(f"Cleared {counted(sum(map(operations.clear, names)), 'job')} from {_named(names)}.")
+    names = queue_list(queues)
+    terminal.confirm(f"Delete {counted(sum(map(monitor().queues.size, names)), 'job')} from {_named(names)}?", force)
+    terminal.info(f"Cleared {counted(sum(map(monitor().control.clear, names)), 'job')} from {_named(names)}.")
 
 
 @commands.command("queue:pause")
@@ -32,19 +32,18 @@ def pause(queue: Queues = None, everything: Everything = False) -> None:
     """Keep workers from starting a queue's jobs. Running jobs finish, and dispatching goes on."""
     names = _chosen(queue, everything)
     for name in names:
-        queue_manager().pause(name)
+        monitor().control.pause(name)
     terminal.info(f"Job processing on {_named(names)} has been paused.")
 
 
 @commands.command("queue:resume")
 def resume(queue: Queues = None, everything: Everything = False) -> None:
     """Let workers start a paused queue's jobs again."""
-    names, manager = _chosen(queue, everything), queue_manager()
-    paused = manager.operations.paused()
+    names, paused = _chosen(queue, everything), monitor().queues.paused()
     if "*" in paused and "*" not in names:
         raise ArtisanError("All queues are paused together. Resume them with `artisan-py queue:resume --all`.")
     for name in names:
-        manager.resume(name)
+        monitor().control.resume(name)
     if "*" in names or set(names) & set(paused):
         terminal.info(f"Job processing on {_named(names)} has been resumed.")
     else:
@@ -54,16 +53,14 @@ def resume(queue: Queues = None, everything: Everything = False) -> None:
 @commands.command("queue:restart")
 def restart() -> None:
     """Have every worker finish its running jobs and exit, for its process manager to start it again."""
-    from artisan_py.storage.workers.register import WorkerStore
-
-    WorkerStore(queue_manager().settler).request_restart()
+    monitor().control.restart_workers()
     terminal.info("Broadcasting queue restart signal.")
 
 
 @commands.command("queue:cancel")
 def cancel(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.")]) -> None:
     """Cancel a waiting or running job. It becomes a failed job, which can be retried."""
-    outcome = queue_manager().operations.cancel(job_id)
+    outcome = monitor().control.cancel(job_id)
     if outcome is None:
         raise ArtisanError(f"No waiting or running job has the ID [{job_id}].")
     stopping = f"Job [{job_id}] is running. Its worker has been told to stop it."

@@ -9,18 +9,18 @@ from artisan_py.console.output import terminal
 from artisan_py.console.queue_arguments import (
     Force,
     Json,
+    as_datetime,
     confirm_at_terminal,
     counted,
     local_time,
-    moment,
-    queue_manager,
+    monitor,
     some,
 )
 from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
-    from artisan_py.storage.jobs.failed import FailedJob, FailedJobs, RetryReport
+    from artisan_py.monitor import ListedJob, RetryReport
 
 commands = typer.Typer()
 
@@ -42,9 +42,10 @@ def list_failed(
     """List the failed jobs, newest first."""
     from itertools import islice
 
+    from artisan_py.monitor import Filter
     from artisan_py.payload import display_name
 
-    jobs = islice(_failed_jobs().stream(**_selectors(queue, name, exception)), limit)
+    jobs = islice(monitor().jobs.stream(Filter("failed", selectors=_selectors(queue, name, exception))), limit)
     if as_json:
         terminal.json_list(map(_as_json, jobs))
         return
@@ -52,8 +53,8 @@ def list_failed(
     for listed, job in enumerate(jobs, 1):
         if listed == 1:
             terminal.line()
-        terminal.two_columns(f"{local_time(moment(job.failed_at))} {job.id}", display_name(job.name), detail=job.queue)
-        summary = job.message.strip().partition("\n")[0][:_LONGEST_MESSAGE]
+        terminal.two_columns(f"{local_time(as_datetime(job.time))} {job.id}", display_name(job.name), detail=job.queue)
+        summary = (job.message or "").strip().partition("\n")[0][:_LONGEST_MESSAGE]
         terminal.bullet(f"{job.exception}: {summary}" if summary else job.exception)
     if listed:
         terminal.line()
@@ -74,10 +75,10 @@ def retry(
     if not (words or ranges or selectors):
         raise ArtisanError("Say which jobs to retry: their ids, `all`, --queue, --range, --class or --exception.")
     named, spans = [_id(word) for word in words if word != "all"], [_range(text) for text in ranges or []]
-    failed = _failed_jobs()
-    missing = failed.missing(named)
+    found = monitor().jobs.failed_ids(named, spans)
+    missing = [job_id for job_id in dict.fromkeys(named) if job_id not in found]
     means_all = "all" in words or not (named or spans)
-    report = failed.retry(None if means_all else named + failed.within(spans), **selectors)
+    report = monitor().control.retry(None if means_all else found, **selectors)
     _tell(report, missing)
     if missing or report.refused:
         raise typer.Exit(1)
@@ -86,13 +87,12 @@ def retry(
 @commands.command("queue:forget")
 def forget(ids: Annotated[list[str], typer.Argument(help="The ids of failed jobs.")], force: Force = False) -> None:
     """Delete failed jobs by id."""
-    named, failed = list(dict.fromkeys(map(_id, _words(ids)))), _failed_jobs()
-    missing = failed.missing(named)
-    if len(missing) < len(named):
-        confirm_at_terminal(f"Delete {counted(len(named) - len(missing), 'failed job')}?", force)
-        count = failed.forget(named)
+    named = dict.fromkeys(map(_id, _words(ids)))
+    if found := monitor().jobs.failed_ids(named):
+        confirm_at_terminal(f"Delete {counted(len(found), 'failed job')}?", force)
+        count = monitor().control.forget(found)
         terminal.info(f"{'Failed job' if count == 1 else counted(count, 'failed job')} deleted successfully.")
-    if missing:
+    if missing := [job_id for job_id in named if job_id not in found]:
         raise ArtisanError(f"No failed job matches the given ID {some(missing)}.")
 
 
@@ -109,7 +109,7 @@ def flush(
     which = f"jobs that failed more than {hours:g} hours ago" if hours else "failed jobs"
     which = f"matching {which}" if selectors else which
     terminal.confirm(f"Delete all {which}?", force)
-    count = _failed_jobs().forget(None, older_than=age, **selectors)
+    count = monitor().control.forget(None, older_than=age, **selectors)
     terminal.info(f"All {which} deleted successfully ({counted(count, 'job')}).")
 
 
@@ -121,14 +121,8 @@ def prune(
     """Delete the jobs that failed long ago."""
     age = seconds(hours, "--hours") * 3600
     confirm_at_terminal(f"Delete the jobs that failed more than {hours:g} hours ago?", force)
-    count = _failed_jobs().forget(older_than=age)
+    count = monitor().control.forget(older_than=age)
     terminal.info(f"{count} {'entry' if count == 1 else 'entries'} deleted.")
-
-
-def _failed_jobs() -> "FailedJobs":
-    from artisan_py.storage.jobs.failed import FailedJobs
-
-    return FailedJobs(queue_manager().settler)
 
 
 def _selectors(queue: str | None, name: str | None, exception: str | None) -> dict[str, str]:
@@ -168,6 +162,6 @@ def _tell(report: "RetryReport", missing: list[int]) -> None:
         terminal.error(f"Unable to find failed job with ID {some(missing)}.")
 
 
-def _as_json(job: "FailedJob") -> dict[str, object]:
-    fields = job._asdict() | {"failed_at": moment(job.failed_at)}
-    return {"class" if key == "name" else key: value for key, value in fields.items()}
+def _as_json(job: "ListedJob") -> dict[str, object]:
+    known = {"id": job.id, "failed_at": as_datetime(job.time), "queue": job.queue, "class": job.name}
+    return known | {name: getattr(job, name) for name in ("exception", "message", "attempts", "batch_id")}

@@ -7,27 +7,27 @@ import typer
 
 from artisan_py import runtime
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import Json, counted, queue_manager, queues_meant, span
+from artisan_py.console.queue_arguments import Json, counted, monitor, queues_meant
 from artisan_py.errors import ArtisanError
+from artisan_py.wording import duration
 
 if TYPE_CHECKING:
-    from artisan_py.storage.reports.queues import QueueBacklog
+    from artisan_py.monitor import QueueBacklog
 
 commands = typer.Typer()
 
 
 @commands.command("queue:monitor")
-def monitor(
+def monitor_queues(
     queues: Annotated[str, typer.Argument(help="The queues: a,b. '*' is all that have jobs.")] = "*",
     most: Annotated[int, typer.Option("--max", min=1, help="The size from which QueueBusy is fired.")] = 1000,
     as_json: Json = False,
 ) -> None:
     """Show how long the queues are, and fire QueueBusy for those that are too long."""
     from artisan_py.queue.lifecycle import QueueBusy
-    from artisan_py.storage.reports.queues import backlog
 
     names = queues_meant(queues)
-    found = backlog(queue_manager().store.database, also=("default", *names))
+    found = monitor().queues.backlog(also=("default", *names))
     found = [queue for queue in found if queue.name in names or "*" in names]
     if as_json:
         terminal.json_list(_monitored(queue, most) for queue in found)
@@ -45,14 +45,11 @@ def monitor(
 def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.")], as_json: Json = False) -> None:
     """Show one job: its state, payload, attempts, progress and traceback."""
     from artisan_py.console.output.job_details import job_sheet, print_sheet
-    from artisan_py.storage.reports.held_keys import held_keys
-    from artisan_py.storage.reports.job import find_job
 
-    database = queue_manager().store.database
-    job = find_job(database, job_id)
+    job = monitor().jobs.find(job_id)
     if job is None:
         raise ArtisanError(f"No job has the ID [{job_id}]. One that is done is forgotten, unless it sets keep_result.")
-    sheet = job_sheet(job, held_keys(database, of_job=job_id))
+    sheet = job_sheet(job, monitor().jobs.held_keys(of_job=job_id))
     if as_json:
         terminal.json_output(sheet)
     else:
@@ -63,9 +60,8 @@ def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.
 def locks(as_json: Json = False) -> None:
     """List the keys that jobs hold or wait for, and how many wait for each."""
     from artisan_py.payload import display_name
-    from artisan_py.storage.reports.held_keys import held_keys
 
-    keys = held_keys(queue_manager().store.database)
+    keys = monitor().jobs.held_keys()
     if as_json:
         terminal.json_list(
             {"key": key.label, "holders": [holder._asdict() for holder in key.holders], "waiting": key.waiting}
@@ -81,8 +77,8 @@ def locks(as_json: Json = False) -> None:
                 terminal.bullet("held by nobody")
             for holder in key.holders:
                 who = f"{display_name(holder.name)} (job {holder.job_id})" if holder.name else "a synchronous job"
-                expiry = "" if holder.expires_in is None else f", expires in {span(holder.expires_in)}"
-                terminal.bullet(f"held by {who} for {span(holder.held_for)}{expiry}")
+                expiry = "" if holder.expires_in is None else f", expires in {duration(holder.expires_in)}"
+                terminal.bullet(f"held by {who} for {duration(holder.held_for)}{expiry}")
         terminal.line()
 
 
@@ -94,22 +90,23 @@ def health(
     as_json: Json = False,
 ) -> None:
     """Exit with 1 unless a worker is really taking jobs."""
-    from artisan_py.monitor.workers import check_workers, unserved
     from artisan_py.queue.options import queue_list
 
     workers = [
         one
-        for one in check_workers(queue_manager().settler)
-        if name in (None, one.worker.name) and (not local or one.worker.host == socket.gethostname())
+        for one in monitor().workers()
+        if name in (None, one.row.name) and (not local or one.row.host == socket.gethostname())
     ]
-    lacking = unserved(workers, () if queues is None else queue_list(queues))
+    wanted = () if queues is None else queue_list(queues)
+    lacking = [queue for queue in wanted if not any(one.takes_from(queue) for one in workers)]
     consuming = sum(not one.trouble for one in workers)
     healthy = bool(consuming) and not lacking
     if as_json:
-        listed = [one.worker._asdict() | {"trouble": one.trouble} for one in workers]
+        listed = [one.row._asdict() | {"trouble": one.trouble} for one in workers]
         terminal.json_output({"healthy": healthy, "unserved": lacking, "workers": listed})
         raise typer.Exit(0 if healthy else 1)
-    for worker, trouble in workers:
+    for one in workers:
+        worker, trouble = one.row, one.trouble
         about = f"{worker.name} ({worker.host}, pid {worker.pid})"
         terminal.two_columns(
             about, trouble or "OK", color="red" if trouble else "green", detail=",".join(worker.queues)
@@ -133,5 +130,5 @@ def _show_queue(queue: "QueueBacklog", is_busy: bool) -> None:
     terminal.two_columns("Delayed jobs", queue.delayed)
     terminal.two_columns("Waiting for a key", queue.waiting)
     terminal.two_columns("Running jobs", queue.running)
-    terminal.two_columns("Oldest wait", "N/A" if queue.oldest_wait is None else f"{span(queue.oldest_wait)} ago")
+    terminal.two_columns("Oldest wait", "N/A" if queue.oldest_wait is None else f"{duration(queue.oldest_wait)} ago")
     terminal.line()

@@ -11,8 +11,9 @@ import typer
 
 from artisan_py import runtime
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import Json, local_time, span
+from artisan_py.console.queue_arguments import Json, local_time, monitor
 from artisan_py.errors import ArtisanError
+from artisan_py.wording import duration
 
 if TYPE_CHECKING:
     from artisan_py.schedule.scheduler import Report, Scheduler
@@ -68,7 +69,7 @@ def list_tasks(
         width = max(len(task.expression) for task in tasks)
         terminal.line()
         for task in tasks:
-            due = f"in {span(task.due_in)}" if task.due_in > 0 else f"{span(task.due_in)} ago"
+            due = f"in {duration(task.due_in)}" if task.due_in > 0 else f"{duration(-task.due_in)} ago"
             terminal.two_columns(f"{task.expression:{width}}  {task.description}", f"Next Due: {due}", color="gray")
             last = f", last tick {task.last_tick:%Y-%m-%d %H:%M:%S}" if task.last_tick else ""
             terminal.bullet(f"{task.next_due:%Y-%m-%d %H:%M:%S} {task.timezone}{last}")
@@ -117,9 +118,7 @@ class _Lines:
             self._check_for_worker(report.queue)
 
     def _check_for_worker(self, queue: str) -> None:
-        from artisan_py.monitor.workers import check_workers, unserved
-
-        if not unserved(check_workers(runtime.application().queue.settler), [queue]):
+        if any(worker.takes_from(queue) for worker in monitor().workers()):
             self._warned_of.discard(queue)
         elif queue not in self._warned_of:
             self._warned_of.add(queue)

@@ -6,9 +6,8 @@ from typing import Any
 
 from artisan_py import payload
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import local_time, moment
-from artisan_py.storage.reports.held_keys import HeldKey
-from artisan_py.storage.reports.job import StoredJob
+from artisan_py.console.queue_arguments import as_datetime, local_time
+from artisan_py.monitor import HeldKey, StoredJob
 
 _TIMES = ("created_at", "available_at", "started_at", "failed_at", "retry_until")
 _PLAIN = ("queue", "state", "attempts", "exceptions", "crashes", "batch_id", "chain_id", "waiting_for")
@@ -28,7 +27,7 @@ def job_sheet(job: StoredJob, keys: list[HeldKey]) -> dict[str, Any]:
         case [is_secret, str(text)]:
             encrypted, sheet["result"] = bool(is_secret), None if is_secret else payload.describe(text)
     sheet |= {name: getattr(job, name) for name in (*_PLAIN, "error", "traceback")}
-    sheet |= {name: moment(getattr(job, name)) for name in _TIMES}
+    sheet |= {name: as_datetime(getattr(job, name)) for name in _TIMES}
     holders = [{"key": key.label, "held_by": [holder.job_id for holder in key.holders]} for key in keys]
     return sheet | {"encrypted": encrypted, "options": options, "keys": holders}
 

@@ -17,6 +17,7 @@ from artisan_py.console.output.capture import called_in_process as called_in_pro
 from artisan_py.console.output.capture import error_stream
 from artisan_py.console.output.capture import stream as stream
 from artisan_py.errors import ArtisanError
+from artisan_py.wording import duration
 
 Color = Literal["red", "green", "yellow", "blue", "cyan", "gray", "bold"]
 
@@ -80,14 +81,6 @@ def task(text: object) -> Iterator[None]:
         two_columns(text, "FAIL", color="red", detail=duration(time.perf_counter() - started))
         raise
     two_columns(text, "DONE", color="green", detail=duration(time.perf_counter() - started))
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.2f}ms"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return " ".join(f"{amount}{unit}" for amount, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if amount)
 
 
 def json_output(value: object) -> None:

@@ -10,17 +10,16 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from artisan_py.application import Application
 from artisan_py.console.output import terminal
 from artisan_py.errors import DatabaseUnavailableError
-from artisan_py.monitor.queues import Overview, count_jobs, overview
+from artisan_py.model.states import QUEUED
+from artisan_py.monitor import Period, RunningJob
+from artisan_py.monitor.queues import Overview
 from artisan_py.payload import display_name
-from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.status import Progress
-from artisan_py.storage.reports import metrics
-from artisan_py.storage.reports.running import RunningJob
-from artisan_py.wording import brief_duration
+from artisan_py.wording import duration
 
-_STATES = ("ready", "delayed", "waiting", "running")
 _CONDITION_STYLES = {"working": "green", "idle": "dim", "dead": "red"}
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _JOBS_A_WORKER = 3
@@ -28,10 +27,10 @@ _JOBS_A_WORKER = 3
 _REST_FACTOR = 10
 
 
-def show(queue: QueueManager, interval: float, *, once: bool) -> None:
+def show(app: Application, interval: float, *, once: bool) -> None:
     stream = terminal.stream()
     console = Console(file=stream, width=None if stream.isatty() else terminal.MAX_WIDTH, highlight=False)
-    first = _screen(queue, console)
+    first = _screen(app, console)
     if once or not stream.isatty() or console.is_dumb_terminal:
         console.print(first)
         return
@@ -42,19 +41,19 @@ def show(queue: QueueManager, interval: float, *, once: bool) -> None:
             time.sleep(max(interval, min(took * _REST_FACTOR, 10)))
             started = time.monotonic()
             try:
-                live.update(_screen(queue, console), refresh=True)
+                live.update(_screen(app, console), refresh=True)
             except DatabaseUnavailableError as error:
                 live.update(_text(f"{error} Trying again.", "red"), refresh=True)
             took = time.monotonic() - started
 
 
-def _screen(queue: QueueManager, console: Console) -> RenderableType:
-    database, state = queue.store.database, overview(queue, count_jobs(queue))
-    periods = metrics.history(database, 60)
-    hour = metrics.combined(periods)
+def _screen(app: Application, console: Console) -> RenderableType:
+    queues, database = app.monitor.queues, app.database
+    state, periods = queues.overview(queues.count()), queues.activity(60)
+    hour = Period.combined(periods)
     summary = (
         f"Last hour: {hour.done:,} done, {hour.errors:,} raised, "
-        f"mean wait {brief_duration(hour.mean_wait)}, mean run time {brief_duration(hour.mean_run)}"
+        f"mean wait {duration(hour.mean_wait)}, mean run time {duration(hour.mean_run)}"
     )
     parts: list[RenderableType] = [_text(f"{time.strftime('%H:%M:%S')}  {database.describe()}", "dim"), _text(summary)]
     if hour.runs and not console.options.ascii_only:
@@ -68,15 +67,15 @@ def _queues(state: Overview) -> RenderableType:
     if not state.queues:
         return _text("No jobs are queued.", "dim")
     table = _table("Queue")
-    for heading in (*_STATES, "failed", "oldest wait"):
+    for heading in (*QUEUED, "failed", "oldest wait"):
         table.add_column(heading.capitalize(), justify="right", no_wrap=True)
     for one in state.queues:
         note = " (paused)" if one.backlog.paused else " (no worker)" if one.is_unattended else ""
         table.add_row(
             Text.assemble(terminal.clean(one.backlog.name), (note, "yellow")),
-            *(_count(getattr(one.backlog, name)) for name in _STATES),
+            *(_count(getattr(one.backlog, name)) for name in QUEUED),
             _count(one.failed, "red"),
-            _text(brief_duration(one.backlog.oldest_wait)),
+            _text(duration(one.backlog.oldest_wait)),
         )
     return table
 
@@ -102,7 +101,7 @@ def _workers(state: Overview) -> RenderableType:
 def _running(job: RunningJob) -> Text:
     progress = Progress(*json.loads(job.progress)) if job.progress else None
     share = f" {progress.done / progress.total:.0%}" if progress and progress.total else ""
-    return _text(f"{display_name(job.name)} #{job.id} {brief_duration(job.running_for)}{share}")
+    return _text(f"{display_name(job.name)} #{job.id} {duration(job.running_for)}{share}")
 
 
 def _table(*headings: str) -> Table:

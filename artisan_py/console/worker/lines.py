@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from artisan_py.console.output import terminal
 from artisan_py.model.job import Claim, Outcome, Settlement
 from artisan_py.payload import display_name
+from artisan_py.wording import duration
 
 _COLORS: dict[str, terminal.Color] = {"DONE": "green", "FAIL": "red", "SKIPPED": "blue"}
 _STATUSES = {
@@ -52,7 +53,7 @@ class TextLines(_Lines):
             self._lines.append(self._line(claim.name, "", "RUNNING"))
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
-        detail = "" if seconds is None else f" {terminal.duration(seconds)}"
+        detail = "" if seconds is None else f" {duration(seconds)}"
         if settlement.reason:
             detail = f" {terminal.clean(settlement.reason[:200])}{detail}"
         self._lines.append(self._line(settlement.claim.name, detail, settlement.outcome._value_))

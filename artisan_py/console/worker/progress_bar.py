@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from artisan_py.application import Application
 from artisan_py.console.output import terminal
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.model.job import ALL_QUEUES
-from artisan_py.storage.database import Database
-from artisan_py.storage.reports.queues import backlog
-from artisan_py.wording import brief_duration
+from artisan_py.wording import duration
 
 LONG_BACKLOG = 50
 _INTERVAL = 0.5
@@ -58,24 +57,25 @@ def describe(done: int, left: int, seconds: float, width: int) -> str:
     share = done / (done + left)
     figures = f" {int(share * 100)}%  {done:,}/{done + left:,}"
     if done and left:
-        figures += f"  about {brief_duration(max(round(left * seconds / done), 1))} left"
+        figures += f"  about {duration(max(round(left * seconds / done), 1))} left"
     length = max(min(width - 50, 60), 10)
     filled = int(share * length)
     return f"  [{'=' * filled}{' ' * (length - filled)}]{figures}"[:width]
 
 
 @contextmanager
-def showing_progress(database: Database, queues: Sequence[str], runs_ended: Callable[[], int]) -> Iterator[None]:
+def showing_progress(app: Application, queues: Sequence[str], runs_ended: Callable[[], int]) -> Iterator[None]:
     """Show a bar while the block runs, if the output is a terminal and the queues have a long backlog."""
     stream = terminal.stream()
-    if not stream.isatty() or os.environ.get("TERM", "dumb") == "dumb" or database.in_memory:
+    if not stream.isatty() or os.environ.get("TERM", "dumb") == "dumb" or app.database.in_memory:
         yield
         return
     row, ending = _LastRow(stream), threading.Event()
 
     def count() -> tuple[int, float]:
         started = time.monotonic()
-        ours = [one for one in backlog(database) if not one.paused and (ALL_QUEUES in queues or one.name in queues)]
+        backlog = app.monitor.queues.backlog()
+        ours = [one for one in backlog if not one.paused and (ALL_QUEUES in queues or one.name in queues)]
         return sum(one.size - one.delayed for one in ours), max(_INTERVAL, (time.monotonic() - started) * _REST_FACTOR)
 
     def follow() -> None:

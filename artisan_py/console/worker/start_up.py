@@ -11,6 +11,7 @@ from typing import Any
 from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import counted
 from artisan_py.console.worker.interpreter import can_supervise, worker_command
 from artisan_py.console.worker.lines import lines
 from artisan_py.console.worker.progress_bar import showing_progress
@@ -19,7 +20,7 @@ from artisan_py.errors import ArtisanError, ConfigurationError
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.queue.options import queue_list
 from artisan_py.schedule.background import start_in_background
-from artisan_py.storage.reports.queues import backlog
+from artisan_py.wording import duration
 from artisan_py.worker.metrics.recorder import recording
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.process import work_here
@@ -48,7 +49,7 @@ def work(queues: str, backoff: str, as_json: bool, reloads: bool = False, schedu
     with ExitStack() as beside:
         recorder = beside.enter_context(recording(app.database))
         if options.stop_when_empty and not as_json:
-            beside.enter_context(showing_progress(app.database, options.queues, recorder.runs_ended))
+            beside.enter_context(showing_progress(app, options.queues, recorder.runs_ended))
         if schedule:
             beside.callback(start_in_background(app))
         if supervised:
@@ -97,21 +98,19 @@ def _reload_on_change(app: Application, reload: Callable[[], None]) -> None:
 
 
 def _say_what_is_left(app: Application, worked: tuple[str, ...], as_json: bool) -> None:
-    queues = backlog(app.database)
+    queues = app.monitor.queues.backlog()
     ours = [queue for queue in queues if ALL_QUEUES in worked or queue.name in worked]
     others = [queue for queue in queues if queue not in ours and queue.size > queue.running]
     notes = []
     for queue in ours:
         if queue.paused and queue.size:
-            resume = f"artisan-py queue:resume {shlex.quote(queue.name)}"
-            notes.append(f"Left {_jobs(queue.size)} on the paused [{queue.name}] queue. Resume it with `{resume}`.")
+            jobs, resume = counted(queue.size, "job"), f"artisan-py queue:resume {shlex.quote(queue.name)}"
+            notes.append(f"Left {jobs} on the paused [{queue.name}] queue. Resume it with `{resume}`.")
         elif queue.delayed:
-            due = terminal.duration(max(queue.next_due_in or 0, 0))
-            notes.append(
-                f"Left {_jobs(queue.delayed, 'delayed ')} on the [{queue.name}] queue. The first is due in {due}."
-            )
+            jobs, due = counted(queue.delayed, "delayed job"), duration(queue.next_due_in)
+            notes.append(f"Left {jobs} on the [{queue.name}] queue. The first is due in {due}.")
     if others:
-        counts = ", ".join(f"{_jobs(queue.size - queue.running)} on [{queue.name}]" for queue in others)
+        counts = ", ".join(f"{counted(queue.size - queue.running, 'job')} on [{queue.name}]" for queue in others)
         flag = shlex.quote(f"--queue={','.join(queue.name for queue in others)}")
         notes.append(f"Left {counts}. To work {'that queue' if len(others) == 1 else 'those queues'}, pass {flag}")
     for note in notes:
@@ -119,7 +118,3 @@ def _say_what_is_left(app: Application, worked: tuple[str, ...], as_json: bool) 
             terminal.json_output({"level": "info", "status": "left", "message": note})
         else:
             terminal.info(note)
-
-
-def _jobs(count: int, kind: str = "") -> str:
-    return f"{count} {kind}job{'s' * (count != 1)}"

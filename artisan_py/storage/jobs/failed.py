@@ -1,4 +1,4 @@
-"""Jobs that have failed: reading them, retrying them and deleting them, a chunk at a time.
+"""Jobs that have failed: retrying them and deleting them, a chunk at a time.
 
 Walks over the table select their condition and do not filter by it. As a filter it would tempt the planner to another
 index, and to sort all the matches again for each chunk.
@@ -7,47 +7,21 @@ index, and to sort all the matches again for each chunk.
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, case, delete, false, func, insert, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Row, case, delete, false, func, insert, select
 from sqlalchemy.exc import StatementError
 
-from artisan_py.model.job import Guards, NewJob, storable
-from artisan_py.payload import display_name
+from artisan_py.model.job import Guards, NewJob
 from artisan_py.storage.flows import batches
 from artisan_py.storage.jobs.settle import Settler
+from artisan_py.storage.reports.failures import matching
 from artisan_py.storage.reports.job import LARGEST_ID
 
 _CHUNK = 500
 _KEPT = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id")
 
-Cursor = tuple[float, int]
 Condition = ColumnElement[bool]
-
-
-class FailedJob(NamedTuple):
-    """Without its payload and traceback, which `lookup.find_job` has."""
-
-    id: int
-    failed_at: float
-    queue: str
-    name: str
-    exception: str
-    message: str
-    attempts: int
-    batch_id: str | None
-
-    @property
-    def cursor(self) -> Cursor:
-        return self.failed_at, self.id
-
-
-class FailureGroup(NamedTuple):
-    name: str
-    exception: str
-    queue: str
-    jobs: int
-    last_failed_at: float
 
 
 @dataclass
@@ -60,46 +34,13 @@ class RetryReport:
 
 
 class FailedJobs:
-    """Selectors narrow each other, and with none every failed job is meant. `name` is a class's stored or bare name."""
+    """The selectors are those of `matching`."""
 
     def __init__(self, settler: Settler) -> None:
         self._store = settler.store
         self._database = settler.store.database
         self._failed = failed = self._database.tables.failed_jobs
         self._window = case((failed.c.retry_until > failed.c.created_at, failed.c.retry_until - failed.c.created_at))
-
-    def page(self, limit: int = 50, *, after: Cursor | None = None, **selectors: str | None) -> list[FailedJob]:
-        """Newest first. `after` is the `cursor` of the last job on the page before."""
-        newest = self._newest(after).where(self._matching(**selectors)).limit(limit)
-        return [FailedJob._make(row) for row in self._rows(newest)]
-
-    def stream(self, **selectors: str | None) -> Iterator[FailedJob]:
-        """Newest first. No transaction stays open while the reader takes its time."""
-        chosen, after = self._matching(**selectors), None
-        while rows := self._rows(self._newest(after).add_columns(chosen.label("chosen")).limit(_CHUNK)):
-            yield from (FailedJob._make(row[:-1]) for row in rows if row.chosen)
-            after = rows[-1].failed_at, rows[-1].id
-
-    def count(self, **selectors: str | None) -> int:
-        counting = select(func.count()).select_from(self._failed).where(self._matching(**selectors))
-        return int(self._rows(counting)[0][0])
-
-    def groups(self) -> list[FailureGroup]:
-        """By class, exception and queue, the latest failure first. It reads only an index."""
-        failed = self._failed
-        kind, latest = (failed.c.name, failed.c.exception, failed.c.queue), func.max(failed.c.failed_at)
-        grouping = select(*kind, func.count(), latest).group_by(*kind).order_by(latest.desc())
-        return [FailureGroup._make(row) for row in self._rows(grouping)]
-
-    def missing(self, ids: Iterable[int]) -> list[int]:
-        """Those of the ids that no failed job has."""
-        wanted = list(dict.fromkeys(ids))
-        found = {job_id for chunk in self._chunks(wanted, true()) for job_id in chunk}
-        return [job_id for job_id in wanted if job_id not in found]
-
-    def within(self, ranges: Iterable[range]) -> list[int]:
-        """The ids in the ranges that failed jobs have."""
-        return [job_id for ids in ranges for chunk in self._chunks(ids, true()) for job_id in chunk]
 
     def retry(
         self,
@@ -111,7 +52,9 @@ class FailedJobs:
         exception: str | None = None,
     ) -> RetryReport:
         """Queue the jobs again under their ids and in that order, with counters and `retry_until` starting afresh."""
-        chosen = self._matching(queue=queue, batch_id=batch_id, name=name, exception=exception) & self._older_than(0)
+        chosen = matching(
+            self._database, queue=queue, batch_id=batch_id, name=name, exception=exception
+        ) & self._older_than(0)
         report = RetryReport()
 
         def retry(chunk: list[int]) -> None:
@@ -142,31 +85,15 @@ class FailedJobs:
         older_than: float = 0,
     ) -> int:
         """Delete the jobs, if they failed at least `older_than` seconds ago, and return how many there were."""
-        chosen = self._matching(queue=queue, batch_id=batch_id, name=name, exception=exception)
+        chosen = matching(self._database, queue=queue, batch_id=batch_id, name=name, exception=exception)
         chosen &= self._older_than(older_than)
         return sum(self._change(chunk, chosen, self._discard) for chunk in self._chunks(ids, chosen))
-
-    def _matching(self, *, name: str | None = None, **columns: str | None) -> Condition:
-        failed = self._failed
-        conditions = [failed.c[key] == storable(text, 10_000) for key, text in columns.items() if text is not None]
-        if name is not None:
-            stored = [row[0] for row in self._rows(select(failed.c.name).distinct())]
-            names = [one for one in stored if name in (one, display_name(one))]
-            conditions.append(failed.c.name.in_(names) if names else false())
-        return and_(true(), *conditions)
 
     def _older_than(self, seconds: float) -> Condition:
         """The moment is fixed now, so that a job which fails again meanwhile is left alone."""
         failed_at = self._failed.c.failed_at
         latest = self._rows(select(self._database.now - seconds if seconds else func.max(failed_at)))[0][0]
         return false() if latest is None else failed_at <= latest
-
-    def _newest(self, after: Cursor | None) -> Any:
-        failed = self._failed
-        newest = select(*(failed.c[name] for name in FailedJob._fields))
-        if after is not None:
-            newest = newest.where(tuple_(failed.c.failed_at, failed.c.id) < after)
-        return newest.order_by(failed.c.failed_at.desc(), failed.c.id.desc())
 
     def _chunks(self, ids: Iterable[int] | None, chosen: Condition) -> Iterator[list[int]]:
         """The ids that match, in ascending order."""
@@ -176,13 +103,10 @@ class FailedJobs:
                 yield chunk
 
     def _walk(self, rows: Any, ids: Iterable[int] | None) -> Iterator[Sequence[Row[Any]]]:
-        """A `range` is never spelled out."""
-        key = self._failed.c.id
-        if ids is None or (isinstance(ids, range) and ids.step == 1):
-            bounds = range(1, LARGEST_ID + 1) if ids is None else ids
-            after, last = (max(0, min(bound - 1, LARGEST_ID)) for bound in (bounds.start, bounds.stop))
-            while found := self._rows(rows.where(key > after).limit(_CHUNK)) if after < last else ():
-                yield [row for row in found if row.id <= last]
+        key, after = self._failed.c.id, 0
+        if ids is None:
+            while found := self._rows(rows.where(key > after).limit(_CHUNK)):
+                yield found
                 after = found[-1].id
         else:
             possible = sorted({job_id for job_id in ids if 0 < job_id <= LARGEST_ID})

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Text, case, cast, literal, null, select, union_all
+from sqlalchemy import Text, case, cast, literal, null, select, union_all
 
 from artisan_py.errors import JobCancelledError
+from artisan_py.model.states import JobState
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import State
 
@@ -13,7 +14,7 @@ LARGEST_ID = 2**63 - 1
 
 class StoredJob(NamedTuple):
     id: int
-    state: Any
+    state: JobState
     name: str
     queue: str
     payload: str | None
@@ -39,16 +40,6 @@ class StoredJob(NamedTuple):
     now: float
 
 
-def state_name(database: Database) -> ColumnElement[str]:
-    jobs = database.tables.jobs
-    return case(
-        (jobs.c.state == State.RUNNING, "running"),
-        (jobs.c.state == State.WAITING, "waiting"),
-        (jobs.c.available_at > database.now, "delayed"),
-        else_="ready",
-    )
-
-
 def find_job(database: Database, job_id: int) -> StoredJob | None:
     if not 0 < job_id <= LARGEST_ID:
         return None
@@ -60,12 +51,16 @@ def find_job(database: Database, job_id: int) -> StoredJob | None:
         known = {**table.c, "progress": progress, "now": database.now, **special}
         return select(*(known.get(name, cast(null(), types.get(name, Text))) for name in StoredJob._fields))
 
+    state = case(
+        (jobs.c.state == State.RUNNING, "running"),
+        (jobs.c.state == State.WAITING, "waiting"),
+        (jobs.c.available_at > database.now, "delayed"),
+        else_="ready",
+    )
     was_cancelled = failed.c.exception == JobCancelledError.__name__
     # One statement, so that a job which moves between the tables is never missed.
     statement = union_all(
-        row_of(jobs, state=state_name(database), error=jobs.c.last_error, traceback=jobs.c.last_traceback).where(
-            jobs.c.id == job_id
-        ),
+        row_of(jobs, state=state, error=jobs.c.last_error, traceback=jobs.c.last_traceback).where(jobs.c.id == job_id),
         row_of(
             failed,
             state=case((was_cancelled, "cancelled"), else_="failed"),

@@ -7,17 +7,18 @@ tried on one step of rows after another until the time is up, and the page then 
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, null, select, true, tuple_
 
+from artisan_py.model.states import LISTED
 from artisan_py.storage.database import Database
-from artisan_py.storage.jobs.next_due import queue_names
+from artisan_py.storage.reports.failures import matching
+from artisan_py.storage.reports.queues import queues_in
 from artisan_py.storage.schema import State
 
-STATES = ("running", "ready", "waiting", "delayed", "failed")
 PAGE_SIZE = 50
 SEARCHED_CHARACTERS = 2000
 _STEP = 2000
@@ -37,6 +38,8 @@ class Filter(NamedTuple):
     exception: str = ""
     text: str = ""
     """Part of the class's name, the payload's beginning, or the last error. Or a batch's whole id."""
+    selectors: Mapping[str, str] | None = None
+    """Of failed jobs: exactly those that a retry with these selectors takes."""
 
 
 class Position(NamedTuple):
@@ -58,9 +61,15 @@ class ListedJob(NamedTuple):
     attempts: int
     started_at: float | None
     waiting_for: str | None
-    error: str | None
+    exception: str | None
+    message: str | None
+    batch_id: str | None
     payload: str | None
     """Its beginning, or None if it is encrypted."""
+
+    @property
+    def error(self) -> str:
+        return ": ".join(part for part in (self.exception, self.message) if part is not None)[:300]
 
 
 class Page(NamedTuple):
@@ -81,34 +90,26 @@ class _Lane(NamedTuple):
 
 def browse(database: Database, wanted: Filter, after: Position | None = None, patience: float = _PATIENCE) -> Page:
     """By state, then queue, then in the order in which workers take them. Failed jobs come newest first."""
-    listing = _Listing(database, wanted)
-
-    def read(connection: Connection) -> Page:
-        give_up_at = time.monotonic() + patience
-        now = connection.execute(select(database.now)).scalar_one()
-        jobs: list[ListedJob] = []
-        with _along_indexes(database, connection):
-            for number, lane in enumerate(listing.lanes(connection, now, after)):
-                if number >= _LEAST_LANES and (wanted.name or wanted.text) and time.monotonic() >= give_up_at:
-                    return Page(jobs, Position(lane.state, lane.queue, 0, 0), True, now)
-                start = after if after and after[:2] == lane[:2] else None
-                while True:
-                    found, start = listing.step(connection, lane, start, PAGE_SIZE + 1 - len(jobs))
-                    jobs += found
-                    if len(jobs) > PAGE_SIZE:
-                        return Page(jobs[:PAGE_SIZE], listing.position(jobs[PAGE_SIZE - 1]), False, now)
-                    if start is None:
-                        break
-                    if time.monotonic() >= give_up_at:
-                        return Page(jobs, start, True, now)
-        return Page(jobs, None, False, now)
-
-    return database.read(read)
+    return _Listing(database, wanted).page(after, patience, PAGE_SIZE)
 
 
-def queues_with_jobs(database: Database) -> list[str]:
+def stream(database: Database, wanted: Filter) -> Iterator[ListedJob]:
+    """Every page. No transaction stays open while the reader takes its time."""
+    listing, after = _Listing(database, wanted), None
+    while True:
+        jobs, after, *_ = listing.page(after, _PATIENCE, _STEP)
+        yield from jobs
+        if after is None:
+            return
+
+
+def listed_queues(database: Database, state: str) -> list[str]:
+    """The queues that a listing of this state can be narrowed to."""
+
     def read(connection: Connection) -> list[str]:
-        return sorted({name for state in State for name in _queues(database, connection, state)})
+        if state == "failed":
+            return sorted(connection.scalars(select(database.tables.failed_jobs.c.queue).distinct()))
+        return sorted({name for stored in State for name in queues_in(database, connection, stored)})
 
     return database.read(read)
 
@@ -123,17 +124,17 @@ class _Listing:
         if self._of_failed:
             self._time, error = row.failed_at, row.exception + ": " + row.message
             self._order: list[Any] = [row.failed_at.desc(), row.id.desc()]
-            details = [null(), null()]
+            details = [null(), null(), row.exception, row.message]
         else:
             self._time, error = row.available_at, row.last_error
             self._order = [row.available_at, row.id]
-            details = [row.started_at, row.waiting_for]
+            details = [row.started_at, row.waiting_for, null(), func.substr(error, 1, 300)]
         readable = ~func.coalesce(row.options, "").contains('"encrypted"')
         payload = select(func.substr(row.payload, 1, SEARCHED_CHARACTERS)).where(readable).correlate(self._table)
-        shown = [*details, func.substr(error, 1, 300), payload.scalar_subquery()]
+        shown = [*details, row.batch_id, payload.scalar_subquery()]
         self._rows = select(self._time, row.id, row.queue, row.name, row.attempts, *shown).order_by(*self._order)
 
-        self._tests = []
+        self._tests = [matching(database, **wanted.selectors)] if wanted.selectors else []
         if self._of_failed and wanted.queue:
             self._tests.append(row.queue == wanted.queue)
         if wanted.name and not (self._of_failed and wanted.exception):
@@ -145,7 +146,32 @@ class _Listing:
                 test |= func.substr(row.payload, 1, SEARCHED_CHARACTERS).icontains(spelling, autoescape=True) & readable
             self._tests.append(test)
 
-    def lanes(self, connection: Connection, now: float, after: Position | None) -> Iterator[_Lane]:
+    def page(self, after: Position | None, patience: float, size: int) -> Page:
+        database, wanted = self._database, self._wanted
+
+        def read(connection: Connection) -> Page:
+            give_up_at = time.monotonic() + patience
+            now = connection.execute(select(database.now)).scalar_one()
+            jobs: list[ListedJob] = []
+            with _along_indexes(database, connection):
+                for number, lane in enumerate(self._lanes(connection, now, after)):
+                    if number >= _LEAST_LANES and (wanted.name or wanted.text) and time.monotonic() >= give_up_at:
+                        return Page(jobs, Position(lane.state, lane.queue, 0, 0), True, now)
+                    start = after if after and after[:2] == lane[:2] else None
+                    while True:
+                        found, start = self._step(connection, lane, start, size + 1 - len(jobs))
+                        jobs += found
+                        if len(jobs) > size:
+                            return Page(jobs[:size], self._position(jobs[size - 1]), False, now)
+                        if start is None:
+                            break
+                        if time.monotonic() >= give_up_at:
+                            return Page(jobs, start, True, now)
+            return Page(jobs, None, False, now)
+
+        return database.read(read)
+
+    def _lanes(self, connection: Connection, now: float, after: Position | None) -> Iterator[_Lane]:
         wanted, row = self._wanted, self._table.c
         if self._of_failed:
             group = (row.name == wanted.name) & (row.exception == wanted.exception)
@@ -154,11 +180,11 @@ class _Listing:
         bounds = {"ready": (_ANY, row.available_at <= now), "delayed": (row.available_at > now, _ANY)}
         for state in [wanted.state] if wanted.state else _STORED_STATES:
             stored = _STORED_STATES[state]
-            for queue in [wanted.queue] if wanted.queue else sorted(_queues(self._database, connection, stored)):
-                if not after or (STATES.index(state), queue) >= (STATES.index(after.state), after.queue):
+            for queue in [wanted.queue] if wanted.queue else queues_in(self._database, connection, stored):
+                if not after or (LISTED.index(state), queue) >= (LISTED.index(after.state), after.queue):
                     yield _Lane(state, queue, (row.state == stored) & (row.queue == queue), *bounds.get(state, ()))
 
-    def step(
+    def _step(
         self, connection: Connection, lane: _Lane, start: Position | None, most: int
     ) -> tuple[list[ListedJob], Position | None]:
         """The matches among the lane's next rows, and the last of those rows unless the lane ends there."""
@@ -173,7 +199,7 @@ class _Listing:
         found = connection.execute(self._rows.where(lane.rows, since, until, *self._tests).limit(most))
         return [ListedJob(lane.state, *row) for row in found], end
 
-    def position(self, job: ListedJob) -> Position:
+    def _position(self, job: ListedJob) -> Position:
         return Position(job.state, "" if self._of_failed else job.queue, job.time, job.id)
 
     def _beyond(self, position: Position) -> ColumnElement[bool]:
@@ -191,10 +217,6 @@ def _spellings(text: str) -> set[str]:
         compact[outside::2] = [re.sub(r"\s*([][{}:,])\s*", r"\1", piece) for piece in pieces[outside::2]]
         spellings.add('"'.join(compact))
     return spellings
-
-
-def _queues(database: Database, connection: Connection, state: State) -> list[str]:
-    return [name for name in connection.scalars(select(queue_names(database, state))) if name is not None]
 
 
 @contextmanager

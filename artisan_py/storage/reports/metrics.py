@@ -46,9 +46,9 @@ class Period(NamedTuple):
     def mean_run(self) -> float | None:
         return self.run_seconds / self.runs if self.runs else None
 
-
-def combined(periods: list[Period]) -> Period:
-    return Period._make(map(sum, zip(Period(), *periods, strict=True)))
+    @classmethod
+    def combined(cls, periods: list["Period"]) -> "Period":
+        return cls._make(map(sum, zip(cls(), *periods, strict=True)))
 
 
 def record(database: Database, sums: Mapping[tuple[str, str], Sums]) -> None:

@@ -1,14 +1,17 @@
-"""How many jobs each queue has, by state. It reads only the index."""
+"""How many jobs each queue has, by state, and a job's place in its queue. It reads only the index."""
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, tuple_
 
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.storage.backends.statements import first
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.next_due import queue_names
+from artisan_py.storage.reports.job import StoredJob
 from artisan_py.storage.schema import State
+
+MOST_COUNTED_AHEAD = 10_000
 
 
 class QueueBacklog(NamedTuple):
@@ -34,9 +37,9 @@ def backlog(database: Database, also: tuple[str, ...] = ()) -> list[QueueBacklog
     def read(connection: Connection) -> list[QueueBacklog]:
         now = connection.execute(select(database.now)).scalar_one()
         paused = set(connection.scalars(select(pauses.c.queue)))
-        names = {name for state in State for name in connection.scalars(select(queue_names(database, state)))}
+        names = {name for state in State for name in queues_in(database, connection, state)}
         found = []
-        for name in sorted({*names, *paused, *also} - {None, ALL_QUEUES}):
+        for name in sorted({*names, *paused, *also} - {ALL_QUEUES}):
             on = {state: (jobs.c.state == state) & (jobs.c.queue == name) for state in State}
             due, later = on[State.READY] & (jobs.c.available_at <= now), on[State.READY] & (jobs.c.available_at > now)
             counts = [select(func.count()).where(one) for one in (due, later, on[State.WAITING], on[State.RUNNING])]
@@ -51,3 +54,18 @@ def backlog(database: Database, also: tuple[str, ...] = ()) -> list[QueueBacklog
         return found
 
     return database.read(read)
+
+
+def queues_in(database: Database, connection: Connection, state: State) -> list[str]:
+    """The queues that have jobs in this state."""
+    return sorted(name for name in connection.scalars(select(queue_names(database, state))) if name is not None)
+
+
+def jobs_ahead(database: Database, job: StoredJob) -> int:
+    """How many ready jobs of its queue come before this one, up to `MOST_COUNTED_AHEAD`."""
+    jobs = database.tables.jobs
+    ahead = select(jobs.c.id).where(jobs.c.state == State.READY, jobs.c.queue == job.queue)
+    ahead = ahead.where(tuple_(jobs.c.available_at, jobs.c.id) < (job.available_at, job.id))
+    ahead = ahead.order_by(jobs.c.available_at, jobs.c.id).limit(MOST_COUNTED_AHEAD)
+    counting = select(func.count()).select_from(ahead.subquery())
+    return database.read(lambda connection: connection.execute(counting).scalar_one())

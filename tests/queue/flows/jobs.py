@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 
 from artisan_py import DB, Job, ShouldBeUnique, WithoutOverlapping, runtime
-from artisan_py.storage.jobs.failed import FailedJobs
 from tests.support.models import Note
 
 seen = []
@@ -55,7 +54,7 @@ def write_note(title):
 
 
 def failed_jobs():
-    return FailedJobs(runtime.application().queue.settler)
+    return runtime.application().monitor.control
 
 
 def rows(table):

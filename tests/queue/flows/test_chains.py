@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import delete, select
 
-from artisan_py import DB, Bus, Context, DispatchError, Job, PayloadError, Queue, ShouldBeEncrypted
+from artisan_py import DB, Bus, Context, DispatchError, Job, PayloadError, Queue, ShouldBeEncrypted, runtime
+from artisan_py.monitor import Filter
 from tests.queue.flows.jobs import (
     KeyedStep,
     NeedsNote,
@@ -52,7 +53,8 @@ def test_a_failed_link_stops_the_chain_until_it_is_retried_and_catch_runs_once(a
     actions["catch"] = lambda job: seen.append(job.caught())
     Bus.chain(steps("abc")).catch(Step("catch")).dispatch()
     work()
-    assert seen == ["a", (failed_jobs().page()[0].id, "Step", "ValueError", "b is broken"), "catch"]
+    [failed] = runtime.application().monitor.jobs.stream(Filter("failed"))
+    assert seen == ["a", (failed.id, "Step", "ValueError", "b is broken"), "catch"]
     seen.clear()
     failed_jobs().retry()
     work()

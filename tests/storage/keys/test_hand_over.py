@@ -11,7 +11,7 @@ from artisan_py import DB, Artisan, DispatchError, Job, Middleware, Queue, Shoul
 from artisan_py.model.job import Outcome, Settlement
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.keys.lost_wakeups import StrandedLines
-from artisan_py.storage.reports.held_keys import held_keys
+from artisan_py.storage.reports.keys import held_keys
 from artisan_py.storage.workers.register import WorkerStore
 from tests.storage.test_plans import Effort
 from tests.support.models import Note, create_tables

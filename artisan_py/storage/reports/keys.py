@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, tuple_
 
 from artisan_py.storage.database import Database
+from artisan_py.storage.reports.job import StoredJob
+from artisan_py.storage.reports.queues import MOST_COUNTED_AHEAD
 from artisan_py.storage.schema import State
 
 
@@ -21,6 +23,15 @@ class HeldKey(NamedTuple):
     holders: list[Holder]
     waiting: int
     """The jobs in its line that are due."""
+
+
+class KeyLine(NamedTuple):
+    """One of a job's keys. A holder with a negative id is a `dispatch_sync`, which has no row."""
+
+    label: str
+    holders: list[int]
+    first_ahead: int | None
+    ahead: int
 
 
 def held_keys(database: Database, *, of_job: int | None = None) -> list[HeldKey]:
@@ -52,5 +63,25 @@ def held_keys(database: Database, *, of_job: int | None = None) -> list[HeldKey]
         for number, label, count in connection.execute(awaited) if of_job is None else ():
             found.setdefault(number, HeldKey(label, [], count))
         return sorted(found.values(), key=lambda key: -key.waiting)
+
+    return database.read(read)
+
+
+def key_lines(database: Database, job: StoredJob) -> list[KeyLine]:
+    """Who holds each key that the job needs, and who is before it in line, up to `MOST_COUNTED_AHEAD`."""
+    keys = database.tables.job_keys
+
+    def read(connection: Connection) -> list[KeyLine]:
+        lines = []
+        own = select(keys.c.key, keys.c.label, keys.c.due_at).where(keys.c.job_id == job.id)
+        for number, label, due_at in connection.execute(own).all():
+            others = select(keys.c.job_id).where(keys.c.key == number)
+            holders = list(connection.scalars(others.where(keys.c.held == 1).limit(MOST_COUNTED_AHEAD)))
+            line = others.where(keys.c.held == 0, keys.c.queue == job.queue).order_by(keys.c.due_at, keys.c.job_id)
+            line = line.where(tuple_(keys.c.due_at, keys.c.job_id) < (due_at, job.id))
+            counting = select(func.count()).select_from(line.limit(MOST_COUNTED_AHEAD).subquery())
+            first, ahead = connection.scalar(line.limit(1)), connection.execute(counting).scalar_one()
+            lines.append(KeyLine(label, holders, first, ahead))
+        return lines
 
     return database.read(read)

@@ -1,0 +1,42 @@
+"""Jobs, one by one and in their groups: failures of one kind, batches, and the lines for keys."""
+
+from functools import partial
+from typing import NamedTuple
+
+from artisan_py.storage.database import Database
+from artisan_py.storage.reports import failures, listing
+from artisan_py.storage.reports.batches import BatchList
+from artisan_py.storage.reports.failures import FailureGroup
+from artisan_py.storage.reports.job import find_job
+from artisan_py.storage.reports.keys import held_keys
+
+
+class Failures(NamedTuple):
+    """The failed jobs of one class and exception."""
+
+    latest: FailureGroup
+    queues: dict[str, int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.queues.values())
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._database, batches = database, BatchList(database)
+        self.find = partial(find_job, database)
+        self.page = partial(listing.browse, database)
+        self.stream = partial(listing.stream, database)
+        self.listed_queues = partial(listing.listed_queues, database)
+        self.failed_ids = partial(failures.failed_ids, database)
+        self.last_message = partial(failures.last_message, database)
+        self.held_keys = partial(held_keys, database)
+        self.batch, self.batches = batches.committed, batches.page
+
+    def failures(self) -> list[Failures]:
+        """The group with the latest failure first."""
+        merged: dict[tuple[str, str], Failures] = {}
+        for group in failures.failure_groups(self._database):
+            merged.setdefault((group.name, group.exception), Failures(group, {})).queues[group.queue] = group.jobs
+        return list(merged.values())

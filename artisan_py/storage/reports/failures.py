@@ -1,0 +1,57 @@
+"""Failed jobs by kind and by id. `listing.py` lists them one by one."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, and_, false, func, select, true
+
+from artisan_py.model.job import storable
+from artisan_py.payload import display_name
+from artisan_py.storage.database import Database
+from artisan_py.storage.reports.job import LARGEST_ID
+
+_CHUNK = 500
+
+
+class FailureGroup(NamedTuple):
+    name: str
+    exception: str
+    queue: str
+    jobs: int
+    last_failed_at: float
+
+
+def matching(database: Database, *, name: str | None = None, **columns: str | None) -> ColumnElement[bool]:
+    """Selectors narrow each other, and with none every failed job is meant. `name` is a class's stored or bare name."""
+    failed = database.tables.failed_jobs
+    conditions = [failed.c[key] == storable(text, 10_000) for key, text in columns.items() if text is not None]
+    if name is not None:
+        stored = database.read(lambda connection: connection.scalars(select(failed.c.name).distinct()).all())
+        names = [one for one in stored if name in (one, display_name(one))]
+        conditions.append(failed.c.name.in_(names) if names else false())
+    return and_(true(), *conditions)
+
+
+def failed_ids(database: Database, ids: Iterable[int], ranges: Iterable[range] = ()) -> set[int]:
+    """Those of the ids, and of the ids in the ranges, that failed jobs have."""
+    key, possible = database.tables.failed_jobs.c.id, [job_id for job_id in ids if 0 < job_id <= LARGEST_ID]
+    parts = [key.in_(possible[start : start + _CHUNK]) for start in range(0, len(possible), _CHUNK)]
+    parts += [key.between(one.start, min(one.stop - 1, LARGEST_ID)) for one in ranges if one.start <= LARGEST_ID]
+    return database.read(
+        lambda connection: {one for part in parts for one in connection.scalars(select(key).where(part))}
+    )
+
+
+def failure_groups(database: Database) -> list[FailureGroup]:
+    """By class, exception and queue, the latest failure first. It reads only an index."""
+    failed = database.tables.failed_jobs
+    kind, latest = (failed.c.name, failed.c.exception, failed.c.queue), func.max(failed.c.failed_at)
+    grouping = select(*kind, func.count(), latest).group_by(*kind).order_by(latest.desc())
+    return database.read(lambda connection: list(map(FailureGroup._make, connection.execute(grouping))))
+
+
+def last_message(database: Database, group: FailureGroup) -> str:
+    failed = database.tables.failed_jobs
+    kind = (failed.c.name == group.name) & (failed.c.exception == group.exception) & (failed.c.queue == group.queue)
+    query = select(func.substr(failed.c.message, 1, 300)).where(kind, failed.c.failed_at == group.last_failed_at)
+    return database.read(lambda connection: connection.scalar(query.limit(1))) or ""
