@@ -1,6 +1,8 @@
 """What the commands that operate the queue have in common."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +24,19 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def monitor() -> "Monitor":
     """Without the project's code, which may be what is broken."""
     return runtime.unbooted().monitor
+
+
+@contextmanager
+def heard_by_listeners() -> Iterator[None]:
+    """For a command that changes jobs. It boots the project, but must also work while that is broken."""
+    try:
+        app = runtime.application()
+    except (Exception, SystemExit) as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        terminal.warn(f"No listener will hear of this, as the project cannot be loaded. {cause}", stderr=True)
+        app = runtime.unbooted()
+    with app.surroundings():
+        yield
 
 
 def queues_meant(text: str) -> tuple[str, ...]:

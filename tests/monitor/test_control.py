@@ -200,7 +200,17 @@ def test_the_commands_work_while_the_projects_code_is_broken(project, add_failed
         print([run(f"queue:{{line}}".split()) for line in {[*commands, "health", "show 1"]}])
     """)
     assert result.stdout.splitlines()[-1] == str([0] * len(commands) + [1, 1])
-    assert "broken" not in result.stderr
+    warnings = [line for line in result.stderr.splitlines() if "broken" in line]
+    assert len(warnings) == 2 and all("No listener will hear of this" in line for line in warnings)
+
+
+@pytest.mark.only("sqlite")
+def test_the_commands_that_change_jobs_boot_the_project(project, add_failed):
+    add_failed([1, 2], batch_id="abc")
+    project.write("app/providers/loud.py", "print('booted')")
+    for line in ("queue:retry 1", "queue:cancel 1", "queue:retry-batch abc"):
+        result = project.python(f"from artisan_py.console.main import run; assert run({line.split()}) == 0")
+        assert (result.returncode, result.stdout.count("booted")) == (0, 1), result.stderr
 
 
 @pytest.mark.only("sqlite")

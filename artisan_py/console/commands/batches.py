@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import monitor
+from artisan_py.console.queue_arguments import heard_by_listeners, monitor
 from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError
 
@@ -20,9 +20,9 @@ def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the ba
     for batch_id in wanted:
         if not jobs.batch(batch_id) and not any(jobs.stream(Filter("failed", selectors={"batch_id": batch_id}))):
             raise ArtisanError(f"Unable to find a batch with ID [{batch_id}].")
-    refused = 0
-    for batch_id in wanted:
-        report = monitor().control.retry(batch_id=batch_id)
+    with heard_by_listeners():
+        reports = {batch_id: monitor().control.retry(batch_id=batch_id) for batch_id in wanted}
+    for batch_id, report in reports.items():
         if report.retried:
             terminal.info(f"Pushed {report.retried} failed job(s) of the batch [{batch_id}] back onto the queue.")
         elif not report.duplicates and not report.refused:
@@ -31,8 +31,7 @@ def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the ba
             terminal.warn(f"The job [{job_id}] stays failed, because it is unique and its twin is queued.")
         for job_id, reason in report.refused.items():
             terminal.error(f"The job [{job_id}] cannot be retried: {reason}")
-        refused += len(report.refused)
-    if refused:
+    if any(report.refused for report in reports.values()):
         raise typer.Exit(1)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import Force, counted, monitor, queues_meant
+from artisan_py.console.queue_arguments import Force, counted, heard_by_listeners, monitor, queues_meant
 from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
@@ -60,7 +60,8 @@ def restart() -> None:
 @commands.command("queue:cancel")
 def cancel(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.")]) -> None:
     """Cancel a waiting or running job. It becomes a failed job, which can be retried."""
-    outcome = monitor().control.cancel(job_id)
+    with heard_by_listeners():
+        outcome = monitor().control.cancel(job_id)
     if outcome is None:
         raise ArtisanError(f"No waiting or running job has the ID [{job_id}].")
     stopping = f"Job [{job_id}] is running. Its worker has been told to stop it."

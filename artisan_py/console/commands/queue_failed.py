@@ -12,6 +12,7 @@ from artisan_py.console.queue_arguments import (
     as_datetime,
     confirm_at_terminal,
     counted,
+    heard_by_listeners,
     local_time,
     monitor,
     some,
@@ -78,7 +79,8 @@ def retry(
     found = monitor().jobs.failed_ids(named, spans)
     missing = [job_id for job_id in dict.fromkeys(named) if job_id not in found]
     means_all = "all" in words or not (named or spans)
-    report = monitor().control.retry(None if means_all else found, **selectors)
+    with heard_by_listeners():
+        report = monitor().control.retry(None if means_all else found, **selectors)
     _tell(report, missing)
     if missing or report.refused:
         raise typer.Exit(1)
