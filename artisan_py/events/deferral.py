@@ -5,11 +5,14 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from sqlalchemy.orm import Session
+
 from artisan_py import bridge
-from artisan_py.events.deferred_blocks import Resume, remember_block
 from artisan_py.events.registry import EventKey
 from artisan_py.orm import joining
+from artisan_py.orm.transactions import work_of
 
+Resume = Callable[[Callable[[], object]], object]
 HeldEvent = tuple[object, tuple[Any, ...], Resume | None]
 
 
@@ -30,10 +33,28 @@ class Deferral:
         if self._caller != _caller():
             return False
         if self._events is None or any(_is(event, key) for key in self._events):
-            in_inner_block = joining.enclosing_block() is not None and joining.enclosing_blocks()[0] not in self._blocks
-            self._held.append((event, payload, remember_block() if in_inner_block else None))
+            self._held.append((event, payload, self._inner_block()))
             return True
         return self._outer is not None and self._outer.hold(event, payload)
+
+    def _inner_block(self) -> Resume | None:
+        """For a `DB` block inside this one: runs a function in its transaction or after its commit, else never."""
+        target, blocks = joining.enclosing_block(), joining.enclosing_blocks()
+        if target is None or blocks[0] in self._blocks:
+            return None
+        session = target if isinstance(target, Session) else None
+        work = work_of(joining.Caller(session, joining.binds_of(target)[0], implicit=False).begun_connection())
+
+        def resume(function: Callable[[], object]) -> None:
+            if any(block.has_raised for block in blocks):
+                return
+            if work.open:
+                with joining.block(target):
+                    function()
+            elif work.committed:
+                function()
+
+        return resume
 
     def __enter__(self) -> None:
         self._held: list[HeldEvent] = []
