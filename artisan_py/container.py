@@ -1,6 +1,7 @@
 """Builds objects, and fills in parameters, from their type hints."""
 
 import inspect
+import operator
 import sys
 import threading
 import types
@@ -9,9 +10,10 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated, Any, TypeVar
+from functools import partial, reduce
+from typing import Any, TypeVar
 
+from artisan_py import hints
 from artisan_py.errors import ResolutionError
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ _chain: ContextVar[tuple[list[object], ...]] = ContextVar("artisan_container_cha
 class _Parameter:
     name: str
     wanted: Any
+    keys: tuple[Any, ...]
+    """What a binding for it may be registered under: an alias in its hint, or the wanted type."""
     optional: bool
     default: object
     positional_only: bool
@@ -37,7 +41,7 @@ class _Parameter:
 class Container:
     def __init__(self) -> None:
         self._providers: dict[object, Callable[[Mapping[str, object]], object]] = {}
-        self._plans: dict[tuple[object, int], tuple[_Parameter, ...]] = {}
+        self._plans: dict[tuple[object, type | None, int], tuple[_Parameter, ...]] = {}
         self._scope: ContextVar[list[dict[object, object]] | None] = ContextVar("artisan_scope", default=None)
         self._outside_any_scope: list[dict[object, object]] = []
         self.instance(Container, self)
@@ -124,10 +128,6 @@ class Container:
         plan = self._plan(function, skip)
         return self._fill(function, plan, {}) if plan else {}
 
-    def parameter_types(self, function: Callable[..., object]) -> list[type]:
-        """The classes that the parameters of `function` ask for."""
-        return [each.wanted for each in self._plan(function, 0) if _is_class(each.wanted)]
-
     def _builder(self, abstract: object, concrete: object) -> Callable[[Mapping[str, object]], object]:
         if concrete is None or concrete is abstract:
             return partial(self._construct, abstract)
@@ -163,8 +163,8 @@ class Container:
             for each in plan:
                 if each.name in keywords:
                     continue
-                if each.wanted in self._providers:
-                    keywords[each.name] = self.make(each.wanted)
+                if bound := [key for key in each.keys if key in self._providers]:
+                    keywords[each.name] = self.make(bound[0])
                 elif each.default is _EMPTY:
                     keywords[each.name] = self._unbound(owner, each)
         finally:
@@ -186,81 +186,36 @@ class Container:
         raise _failure(f"The parameter '{parameter.name}' of {_name(owner)} cannot be resolved: {problem}.")
 
     def _plan(self, function: Any, skip: int) -> tuple[_Parameter, ...]:
+        owner = None
         if type(function) is types.MethodType:
+            owner = function.__self__ if isinstance(function.__self__, type) else type(function.__self__)
             function, skip = function.__func__, skip + 1
         try:
-            return self._plans[function, skip]
+            return self._plans[function, owner, skip]
         except (KeyError, TypeError):
-            plan = _read_parameters(function, skip)
+            plan = tuple(
+                _read(each, function, owner)
+                for position, each in enumerate(hints.parameters_of(function))
+                if each.kind == each.KEYWORD_ONLY or (each.kind in hints.POSITIONAL and position >= skip)
+            )
         # A hint that cannot be read now may be readable once its module has finished importing.
         if isinstance(function, type | types.FunctionType) and not any(each.hint_problem for each in plan):
             if len(self._plans) >= _PLANS_KEPT:
                 self._plans.clear()
-            self._plans[function, skip] = plan
+            self._plans[function, owner, skip] = plan
         return plan
 
 
-def _read_parameters(function: Any, skip: int) -> tuple[_Parameter, ...]:
-    target = function
-    if isinstance(function, type) and inspect.isfunction(constructor := function.__init__):  # type: ignore[misc]
-        # A class's own signature would show a base's catch-all __new__. Pydantic sets a better one.
-        target, skip = (function, skip) if hasattr(function, "__signature__") else (constructor, skip + 1)
+def _read(parameter: inspect.Parameter, function: Any, owner: type | None) -> _Parameter:
     try:
-        options: dict[str, Any] = {}
-        if sys.version_info >= (3, 14):
-            from annotationlib import Format
-
-            options["annotation_format"] = Format.FORWARDREF
-        parameters = inspect.signature(target, **options).parameters.values()
-    except ValueError:
-        return ()
-    plan = []
-    for position, each in enumerate(parameters):
-        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) or (position < skip and each.kind != each.KEYWORD_ONLY):
-            continue
-        wanted, optional, problem = _EMPTY, False, None
-        try:
-            wanted, optional = _read_hint(each.annotation, _namespace(function, each.name))
-        except Exception as error:
-            problem = (
-                f"its type hint {each.annotation!r} cannot be read ({error}). "
-                "Import that name at the top of the module, outside `if TYPE_CHECKING:`"
-            )
-        plan.append(_Parameter(each.name, wanted, optional, each.default, each.kind == each.POSITIONAL_ONLY, problem))
-    return tuple(plan)
-
-
-def _namespace(function: Any, parameter: str) -> dict[str, Any]:
-    """The names that a parameter's hint was written among."""
-    while isinstance(function, partial):
-        function = function.func
-    if not isinstance(function, type):
-        function = inspect.unwrap(function)
-        return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
-    constructor = inspect.unwrap(function.__init__)  # type: ignore[misc]
-    namespace = getattr(constructor, "__globals__", {})
-    # A dataclass's generated __init__ also takes the fields of bases in other modules.
-    if parameter in getattr(function, "__dataclass_fields__", ()):
-        field = function.__dataclass_fields__[parameter]  # type: ignore[attr-defined]
-        for base in function.__mro__:
-            if vars(base).get("__dataclass_fields__", {}).get(parameter) is field and base.__module__ in sys.modules:
-                namespace = {**namespace, **vars(sys.modules[base.__module__])}
-    return {**vars(function), **namespace}
-
-
-def _read_hint(hint: Any, namespace: dict[str, Any]) -> tuple[Any, bool]:
-    """The type that a hint asks for, and whether None would do."""
-    if isinstance(hint, typing.ForwardRef):
-        hint = hint.__forward_arg__
-    if isinstance(hint, str):
-        return _read_hint(eval(hint, dict(namespace)), namespace)
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Annotated:
-        return _read_hint(arguments[0], namespace)
-    if origin in (typing.Union, types.UnionType) and types.NoneType in arguments:
-        others = [each for each in arguments if each is not types.NoneType]
-        return (_read_hint(others[0], namespace)[0] if len(others) == 1 else hint), True
-    return hint, False
+        accepted, problem = hints.types_of(parameter, function, owner), None
+    except Exception as error:
+        accepted, problem = [], f"its type hint {parameter.annotation!r} cannot be read ({error})"
+    members = [each for each in accepted if each is not types.NoneType and not hints.is_alias(each)]
+    wanted = reduce(operator.or_, members) if members else _EMPTY
+    keys = (*filter(hints.is_alias, accepted), wanted)
+    optional, positional_only = types.NoneType in accepted, parameter.kind == parameter.POSITIONAL_ONLY
+    return _Parameter(parameter.name, wanted, keys, optional, parameter.default, positional_only, problem)
 
 
 def _is_class(hint: object) -> bool:

@@ -1,12 +1,12 @@
 """One method with two forms: on the class its arguments go to the constructor, on an instance they are options."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar, overload
 
 from artisan_py.errors import DispatchError
+from artisan_py.hints import parameters_of
 
 Arguments = ParamSpec("Arguments")
 Options = ParamSpec("Options")
@@ -23,7 +23,7 @@ class dispatch_method(Generic[Options, Result]):
     def __init__(self, method: Callable[Concatenate[Any, Options], Result]) -> None:
         self.name = name = method.__name__
         self.__doc__ = method.__doc__
-        options = frozenset(list(inspect.signature(method).parameters)[1:])
+        options = frozenset(parameter.name for parameter in parameters_of(method)[1:])
         on_instance: Callable[..., Result] = method
 
         def on_class(owner: type, /, *args: Any, **kwargs: Any) -> Result:
@@ -90,7 +90,7 @@ def _refuse_misplaced_options(owner: type, method: str, given: frozenset[str]) -
 
 @functools.lru_cache(maxsize=256)
 def _not_taken_by(constructor: type, keywords: frozenset[str]) -> list[str]:
-    parameters = inspect.signature(constructor).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+    parameters = parameters_of(constructor)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return []
-    return sorted(keywords.difference(parameters))
+    return sorted(keywords.difference(parameter.name for parameter in parameters))

@@ -12,10 +12,10 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.deferral import Deferral, HeldEvent
-from artisan_py.events.hints import is_union
 from artisan_py.events.listener import Listener, describe, dotted_name, has_method
 from artisan_py.events.listing import EventListing, list_events
 from artisan_py.events.registry import EventKey, Registration, Registry, event_keys
+from artisan_py.hints import is_union
 
 if TYPE_CHECKING:
     from types import UnionType

@@ -3,15 +3,12 @@
 import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NewType, get_origin
 
 from artisan_py.errors import DispatchError
 from artisan_py.events.dispatchable import ShouldHandleEventsAfterCommit
-from artisan_py.events.hints import hinted_events, parameters_of
+from artisan_py.hints import POSITIONAL, VARIADIC, parameters_of, types_of
 from artisan_py.queue.job import ShouldQueue
-
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,28 +49,33 @@ class Listener:
 
     def takes(self, count: int) -> bool:
         kinds = [parameter.kind for parameter in self.parameters]
-        return inspect.Parameter.VAR_POSITIONAL in kinds or sum(kind in _POSITIONAL for kind in kinds) >= count
+        return inspect.Parameter.VAR_POSITIONAL in kinds or sum(kind in POSITIONAL for kind in kinds) >= count
 
     def needs_injection(self, given: int) -> bool:
         """Whether it has parameters for the container to fill after `given` arguments."""
         return any(
             parameter.default is parameter.empty or parameter.annotation is not parameter.empty
             for position, parameter in enumerate(self.parameters)
-            if parameter.kind not in _VARIADIC and (position >= given or parameter.kind not in _POSITIONAL)
+            if parameter.kind not in VARIADIC and (position >= given or parameter.kind not in POSITIONAL)
         )
 
     def hinted_events(self) -> list[type]:
-        """The event classes that the hint of its first parameter names."""
+        """The event classes that the hint of its first parameter names. `Any` and built-in types name no event."""
         if not self.parameters:
             return []
         hint = self.parameters[0].annotation
         try:
-            return hinted_events(hint, self.function, self.owner)
+            classes = dict.fromkeys(map(_class_of, types_of(self.parameters[0], self.function, self.owner)))
         except Exception as error:
             raise DispatchError(
                 f"The hint {hint!r} of {self.name} names no event that can be loaded "
                 f"({type(error).__name__}: {error}). Correct the name, or import the event in that module."
             ) from error
+        return [cls for cls in classes if isinstance(cls, type) and cls.__module__ != "builtins" and cls is not Any]
+
+
+def _class_of(hint: object) -> object:
+    return _class_of(hint.__supertype__) if isinstance(hint, NewType) else get_origin(hint) or hint
 
 
 def dotted_name(thing: Any) -> str:
@@ -142,7 +144,7 @@ def _method(holder: Any, method: str) -> Listener:
         return _runnable(Listener(function, parameters, function if plain else (owner, method), owner, method))
     if inspect.isabstract(owner):
         raise DispatchError(f"{dotted_name(owner)} is abstract, so it cannot listen. Register a concrete subclass.")
-    after_self = parameters[1:] if parameters and parameters[0].kind in _POSITIONAL else parameters
+    after_self = parameters[1:] if parameters and parameters[0].kind in POSITIONAL else parameters
     return _runnable(Listener(function, after_self, (owner, method), owner, method, needs_instance=True))
 
 

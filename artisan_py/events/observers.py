@@ -9,6 +9,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.events import model_events
 from artisan_py.events.dispatcher import Dispatcher
 from artisan_py.events.listener import Listener, dotted_name, has_method
+from artisan_py.hints import types_of
 from artisan_py.queue.observer import Changes, Observer
 
 KINDS = ("created", "updated", "deleted")
@@ -42,10 +43,13 @@ def observe(listener: Listener, dispatcher: Dispatcher) -> tuple[list[str], List
     names = {(listener.method, model): f"model.{listener.method}: {dotted_name(model)}" for model in models}
     model_events.watch_rows()
     dispatcher.observed.update(names)
-    wants_changes = listener.method == "updated" and any(map(_is_changes, listener.parameters[1:2]))
+    wants_changes = listener.method == "updated" and _takes_changes(listener)
     return list(names.values()), replace(listener, most_arguments=2 if wants_changes else 1)
 
 
-def _is_changes(parameter: inspect.Parameter) -> bool:
-    hint = parameter.annotation
-    return parameter.name == "changes" or hint == Changes or (isinstance(hint, str) and hint.endswith("Changes"))
+def _takes_changes(listener: Listener) -> bool:
+    try:
+        second = listener.parameters[1]
+        return second.name == "changes" or Changes in types_of(second, listener.function, listener.owner)
+    except Exception:  # There is none, or its hint cannot be read, which the container reports.
+        return False

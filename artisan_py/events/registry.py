@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_origin
 
 from artisan_py.errors import DispatchError
-from artisan_py.events.hints import is_union
 from artisan_py.events.listener import Listener, dotted_name
+from artisan_py.hints import is_union
 
 EventKey = type | str
 """An event class, a name, or a name with wildcards."""

@@ -14,13 +14,9 @@ from artisan_py.payload.standard_types import REBUILDERS
 T = TypeVar("T")
 Load = Callable[[type, tuple[object, ...]], object]
 
-_QUOTED_TAG = f'"{TAG}"'
-_json = json.JSONDecoder()
-
 
 def decode(text: str, load: Load | None = None) -> object:
-    stored = parse(text)
-    return _read(_Decoder(load).value, stored) if _QUOTED_TAG in text else stored
+    return _read(_Decoder(load).value, parse(text))
 
 
 def decode_fields(cls: type[T], text: str, load: Load | None = None) -> T:
@@ -28,7 +24,7 @@ def decode_fields(cls: type[T], text: str, load: Load | None = None) -> T:
     stored = parse(text)
     if type(stored) is not dict:
         raise PayloadError(f"The payload is corrupt: it does not hold the fields of {cls.__name__}.")
-    instance: T = _read(shape_of(cls).build, stored, _Decoder(load).value if _QUOTED_TAG in text else None)
+    instance: T = _read(shape_of(cls).build, stored, _Decoder(load).value)
     return instance
 
 
@@ -43,12 +39,9 @@ def parse(text: str) -> Any:
     try:
         if len(text) > MAX_BYTES:
             raise PayloadError("The payload is larger than the limit of 16 MiB.")
-        stored, end = _json.raw_decode(text := text.strip())
-        if end != len(text):
-            raise ValueError(f"extra data at character {end}")
+        return json.loads(text)
     except (ValueError, TypeError, RecursionError) as error:
         raise PayloadError(f"The payload is corrupt: it is not valid JSON ({error}).") from None
-    return stored
 
 
 class _LoadFailed(Exception):

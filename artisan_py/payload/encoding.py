@@ -1,6 +1,6 @@
 """Values to JSON text."""
 
-import json.encoder
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -23,10 +23,7 @@ _LARGEST_PLAIN_INT = 2**64
 # JSON would read these two code points back as one character.
 _INSIDE_SURROGATE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
-# JSONEncoder.encode makes a new one of these for each call, which doubles the time for a small job.
-_json_chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, None, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False
-)
+_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False)
 
 
 def encode(value: object, refer: Refer | None = None, *, name: str = "value") -> str:
@@ -36,22 +33,6 @@ def encode(value: object, refer: Refer | None = None, *, name: str = "value") ->
 
 def encode_fields(obj: object, refer: Refer | None = None) -> str:
     """An instance's state, without its class."""
-    shape = shape_of(type(obj))
-    if not shape.refusal:
-        state = shape.read(obj)
-        for value in state.values():
-            kind = type(value)
-            if kind is int:
-                if not -_LARGEST_PLAIN_INT < value < _LARGEST_PLAIN_INT:
-                    break
-            elif kind is str:
-                if len(value) > 10_000 or not value.isascii():
-                    break
-            elif value is not None and kind is not bool:
-                break
-        else:
-            if len(state) < 200 and TAG not in state:
-                return "".join(_json_chunks(state, 0))
     return _write(type(obj).__name__, _Encoder(refer, roots=(obj,)).fields, obj)
 
 
@@ -84,7 +65,7 @@ class _Refusal(Exception):
 
 def _write(name: str, simplify: Callable[[Any, int], object], value: object) -> str:
     try:
-        text = "".join(_json_chunks(simplify(value, 0), 0))
+        text = _json.encode(simplify(value, 0))
     except _Refusal as refusal:
         raise PayloadError(refusal.explain(name)) from None
     except RecursionError:

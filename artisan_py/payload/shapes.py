@@ -1,16 +1,17 @@
 """What an instance's state consists of, and how to put it back without calling the class."""
 
 import dataclasses
-import inspect
 import struct
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from types import MemberDescriptorType
 from typing import Any
 
 from artisan_py.errors import PayloadError
+from artisan_py.hints import VARIADIC, parameters_of
 
 TAG = "$"
 # Marks a field that the instance lacked, so that only a field added since then gets its default.
@@ -42,20 +43,15 @@ class Shape:
         }
         self.has_dict = cls.__dictoffset__ != 0
         self.refusal = self._find_refusal()
-        self.only_dict = self.has_dict and not (self.slots or self.is_tuple or self.refusal)
 
     def read(self, instance: Any) -> dict[str, Any]:
-        """The instance's state under the names that a row gives it. The caller must not change it."""
-        state: dict[str, Any] = instance.__dict__ if self.has_dict else {}
-        if not self.only_dict:
-            state = dict(state)
-            if self.is_tuple:
-                state.update(zip(self.names, instance, strict=True))
-            for name, slot in self.slots.items():
-                try:
-                    state[name] = slot.__get__(instance)
-                except AttributeError:
-                    continue
+        """The instance's state under the names that a row gives it."""
+        state: dict[str, Any] = dict(instance.__dict__) if self.has_dict else {}
+        if self.is_tuple:
+            state.update(zip(self.names, instance, strict=True))
+        for name, slot in self.slots.items():
+            with suppress(AttributeError):
+                state[name] = slot.__get__(instance)
         if state.keys() == self.names:
             return state
         prefix = EXTRA if self.declared else ""
@@ -63,10 +59,10 @@ class Shape:
         extras = {prefix + name: state[name] for name in state if name not in self.names and name != "__orig_class__"}
         return {name: state.get(name, UNSET) for name in self.names} | extras
 
-    def build(self, stored: dict[str, Any], rebuild: Callable[[Any], object] | None) -> Any:
+    def build(self, stored: dict[str, Any], rebuild: Callable[[Any], object]) -> Any:
         if self.refusal:
             raise PayloadError(f"The payload names {self.cls.__qualname__}, which is {self.refusal}.")
-        state = stored if rebuild is None and stored.keys() == self.names else self._reconcile(stored, rebuild)
+        state = self._reconcile(stored, rebuild)
         cls: Any = self.cls
         if self.is_tuple:
             instance: object = tuple.__new__(cls, [state.pop(name) for name in self.names])
@@ -79,7 +75,7 @@ class Shape:
             object.__getattribute__(instance, "__dict__").update(state)
         return instance
 
-    def _reconcile(self, stored: dict[str, Any], rebuild: Callable[[Any], object] | None) -> dict[str, Any]:
+    def _reconcile(self, stored: dict[str, Any], rebuild: Callable[[Any], object]) -> dict[str, Any]:
         """Fit a row to the class as it is today."""
         state, unset = {}, set()
         for key, value in stored.items():
@@ -88,7 +84,7 @@ class Shape:
             if removed or value == UNSET or not (self.has_dict or self.is_tuple or name in self.slots):
                 unset.add(name)
             else:
-                state[name] = rebuild(value) if rebuild else value
+                state[name] = rebuild(value)
         for name, default in self.defaults.items():
             if name in state or name in unset:
                 continue
@@ -161,13 +157,5 @@ def _dataclass_default(field: "dataclasses.Field[object]") -> Callable[[], objec
 
 
 def _init_parameters(cls: Any) -> _Defaults:
-    function = inspect.unwrap(cls.__init__)
-    if not inspect.isfunction(function):
-        return {}
-    # Read from the code object, since inspect.signature evaluates annotations from Python 3.14 on.
-    code = function.__code__
-    positional = code.co_varnames[: code.co_argcount]
-    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
-    defaults |= function.__kwdefaults__ or {}
-    names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
-    return {name: partial(copy, defaults[name]) if name in defaults else None for name in names}
+    named = [each for each in parameters_of(cls.__init__)[1:] if each.kind not in VARIADIC]
+    return {each.name: None if each.default is each.empty else partial(copy, each.default) for each in named}

@@ -1,20 +1,13 @@
 """A function's arguments as the fields of a job, and back."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+from artisan_py import hints
 from artisan_py.container import Container
 from artisan_py.errors import DispatchError, PayloadError
 from artisan_py.queue.job import Job
-
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    _UNEVALUATED = {"annotation_format": Format.FORWARDREF}
-else:
-    _UNEVALUATED: dict[str, Any] = {}
 
 INJECTED: Any = type("Injected", (), {"__repr__": lambda self: "INJECTED"})()
 """The default of a parameter that the container fills. One hinted `Job` gets the running job."""
@@ -29,18 +22,15 @@ class FunctionCall(Job):
     _signature: ClassVar[inspect.Signature]
     _fields: ClassVar[dict[str, str]]
     """For each parameter that is not injected, the attribute that holds its argument."""
-    _own_job: ClassVar[list[str]]
 
     def __init_subclass__(cls, function: Callable[..., Any]) -> None:
         super().__init_subclass__()
         cls._function = staticmethod(function)
-        cls._signature = inspect.signature(function, **_UNEVALUATED)
+        cls._signature = inspect.Signature(hints.parameters_of(function))
         parameters = cls._signature.parameters
         if next(iter(parameters), None) in ("self", "cls"):
             raise DispatchError(f"{cls.__qualname__} is a method, and @job is for functions. Subclass Job instead.")
-        wanted = [each for each in parameters.values() if each.default is INJECTED]
-        cls._own_job = [each.name for each in wanted if _is_job(each.annotation)]
-        cls.handle = _handler(function, [each for each in wanted if each.name not in cls._own_job])
+        cls.handle = _handler(function, [each for each in parameters.values() if each.default is INJECTED])
         cls._fields = {}
         for name, parameter in parameters.items():
             if parameter.default is not INJECTED:
@@ -74,9 +64,17 @@ class FunctionCall(Job):
         job = object.__new__(cls)
         vars(job).update({field: given[name] for name, field in cls._fields.items() if name in given})
         dependencies = {name: value for name, value in given.items() if name not in cls._fields}
-        if cls._signature.parameters.keys() <= {*cls._fields, *cls._own_job, *given}:
-            return job.handle(**dependencies)
+        missing = cls._signature.parameters.keys() - cls._fields.keys() - given.keys()
+        if all(map(cls._asks_for_its_job, missing)):
+            return job.handle(**dependencies, **dict.fromkeys(missing, job))
         return container().call(job.handle, **dependencies)
+
+    @classmethod
+    def _asks_for_its_job(cls, name: str) -> bool:
+        try:
+            return hints.types_of(cls._signature.parameters[name], cls._function) == [Job]
+        except Exception:  # The container reports a hint that cannot be read.
+            return False
 
     def unique_id(self) -> object:
         """The arguments, of which one that spells out its default counts as not given."""
@@ -97,8 +95,9 @@ class FunctionCall(Job):
         return {name: state[field] for name, field in self._fields.items() if field in state}
 
     def _call(self, dependencies: dict[str, Any]) -> Any:
-        arguments = self._arguments() | dict.fromkeys(self._own_job, self) | dependencies
-        call = inspect.BoundArguments(self._signature, arguments)
+        # For the hint `Job` the container builds a blank one, which stands for the job that is running.
+        injected = {name: self if type(value) is Job else value for name, value in dependencies.items()}
+        call = inspect.BoundArguments(self._signature, self._arguments() | injected)
         call.apply_defaults()
         for name in self._signature.parameters:
             if name not in call.arguments:
@@ -123,11 +122,6 @@ def _handler(function: Callable[..., Any], dependencies: list[inspect.Parameter]
     chosen.__signature__ = inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *keywords])
     chosen.__wrapped__, chosen.__qualname__ = function, inspect.unwrap(function).__qualname__
     return chosen
-
-
-def _is_job(hint: object) -> bool:
-    written = getattr(hint, "__forward_arg__", hint)
-    return hint is Job or (isinstance(written, str) and written.strip("'\"") in ("Job", "artisan_py.Job"))
 
 
 def _same(value: object, default: object) -> bool:

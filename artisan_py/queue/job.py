@@ -8,7 +8,8 @@ import artisan_py.orm.tracking  # noqa: F401  (writes made before the first disp
 from artisan_py import bridge, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until
-from artisan_py.queue.options import Backoff, annotated_names, check_relations, refuse_misspelt_options
+from artisan_py.hints import annotated_names
+from artisan_py.queue.options import Backoff, check_relations, refuse_misspelt_options
 from artisan_py.queue.run.run import active_runs, run_of
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ import functools
 import json
 import operator
 import random
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ArtisanError, DispatchError, PayloadError
+from artisan_py.hints import annotated_names
 from artisan_py.model.job import ALL_QUEUES
 
 _LONGEST_QUEUE_NAME = 200
@@ -145,15 +145,6 @@ def queue_list(text: str) -> tuple[str, ...]:
     """The queues in a flag such as `--queue=high, low`."""
     names = [name.strip() for name in text.split(",") if name.strip()] or [text]
     return tuple(dict.fromkeys(name if name == ALL_QUEUES else queue_name(name) for name in names))
-
-
-def annotated_names(cls: type) -> list[str]:
-    if sys.version_info >= (3, 14):
-        import annotationlib
-
-        # While the class is being defined, its hints may name what does not exist yet.
-        return list(annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF))
-    return list(vars(cls).get("__annotations__", ()))
 
 
 def check_relations(cls: type) -> None:

@@ -13,7 +13,7 @@ from artisan_py.container import Container
 from artisan_py.errors import ResolutionError
 
 if TYPE_CHECKING:
-    from decimal import Decimal
+    from stubs_only import Price
 
 
 class Mailer(Protocol):
@@ -34,7 +34,7 @@ class Listener:
     def __init__(self, reminder: Annotated[Reminder, "note"]):
         self.reminder = reminder
 
-    def handle(self, event: Decimal, smtp: Smtp, *, price: Decimal | None = None): ...
+    def handle(self, event: Price, smtp: Smtp, *, price: Price | None = None): ...
 
 
 class Hen:
@@ -99,8 +99,7 @@ def test_plain_values_are_never_invented(container, hint):
 def test_an_unreadable_hint_matters_only_when_it_is_needed(container):
     handle = Listener(None).handle
     assert list(container.parameters_for(handle, skip=1)) == ["smtp"]
-    assert container.parameter_types(handle) == [Smtp]
-    with pytest.raises(ResolutionError, match=r"'event' of Listener\.handle.*Decimal.*TYPE_CHECKING"):
+    with pytest.raises(ResolutionError, match=r"'event' of Listener\.handle.*Price.*stubs_only"):
         container.parameters_for(handle)
 
 
