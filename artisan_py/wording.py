@@ -29,3 +29,7 @@ def moment(time: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def queues_named(*queues: str) -> str:
+    return "all queues" if "*" in queues else f"the [{', '.join(queues)}] queue{'s' * (len(queues) > 1)}"

@@ -9,8 +9,6 @@ from typing import NoReturn
 
 from artisan_py.console import runner
 from artisan_py.console.catalog import PROGRAM, UsageError
-from artisan_py.console.output import terminal
-from artisan_py.errors import ArtisanError
 
 _COMPLETION_OPTIONS = ("--install-completion", "--show-completion")
 
@@ -18,7 +16,7 @@ _COMPLETION_OPTIONS = ("--install-completion", "--show-completion")
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     if arguments and arguments[0].startswith("make:"):
-        # A generator runs none of the user's code, and would spend much of its short life looking for garbage.
+        # A generator runs none of the user's code, and would spend a fifth of its short life looking for garbage.
         gc.disable()
         atexit.register(gc.freeze)
     sys.exit(run(arguments))
@@ -28,20 +26,14 @@ def run(arguments: Sequence[str]) -> int:
     try:
         code = _run(_take_project_option(arguments))
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return 130
-    except ArtisanError as error:
-        terminal.error(str(error))
-        return 1
-    except Exception as error:
+    except (KeyboardInterrupt, Exception) as error:
         if isinstance(error, BrokenPipeError) and _reader_is_gone():
             # Python flushes once more as it exits, and would complain again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
-        from artisan_py.console.output.tracebacks import print_traceback
+        from artisan_py.console.output.tracebacks import report
 
-        print_traceback(error)
-        return 1
+        return report(error)
     return code
 
 

@@ -14,8 +14,7 @@ from starlette.routing import Route
 from artisan_py.dashboard import access, rendering
 from artisan_py.dashboard.application import Source
 from artisan_py.errors import DispatchError
-from artisan_py.model.job import ALL_QUEUES
-from artisan_py.wording import counted
+from artisan_py.wording import counted, queues_named
 
 Form = dict[str, str]
 
@@ -31,12 +30,12 @@ class Actions:
         return [self._route(action) for action in (self.pause, self.resume, self.cancel, self.retry, self.forget)]
 
     def pause(self, form: Form) -> str:
-        self._source.monitor.control.pause(queue := _field(form, "queue"))
-        return f"Paused {_queues(queue)}. Jobs that are running will finish."
+        self._source.app.monitor.control.pause(queue := _field(form, "queue"))
+        return f"Paused {queues_named(queue)}. Jobs that are running will finish."
 
     def resume(self, form: Form) -> str:
-        self._source.monitor.control.resume(queue := _field(form, "queue"))
-        return f"Resumed {_queues(queue)}."
+        self._source.app.monitor.control.resume(queue := _field(form, "queue"))
+        return f"Resumed {queues_named(queue)}."
 
     def cancel(self, form: Form) -> str:
         job_id = _job_id(form)
@@ -44,20 +43,20 @@ class Actions:
             "cancelled": f"Cancelled job {job_id}. It is among the failures, and can be retried from there.",
             "stopping": f"Asked its worker to stop job {job_id}.",
             None: f"Nothing was changed: job {job_id} has already ended.",
-        }[self._source.monitor.control.cancel(job_id)]
+        }[self._source.app.monitor.control.cancel(job_id)]
 
     def retry(self, form: Form) -> str:
-        report = self._source.monitor.control.retry(**_chosen(form))
-        sentences = [f"Queued {_jobs(report.retried)} again."] if report.retried else []
-        if report.duplicates:
-            sentences.append(f"Left {_jobs(len(report.duplicates))} failed: a unique job's twin is already queued.")
-        if report.refused:
-            sentences.append(f"Left {_jobs(len(report.refused))} failed: {next(iter(report.refused.values())):.200}")
+        report = self._source.app.monitor.control.retry(**_chosen(form))
+        sentences = [f"Queued {counted(report.retried, 'job')} again."] if report.retried else []
+        if twins := len(report.duplicates):
+            sentences.append(f"Left {counted(twins, 'job')} failed: a unique job's twin is already queued.")
+        if reasons := list(report.refused.values()):
+            sentences.append(f"Left {counted(len(reasons), 'job')} failed: {reasons[0]:.200}")
         return " ".join(sentences) or _GONE
 
     def forget(self, form: Form) -> str:
-        count = self._source.monitor.control.forget(**_chosen(form))
-        return f"Forgot {_jobs(count)}." if count else _GONE
+        count = self._source.app.monitor.control.forget(**_chosen(form))
+        return f"Forgot {counted(count, 'job')}." if count else _GONE
 
     def _route(self, action: Callable[[Form], str]) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -92,11 +91,3 @@ def _chosen(form: Form) -> dict[str, Any]:
     if "job" in form:
         return {"ids": [_job_id(form)]}
     return {"name": _field(form, "name"), "exception": _field(form, "exception")}
-
-
-def _queues(queue: str) -> str:
-    return "all queues" if queue == ALL_QUEUES else f"the [{queue}] queue"
-
-
-def _jobs(count: int) -> str:
-    return counted(count, "job")

@@ -10,7 +10,6 @@ from typing import Generic, TypeVar
 from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.errors import DiscoveryError
-from artisan_py.monitor import Monitor
 from artisan_py.monitor.queues import Counts
 
 T = TypeVar("T")
@@ -71,16 +70,12 @@ class Recent(Generic[T]):
 
 class Source:
     def __init__(self) -> None:
-        self.counts: Recent[Counts] = Recent(lambda: self.monitor.queues.count())
+        self.counts: Recent[Counts] = Recent(lambda: self.app.monitor.queues.count())
 
     @cached_property
     def app(self) -> Application:
         """Without the project's code, so that the queues can be seen and steered while that is broken."""
         return runtime.unbooted()
-
-    @property
-    def monitor(self) -> Monitor:
-        return self.app.monitor
 
     def booted(self) -> Application:
         try:

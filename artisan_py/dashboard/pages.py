@@ -45,7 +45,7 @@ class Pages:
 
     def overview(self, request: Request) -> Response:
         span, queue = _choice(request, "span", list(SPANS)), _text(request, "queue")
-        queues = self._source.monitor.queues
+        queues = self._source.app.monitor.queues
         counts, age = self._source.counts.at_hand() or (Counts({}, Counter()), None)
         periods = queues.activity(SPANS[span].periods, SPANS[span].minutes_each, queue)
         return render(
@@ -61,7 +61,7 @@ class Pages:
         )
 
     def jobs(self, request: Request) -> Response:
-        jobs, after = self._source.monitor.jobs, _position(request)
+        jobs, after = self._source.app.monitor.jobs, _position(request)
         state = _choice(request, "state", ["", *LISTED])
         wanted = Filter(state, _text(request, "queue"), _text(request, "name"), text=_text(request, "search"))
         job_id = _number(wanted.text.removeprefix("#"))
@@ -77,7 +77,7 @@ class Pages:
         )
 
     def job(self, request: Request) -> Response:
-        monitor, job_id = self._source.monitor, _number(request.path_params["id"])
+        monitor, job_id = self._source.app.monitor, _number(request.path_params["id"])
         if job_id is None:
             raise HTTPException(404, "A job's id is a whole number.")
         if not (job := monitor.jobs.find(job_id)):
@@ -98,7 +98,7 @@ class Pages:
         )
 
     def failures(self, request: Request) -> Response:
-        monitor, skipped = self._source.monitor, _number(_text(request, "skip")) or 0
+        monitor, skipped = self._source.app.monitor, _number(_text(request, "skip")) or 0
         groups, end = monitor.jobs.failures(), skipped + _ROWS_A_PAGE
         return render(
             request,
@@ -115,11 +115,11 @@ class Pages:
         if not wanted.name or not wanted.exception:
             raise HTTPException(400, "A group of failures needs a [name] and an [exception].")
         after = _position(request)
-        page = self._source.monitor.jobs.page(wanted, after)
+        page = self._source.app.monitor.jobs.page(wanted, after)
         return render(request, "failure_group.html", page=page, wanted=wanted, after=after)
 
     def batches(self, request: Request) -> Response:
-        jobs, only, before = self._source.monitor.jobs, _text(request, "id"), _text(request, "before")
+        jobs, only, before = self._source.app.monitor.jobs, _text(request, "id"), _text(request, "before")
         rows = list(filter(None, [jobs.batch(only)])) if only else jobs.batches(_ROWS_A_PAGE + 1, before or None)
         return render(
             request,
@@ -127,7 +127,7 @@ class Pages:
             batches=rows[:_ROWS_A_PAGE],
             is_part=bool(only or before),
             next_before=rows[_ROWS_A_PAGE - 1].id if len(rows) > _ROWS_A_PAGE else None,
-            now=self._source.monitor.now(),
+            now=self._source.app.monitor.now(),
         )
 
     def schedule(self, request: Request) -> Response:
@@ -139,7 +139,7 @@ class Pages:
         return render(request, "events.html", events=self._source.booted().events.listing())
 
     def metrics(self, request: Request) -> Response:
-        queues = self._source.monitor.queues
+        queues = self._source.app.monitor.queues
         text = prometheus.exposition(queues.overview(self._source.counts.get()), queues.totals())
         return Response(text, media_type=prometheus.CONTENT_TYPE)
 

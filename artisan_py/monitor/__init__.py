@@ -12,7 +12,7 @@ from artisan_py.storage.jobs.failed import RetryReport as RetryReport
 from artisan_py.storage.reports.clock import current_time
 from artisan_py.storage.reports.job import LARGEST_ID as LARGEST_ID
 from artisan_py.storage.reports.job import StoredJob as StoredJob
-from artisan_py.storage.reports.keys import HeldKey as HeldKey
+from artisan_py.storage.reports.keys import KeyLine as KeyLine
 from artisan_py.storage.reports.listing import Filter as Filter
 from artisan_py.storage.reports.listing import ListedJob as ListedJob
 from artisan_py.storage.reports.listing import Position as Position

@@ -8,7 +8,7 @@ from artisan_py.storage.reports import failures, listing
 from artisan_py.storage.reports.batches import BatchList
 from artisan_py.storage.reports.failures import FailureGroup
 from artisan_py.storage.reports.job import find_job
-from artisan_py.storage.reports.keys import held_keys
+from artisan_py.storage.reports.keys import held_keys, key_lines
 
 
 class Failures(NamedTuple):
@@ -31,7 +31,7 @@ class Jobs:
         self.listed_queues = partial(listing.listed_queues, database)
         self.failed_ids = partial(failures.failed_ids, database)
         self.last_message = partial(failures.last_message, database)
-        self.held_keys = partial(held_keys, database)
+        self.held_keys, self.key_lines = partial(held_keys, database), partial(key_lines, database)
         self.batch, self.batches = batches.committed, batches.page
 
     def failures(self) -> list[Failures]:

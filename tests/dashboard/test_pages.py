@@ -3,6 +3,7 @@ import re
 import signal
 import tempfile
 import threading
+import time
 from urllib.parse import parse_qsl
 
 import pytest
@@ -239,9 +240,10 @@ def test_batches_show_their_progress(visitor, jobs, work):
 
 
 def test_the_schedule_says_when_no_scheduler_keeps_up(visitor, jobs, app):
-    Schedule.job(jobs.Note()).hourly()
+    minute = (time.gmtime().tm_min + 30) % 60  # A tick of the last 90 seconds would not be overdue yet.
+    Schedule.job(jobs.Note()).hourly_at(minute)
     Scheduler(app).run_minute(lambda report: None)
-    assert "Note 0 * * * * UTC in " in visitor.read("/schedule")
+    assert f"Note {minute} * * * * UTC in " in visitor.read("/schedule")
     assert "overdue" not in visitor.read("/schedule")
     tasks = app.database.tables.scheduled_tasks
     app.database.write(lambda connection: connection.execute(update(tasks).values(last_tick=tasks.c.last_tick - 7200)))

@@ -2,6 +2,11 @@ from typing import Annotated
 
 import typer
 
+from artisan_py import runtime
+from artisan_py.console.catalog import PROGRAM, UsageError
+from artisan_py.console.environment import current_project
+from artisan_py.console.output import terminal
+
 commands = typer.Typer()
 
 
@@ -11,9 +16,6 @@ def about(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the versions, folders and drivers in use."""
-    from artisan_py.console.catalog import UsageError
-    from artisan_py.console.output import terminal
-
     sections = {"environment": _environment, "drivers": _drivers}
     wanted = [name.strip().lower() for name in (only or "").split(",") if name.strip()] or list(sections)
     for name in wanted:
@@ -40,9 +42,6 @@ def _environment() -> dict[str, str]:
     import platform
     from importlib.metadata import version
 
-    from artisan_py.console.catalog import PROGRAM
-    from artisan_py.console.environment import current_project
-
     project = current_project()
     return {
         f"{PROGRAM} version": version(PROGRAM),
@@ -54,8 +53,6 @@ def _environment() -> dict[str, str]:
 
 
 def _drivers() -> dict[str, str]:
-    from artisan_py import runtime
-
     app = runtime.application()
     return {
         "Database": app.database.describe(),

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from artisan_py import runtime
 from artisan_py.console.output import terminal
 
 commands = typer.Typer()
@@ -12,8 +13,6 @@ def clear(
     locks: Annotated[bool, typer.Option("--locks", help="Free every Cache.lock instead, and keep the values.")] = False,
 ) -> None:
     """Remove every cached value."""
-    from artisan_py import runtime
-
     cache = runtime.application().cache
     if locks:
         cache.flush_locks()
@@ -26,8 +25,6 @@ def clear(
 @commands.command("cache:forget")
 def forget(key: Annotated[str, typer.Argument(help="The key to remove.")]) -> None:
     """Remove one cached value."""
-    from artisan_py import runtime
-
     if runtime.application().cache.forget(key):
         terminal.info(f"The [{key}] key has been removed from the cache.")
     else:

@@ -7,6 +7,7 @@ import typer
 from artisan_py.console.output import terminal
 from artisan_py.console.queue_arguments import Force, counted, heard_by_listeners, monitor, queues_meant
 from artisan_py.errors import ArtisanError
+from artisan_py.wording import queues_named
 
 commands = typer.Typer()
 
@@ -23,8 +24,9 @@ def clear(
     from artisan_py.queue.options import queue_list
 
     names = queue_list(queues)
-    terminal.confirm(f"Delete {counted(sum(map(monitor().queues.size, names)), 'job')} from {_named(names)}?", force)
-    terminal.info(f"Cleared {counted(sum(map(monitor().control.clear, names)), 'job')} from {_named(names)}.")
+    named = queues_named(*names)
+    terminal.confirm(f"Delete {counted(sum(map(monitor().queues.size, names)), 'job')} from {named}?", force)
+    terminal.info(f"Cleared {counted(sum(map(monitor().control.clear, names)), 'job')} from {named}.")
 
 
 @commands.command("queue:pause")
@@ -33,7 +35,7 @@ def pause(queue: Queues = None, everything: Everything = False) -> None:
     names = _chosen(queue, everything)
     for name in names:
         monitor().control.pause(name)
-    terminal.info(f"Job processing on {_named(names)} has been paused.")
+    terminal.info(f"Job processing on {queues_named(*names)} has been paused.")
 
 
 @commands.command("queue:resume")
@@ -44,10 +46,8 @@ def resume(queue: Queues = None, everything: Everything = False) -> None:
         raise ArtisanError("All queues are paused together. Resume them with `artisan-py queue:resume --all`.")
     for name in names:
         monitor().control.resume(name)
-    if "*" in names or set(names) & set(paused):
-        terminal.info(f"Job processing on {_named(names)} has been resumed.")
-    else:
-        terminal.info(f"Job processing on {_named(names)} was not paused.")
+    outcome = "has been resumed" if "*" in names or set(names) & set(paused) else "was not paused"
+    terminal.info(f"Job processing on {queues_named(*names)} {outcome}.")
 
 
 @commands.command("queue:restart")
@@ -72,7 +72,3 @@ def _chosen(queue: str | None, everything: bool) -> tuple[str, ...]:
     if everything == (queue is not None):
         raise ArtisanError("Give either a queue's name or --all.")
     return ("*",) if queue is None else queues_meant(queue)
-
-
-def _named(queues: tuple[str, ...]) -> str:
-    return "all queues" if "*" in queues else f"the [{', '.join(queues)}] queue{'s' * (len(queues) > 1)}"

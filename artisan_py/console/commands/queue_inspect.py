@@ -49,7 +49,7 @@ def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.
     job = monitor().jobs.find(job_id)
     if job is None:
         raise ArtisanError(f"No job has the ID [{job_id}]. One that is done is forgotten, unless it sets keep_result.")
-    sheet = job_sheet(job, monitor().jobs.held_keys(of_job=job_id))
+    sheet = job_sheet(job, monitor().jobs.key_lines(job))
     if as_json:
         terminal.json_output(sheet)
     else:

@@ -26,6 +26,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line
 
 @commands.command("queue:work")
 def work(
+    context: typer.Context,
     queues: Queues = "default",
     once: Annotated[bool, typer.Option("--once", help="Work one job, if one is due, and stop.")] = False,
     stop_when_empty: Annotated[bool, typer.Option("--stop-when-empty", help="Stop when no job is due.")] = False,
@@ -44,28 +45,12 @@ def work(
     as_json: Json = False,
 ) -> None:
     """Work the jobs on a queue."""
-    _start(
-        as_json=as_json,
-        queues=queues,
-        backoff=backoff,
-        schedule=schedule,
-        once=once,
-        stop_when_empty=stop_when_empty,
-        max_jobs=1 if once else max_jobs or None,
-        max_time=max_time or None,
-        processes=processes,
-        concurrency=concurrency,
-        tries=tries,
-        timeout=timeout,
-        sleep=sleep,
-        rest=rest,
-        memory=memory or None,
-        name=name,
-    )
+    _start(context.params)
 
 
 @commands.command("queue:listen")
 def listen(
+    context: typer.Context,
     queues: Queues = "default",
     concurrency: Concurrency = 1,
     tries: Tries = 1,
@@ -78,11 +63,10 @@ def listen(
     as_json: Json = False,
 ) -> None:
     """Work a queue, and reload when the project's code changes."""
-    limits = {"tries": tries, "timeout": timeout, "sleep": sleep, "rest": rest, "memory": memory or None}
-    _start(as_json=as_json, queues=queues, backoff=backoff, reloads=True, concurrency=concurrency, name=name, **limits)
+    _start({**context.params, "reloads": True})
 
 
-def _start(**flags: Any) -> None:
+def _start(flags: dict[str, Any]) -> None:
     if not can_supervise():
         from artisan_py.console.worker import start_up
 

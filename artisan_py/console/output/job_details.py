@@ -7,14 +7,14 @@ from typing import Any
 from artisan_py import payload
 from artisan_py.console.output import terminal
 from artisan_py.console.queue_arguments import as_datetime, local_time
-from artisan_py.monitor import HeldKey, StoredJob
+from artisan_py.monitor import KeyLine, StoredJob
 
 _TIMES = ("created_at", "available_at", "started_at", "failed_at", "retry_until")
 _PLAIN = ("queue", "state", "attempts", "exceptions", "crashes", "batch_id", "chain_id", "waiting_for")
 _BLOCKS = ("options", "payload", "result", "error", "traceback")
 
 
-def job_sheet(job: StoredJob, keys: list[HeldKey]) -> dict[str, Any]:
+def job_sheet(job: StoredJob, keys: list[KeyLine]) -> dict[str, Any]:
     options, progress, result = _parsed(job.options), _parsed(job.progress), _parsed(job.result)
     encrypted = isinstance(options, dict) and "encrypted" in options
     sheet: dict[str, Any] = {"id": job.id, "class": job.name, "payload": None, "progress": None, "result": None}
@@ -28,8 +28,8 @@ def job_sheet(job: StoredJob, keys: list[HeldKey]) -> dict[str, Any]:
             encrypted, sheet["result"] = bool(is_secret), None if is_secret else payload.describe(text)
     sheet |= {name: getattr(job, name) for name in (*_PLAIN, "error", "traceback")}
     sheet |= {name: as_datetime(getattr(job, name)) for name in _TIMES}
-    holders = [{"key": key.label, "held_by": [holder.job_id for holder in key.holders]} for key in keys]
-    return sheet | {"encrypted": encrypted, "options": options, "keys": holders}
+    holders = [{"key": key.label, "held_by": [one if one > 0 else None for one in key.holders]} for key in keys]
+    return sheet | {"encrypted": encrypted, "options": options, "keys": [key for key in holders if key["held_by"]]}
 
 
 def print_sheet(sheet: dict[str, Any]) -> None:

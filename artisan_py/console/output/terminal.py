@@ -73,7 +73,7 @@ def two_columns(
 
 @contextmanager
 def task(text: object) -> Iterator[None]:
-    """Run the block, then print `  text ...... 12.34ms DONE`, or `FAIL` if it raised."""
+    """Run the block, then print `  text ...... 12.3 ms DONE`, or `FAIL` if it raised."""
     started = time.perf_counter()
     try:
         yield

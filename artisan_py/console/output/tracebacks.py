@@ -14,21 +14,30 @@ _TYPER = getattr(importlib.util.find_spec("typer"), "submodule_search_locations"
 _OURS = (*(folder + os.sep for folder in (*artisan_py.__path__, *_TYPER)), "<frozen importlib")
 
 
+def report(error: BaseException) -> int:
+    """Say what ended a command, and return its exit code."""
+    if isinstance(error, ArtisanError):
+        terminal.error(str(error))
+    elif not isinstance(error, KeyboardInterrupt):
+        print_traceback(error)
+    return 130 if isinstance(error, KeyboardInterrupt) else 1
+
+
 def print_traceback(error: BaseException) -> None:
-    report = TracebackException.from_exception(error)
+    summary = TracebackException.from_exception(error)
     # With none of the user's frames the fault is ours, and a bug report needs them all.
-    if isinstance(error, SyntaxError | ArtisanError) or any(_users_frames(part.stack) for part in _parts(report)):
-        for part in _parts(report):
+    if isinstance(error, SyntaxError | ArtisanError) or any(_users_frames(part.stack) for part in _parts(summary)):
+        for part in _parts(summary):
             part.stack = StackSummary.from_list(_users_frames(part.stack))
-    terminal.line("".join(report.format()).rstrip("\n"), stderr=True)
+    terminal.line("".join(summary.format()).rstrip("\n"), stderr=True)
 
 
 def _users_frames(stack: StackSummary) -> list[FrameSummary]:
     return [frame for frame in stack if not frame.filename.startswith(_OURS)]
 
 
-def _parts(report: TracebackException) -> Iterator[TracebackException]:
-    pending = [report]
+def _parts(summary: TracebackException) -> Iterator[TracebackException]:
+    pending = [summary]
     while pending:
         part = pending.pop()
         yield part

@@ -10,8 +10,6 @@ def can_supervise() -> bool:
 
 
 def worker_command(entry: str) -> list[str]:
-    """Calls a function of `worker_process` in an interpreter that finds the same packages as this one."""
-    start = (
-        f"import sys; sys.path[:] = {sys.path!r}; from artisan_py.console.worker.processes import {entry}; {entry}()"
-    )
-    return [sys.executable, "-P", "-c", start]
+    """Runs a program of `processes.py` in an interpreter that finds the same packages as this one."""
+    start = f"from artisan_py.console.worker.processes import run; run({entry!r})"
+    return [sys.executable, "-P", "-c", f"import sys; sys.path[:] = {sys.path!r}; {start}"]

@@ -4,6 +4,7 @@ import functools
 import json
 import shutil
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from artisan_py.console.output import terminal
@@ -31,10 +32,8 @@ class _Lines:
         if self._lines:
             text, self._lines = self._join(self._lines), []
             # A full disk, a closed pipe or a job that closed the stream must not keep jobs from being worked.
-            try:  # noqa: SIM105  (every job passes here, and `suppress` costs two calls)
+            with suppress(OSError, ValueError):
                 terminal.write(text, self._stream)
-            except (OSError, ValueError):
-                pass
 
     def _join(self, lines: list[str]) -> str:
         return "".join(lines)
@@ -46,7 +45,6 @@ class TextLines(_Lines):
         self._is_terminal = self._stream.isatty()
         self._width = min(shutil.get_terminal_size().columns, terminal.MAX_WIDTH) if self._is_terminal else 80
         self._line = functools.lru_cache(_MOST_LINES)(self._format)
-        self._second, self._timestamp = 0, ""
 
     def started(self, claims: list[Claim]) -> None:
         for claim in claims:
@@ -59,10 +57,8 @@ class TextLines(_Lines):
         self._lines.append(self._line(settlement.claim.name, detail, settlement.outcome._value_))
 
     def _join(self, lines: list[str]) -> str:
-        second = int(time.time())
-        if second != self._second:
-            self._second, self._timestamp = second, time.strftime("  %Y-%m-%d %H:%M:%S ")
-        return self._timestamp + self._timestamp.join(lines)
+        timestamp = time.strftime("  %Y-%m-%d %H:%M:%S ")
+        return timestamp + timestamp.join(lines)
 
     def _format(self, stored_name: str, detail: str, status: str) -> str:
         name = terminal.clean(display_name(stored_name))

@@ -74,6 +74,9 @@ def _checked(queues: str, backoff: str, flags: dict[str, Any]) -> WorkerOptions:
         raise ArtisanError(f"--backoff takes seconds, such as 5 or 1,10,60, not [{backoff}].") from None
     for name in ("timeout", "sleep", "rest", "max_time"):
         seconds(flags.get(name) or 0, f"--{name.replace('_', '-')}")
+    flags |= {name: flags.get(name) or None for name in ("max_jobs", "max_time", "memory")}
+    if flags.get("once"):
+        flags["max_jobs"] = 1
     return WorkerOptions(queue_list(queues), backoff=steps, **flags)
 
 

@@ -34,8 +34,8 @@ class KeyLine(NamedTuple):
     ahead: int
 
 
-def held_keys(database: Database, *, of_job: int | None = None) -> list[HeldKey]:
-    """The longest line first. With `of_job`, only the held keys that this job needs or holds."""
+def held_keys(database: Database) -> list[HeldKey]:
+    """The longest line first."""
     keys, jobs, now = database.tables.job_keys, database.tables.jobs, database.now
     line = keys.alias("line")
     waiting = select(func.count()).where(line.c.key == keys.c.key, line.c.held == 0, line.c.due_at <= now)
@@ -46,9 +46,6 @@ def held_keys(database: Database, *, of_job: int | None = None) -> list[HeldKey]
         .where(keys.c.held == 1, func.coalesce(keys.c.expires_at > now, True))
         .order_by(keys.c.label, keys.c.job_id)
     )
-    if of_job is not None:
-        holds = holds.where(keys.c.key.in_(select(line.c.key).where(line.c.job_id == of_job)))
-
     awaited = (
         select(keys.c.key, func.min(keys.c.label), func.count())
         .join_from(keys, jobs, jobs.c.id == keys.c.job_id)
@@ -60,7 +57,7 @@ def held_keys(database: Database, *, of_job: int | None = None) -> list[HeldKey]
         found: dict[int, HeldKey] = {}
         for number, label, count, *about in connection.execute(holds):
             found.setdefault(number, HeldKey(label, [], count)).holders.append(Holder._make(about))
-        for number, label, count in connection.execute(awaited) if of_job is None else ():
+        for number, label, count in connection.execute(awaited):
             found.setdefault(number, HeldKey(label, [], count))
         return sorted(found.values(), key=lambda key: -key.waiting)
 
@@ -70,13 +67,14 @@ def held_keys(database: Database, *, of_job: int | None = None) -> list[HeldKey]
 def key_lines(database: Database, job: StoredJob) -> list[KeyLine]:
     """Who holds each key that the job needs, and who is before it in line, up to `MOST_COUNTED_AHEAD`."""
     keys = database.tables.job_keys
+    is_held = (keys.c.held == 1) & func.coalesce(keys.c.expires_at > database.now, True)
 
     def read(connection: Connection) -> list[KeyLine]:
         lines = []
-        own = select(keys.c.key, keys.c.label, keys.c.due_at).where(keys.c.job_id == job.id)
+        own = select(keys.c.key, keys.c.label, keys.c.due_at).where(keys.c.job_id == job.id).order_by(keys.c.label)
         for number, label, due_at in connection.execute(own).all():
             others = select(keys.c.job_id).where(keys.c.key == number)
-            holders = list(connection.scalars(others.where(keys.c.held == 1).limit(MOST_COUNTED_AHEAD)))
+            holders = list(connection.scalars(others.where(is_held).limit(MOST_COUNTED_AHEAD)))
             line = others.where(keys.c.held == 0, keys.c.queue == job.queue).order_by(keys.c.due_at, keys.c.job_id)
             line = line.where(tuple_(keys.c.due_at, keys.c.job_id) < (due_at, job.id))
             counting = select(func.count()).select_from(line.limit(MOST_COUNTED_AHEAD).subquery())
