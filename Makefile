@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test test-fast lint chaos bench
 
 demo: $(VENV)/.installed
 	DATABASE_URL=sqlite:///database/database.sqlite $(BIN)/artisan-py --project sample_app demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 3 $(ARGS)
+
+# The tests that start no process: no Postgres, worker process, browser or type checker.
+test-fast: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n 3 -rfE --fast $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

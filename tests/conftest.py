@@ -14,6 +14,7 @@ from sqlalchemy import create_engine, make_url, text
 from artisan_py import Application, Artisan, runtime
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
+from tests.support.fast import Fast
 from tests.support.models import create_tables
 from tests.support.postgres import PostgresServer
 from tests.support.projects import ProjectFolder
@@ -23,7 +24,13 @@ for name in [name for name in os.environ if name.startswith(SETTINGS)]:
     del os.environ[name]
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="leave out the tests that need another process")
+
+
+def pytest_configure(config):
+    if config.getoption("fast"):
+        config.pluginmanager.register(Fast())
     # Tests start many interpreters, which should not each compile the package. A test's own files change too
     # quickly to be cached.
     compileall.compile_dir(Path(runtime.__file__).parent, quiet=2)
