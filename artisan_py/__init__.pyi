@@ -32,7 +32,7 @@ from .facades import Event as Event
 from .facades import Queue as Queue
 from .facades import RateLimiter as RateLimiter
 from .facades import Schedule as Schedule
-from .model.job import Caught as Caught
+from .model.flows import Caught as Caught
 from .orm.alembic_hooks import alembic_include_name as alembic_include_name
 from .orm.alembic_hooks import alembic_include_object as alembic_include_object
 from .orm.alembic_hooks import alembic_upgrade as alembic_upgrade

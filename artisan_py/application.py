@@ -24,7 +24,6 @@ from artisan_py.queue.manager import QueueManager
 from artisan_py.settings import Settings
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
-from artisan_py.storage.jobs.enqueue import JobStore
 
 if TYPE_CHECKING:
     from flask import Flask
@@ -175,7 +174,7 @@ class Application:
 
     @_database_part
     def queue(self) -> QueueManager:
-        queue = QueueManager(self.settings, self.container, JobStore(self.database), self.sessions, self.events)
+        queue = QueueManager(self.settings, self.container, self.database, self.sessions, self.events)
         queue.preparer.global_middleware = self._global_middleware
         return queue
 
@@ -220,7 +219,7 @@ class Application:
         from artisan_py.worker.upkeep import Upkeep
 
         chores = [self.queue.operations.prune_statuses, self.cache_store.prune]
-        return Upkeep(self.queue.settler, self.settings.queue_lease, chores)
+        return Upkeep(self.queue.store, self.settings.queue_lease, chores)
 
     def _enqueue(self, listener: Any, method: str, arguments: Sequence[object]) -> None:
         self.queue.push_listener(listener, method, arguments)

@@ -27,7 +27,8 @@ from urllib.request import ProxyHandler, build_opener
 from sqlalchemy import text
 
 from artisan_py import Application, Job
-from artisan_py.model.job import Claim, Outcome, Settlement
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.reports import metrics
 from artisan_py.worker.metrics.recorder import recording
 from artisan_py.worker.metrics.tally import Collector, SharedTally
@@ -187,7 +188,7 @@ def shared_tally():
 def drain(app, jobs, counted):
     """Jobs a second. The sums are a child's, and their writer runs here too, which under a supervisor it does not."""
     app.queue.bulk([Nothing()] * jobs)
-    if app.database.is_postgres:
+    if app.database.backend.spans_hosts:
         app.database.read(lambda connection: connection.exec_driver_sql("VACUUM ANALYZE"))
     options, reporter = WorkerOptions(("default",), stop_when_empty=True), Silent()
     started = time.perf_counter()

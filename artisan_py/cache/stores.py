@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 from artisan_py.settings import Settings
-from artisan_py.storage.cache.expiry import caller_blocks_writers
 from artisan_py.storage.cache.locks import DatabaseLocks
 from artisan_py.storage.cache.rate_limits import DatabaseLimits, Window
 from artisan_py.storage.cache.values import DatabaseValues
@@ -60,7 +58,10 @@ class Store:
 
 def open_store(settings: Settings, database: Database) -> Store:
     """The store that CACHE_STORE names. Nothing connects before its first use."""
-    blocks_writers = partial(caller_blocks_writers, database)
+
+    def blocks_writers() -> bool:
+        return database.held_connection() is not None
+
     if settings.cache_store != "redis":
         return Store(DatabaseValues(database), DatabaseLocks(database), DatabaseLimits(database), blocks_writers)
 

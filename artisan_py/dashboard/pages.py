@@ -15,7 +15,8 @@ from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.charts import SPANS, charts
 from artisan_py.dashboard.rendering import render
 from artisan_py.errors import PayloadError
-from artisan_py.model.job import Guards, storable
+from artisan_py.model.guards import Guards
+from artisan_py.model.records import storable
 from artisan_py.model.states import LISTED, QUEUED
 from artisan_py.monitor import LARGEST_ID, Filter, Position
 from artisan_py.monitor.queues import Counts

@@ -94,5 +94,5 @@ _templates.filters |= {
     "class_name": payload.display_name,
     "readable": _readable,
     "in_brief": _in_brief,
-    "progress": lambda stored: Progress(*json.loads(stored)),
+    "progress": Progress.load,
 }

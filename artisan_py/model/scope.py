@@ -1,11 +1,13 @@
-"""What the database layer needs to know of the job that the current thread or task runs."""
+"""What the lower layers need to know of the job that the current thread or task runs."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
+
+_NO_CLOCK = nullcontext()
 
 
 class JobScope(Protocol):
@@ -25,21 +27,6 @@ class JobScope(Protocol):
 job_scope: ContextVar[JobScope | None] = ContextVar("artisan_job_scope", default=None)
 
 
-def keep_open(session: "Session") -> bool:
-    """Make `close` do nothing, and say whether that is news.
-
-    A job or a `DB` block lends its session to whatever it calls. A helper's `with DB.session() as session:`, which is
-    right everywhere else, would silently discard the lender's writes.
-    """
-    is_news = "close" not in vars(session)
-    vars(session)["close"] = lambda: None
-    return is_news
-
-
-def allow_closing(session: "Session") -> None:
-    vars(session).pop("close", None)
-
-
-def connection_tag(worker_id: int) -> str:
-    """Marks a Postgres transaction as this worker's, so that a takeover can end it."""
-    return f"artisan-py:{worker_id}"
+def off_the_clock() -> AbstractContextManager[None]:
+    scope = job_scope.get()
+    return scope.off_the_clock() if scope else _NO_CLOCK

@@ -25,7 +25,7 @@ from artisan_py.storage.workers.register import WorkerStore
 
 class Monitor:
     def __init__(self, queue: QueueManager) -> None:
-        database, register = queue.store.database, WorkerStore(queue.settler)
+        database, register = queue.store.database, WorkerStore(queue.store)
         self.workers = partial(workers, database, register)
         self.queues = Queues(database, queue.operations, self.workers)
         self.jobs = Jobs(database)

@@ -8,7 +8,7 @@ from artisan_py.storage.workers.register import WorkerStore
 
 class Control:
     def __init__(self, queue: QueueManager, register: WorkerStore) -> None:
-        failed = FailedJobs(queue.settler)
+        failed = FailedJobs(queue.store)
         self.pause, self.resume, self.clear = queue.pause, queue.resume, queue.operations.clear
         self.cancel, self.retry, self.forget = queue.operations.cancel, failed.retry, failed.forget
         self.prune_batches = BatchList(queue.store.database).prune

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from artisan_py.model.job import Guards
+from artisan_py.model.guards import Guards
 from artisan_py.model.states import QUEUED
 from artisan_py.monitor.workers import Worker
 from artisan_py.storage.database import Database

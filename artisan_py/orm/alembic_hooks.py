@@ -7,8 +7,9 @@ from sqlalchemy import Connection
 
 from artisan_py import runtime
 from artisan_py.errors import ConfigurationError
-from artisan_py.orm.transactions import take_write_lock
 from artisan_py.storage import migrate
+from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.choice import backend_for
 from artisan_py.storage.schema import Tables
 
 
@@ -29,16 +30,15 @@ def alembic_upgrade() -> None:
     app, connection = runtime.unbooted(), op.get_bind()
     if not isinstance(connection, Connection):
         raise ConfigurationError("alembic_upgrade() needs a database, so it cannot run under --sql.")
-    if app.settings.queue_database_url:
-        app.database.migrate_beside(connection)
+    if app.settings.queue_database_url and urls.identity(connection.engine) != app.database.identity:
+        app.database.migrate()
         return
-    migrate.require_supported(connection.dialect.name)
-    if connection.dialect.name == "sqlite":
-        # The driver would run each CREATE outside any transaction, and a failure would leave half the tables.
-        if not connection.in_transaction():
-            connection.begin()
-        take_write_lock(connection)
-    migrate.upgrade(connection, Tables(app.settings.queue_table_prefix))
+    backend = backend_for(connection.engine.url, Tables(app.settings.queue_table_prefix))
+    if not connection.in_transaction():
+        connection.begin()
+    # SQLite's driver would run each CREATE outside any transaction, and a failure would leave half the tables.
+    backend.join(connection)
+    migrate.upgrade(connection, backend)
 
 
 def _is_ours(name: str | None) -> bool:

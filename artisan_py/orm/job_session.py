@@ -10,14 +10,16 @@ from sqlalchemy.orm import Session
 
 from artisan_py import bridge
 from artisan_py.errors import ClaimLostError, DatabaseUnavailableError
-from artisan_py.model.job import Claim, Guards, Settlement
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Settlement
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import joining, tracking
 from artisan_py.orm.transactions import Work
 from artisan_py.payload import display_name
 from artisan_py.storage.backends import urls
-from artisan_py.storage.jobs.settle import Settler
-from artisan_py.storage.keys.lines import keeps_snapshot
+from artisan_py.storage.database import Database
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.jobs.transitions import Transitions
 
 logger = logging.getLogger("artisan_py")
 
@@ -26,29 +28,27 @@ _CONFLICTS = ("40001", "40P01")  # A serialization failure; a deadlock.
 
 
 class ClaimGuard:
-    def __init__(self, session: Session, settler: Settler, claim: Claim, worker_id: int) -> None:
-        self._session, self._settler, self._claim, self._worker_id = session, settler, claim, worker_id
-        self._database = settler.store.database
+    def __init__(self, session: Session, store: JobStore, claim: Claim, worker_id: int) -> None:
+        self._session, self._store, self._claim, self._worker_id = session, store, claim, worker_id
+        self._database = store.database
         session.info[_GUARD] = self
         self._outcome: Settlement | None = None
-        self._stored = False
+        self._stored: Transitions | None = None
         # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
         event.listen(session, "before_commit", self._before_commit, insert=True)
 
-    def commit_with(self, settlement: Settlement) -> bool:
-        """Commit the job's writes, and say whether the outcome was stored in the same transaction."""
+    def commit_with(self, settlement: Settlement) -> Transitions | None:
+        """Commit the job's writes. If they are in the queue's database, the outcome is stored with them."""
         self._outcome = settlement
         commit_keeping_values(self._session)
-        if settlement.may_have_missed_waiters:
-            self._wake_unseen_waiters()
         return self._stored
 
     def keeps_snapshot(self) -> bool:
         """Whether the job's outcome may be stored by a transaction that cannot see what commits from now on."""
         record = tracking.session_work.get(self._session)
         begun = [c for work in (record.works if record else ()) if work.open and (c := work.connection())]
-        connection = self._on_queue(begun) if self._database.is_postgres else None
-        return connection is not None and _keeps_snapshot(connection)
+        connection = self._on_queue(begun) if not self._database.backend.has_one_writer else None
+        return connection is not None and _keeps_snapshot(connection, self._database)
 
     def remove(self) -> None:
         self._session.info.pop(_GUARD, None)
@@ -60,28 +60,29 @@ class ClaimGuard:
         written = self._written()
         connection = self._on_queue(written)
         if self._outcome and connection:
-            self._settle(connection, self._outcome)
-            self._stored = True
+            self._stored = self._settle(connection, self._outcome)
         elif written:
             self._confirm(connection)
         if self._outcome:
             self.remove()
 
-    def _settle(self, connection: Connection, settlement: Settlement) -> None:
+    def _settle(self, connection: Connection, settlement: Settlement) -> Transitions:
+        transitions = Transitions(self._store, connection)
         try:
-            lost = self._settler.settle(connection, [settlement], self._worker_id)
+            stored = transitions.settle([settlement], self._worker_id)()
         except DBAPIError as error:
             if (getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)) in _CONFLICTS:
                 raise DatabaseUnavailableError(
                     f"The outcome conflicted with another transaction: {error.orig}"
                 ) from None
             raise
-        if lost:
+        if not stored:
             raise _claim_lost()
+        return transitions
 
     def _confirm(self, connection: Connection | None) -> None:
         def confirm(connection: Connection) -> bool:
-            return self._settler.confirm(connection, self._claim, self._worker_id)
+            return self._store.settler.confirm(connection, self._claim, self._worker_id)
 
         if not (confirm(connection) if connection else self._database.read(confirm)):
             raise _claim_lost()
@@ -92,19 +93,6 @@ class ClaimGuard:
 
     def _on_queue(self, connections: list[Connection]) -> Connection | None:
         return next((c for c in connections if urls.identity(c.engine) == self._database.identity), None)
-
-    def _wake_unseen_waiters(self) -> None:
-        keys, held = self._settler.store.keys, Guards.load(self._claim.guards).keys
-
-        def wake(connection: Connection) -> None:
-            keys.lock(connection, (key.number for key in held))
-            for key in held:
-                keys.wake(connection, key.number, key.limit)
-
-        # The outcome is stored, so nothing may fail the job now. What is lost here, `StrandedLines` makes up for.
-        with suppress(DatabaseUnavailableError):
-            self._database.write(wake)
-            self._settler.store.bell.ring()
 
 
 def commit_keeping_values(session: Session) -> None:
@@ -137,12 +125,12 @@ def write_lock_of(session: Session | None) -> object | None:
     return None
 
 
-def _keeps_snapshot(connection: Connection) -> bool:
+def _keeps_snapshot(connection: Connection, database: Database) -> bool:
     if connection.dialect.is_async and not bridge.can_suspend():  # The server cannot be asked from here.
         level = connection.get_execution_options().get("isolation_level") or connection.default_isolation_level
         return level in ("REPEATABLE READ", "SERIALIZABLE")
     with suppress(DBAPIError):  # An aborted transaction will store nothing.
-        return not connection.invalidated and bool(connection.scalar(select(keeps_snapshot)))
+        return not connection.invalidated and bool(connection.scalar(select(database.backend.keeps_snapshot)))
     return False
 
 

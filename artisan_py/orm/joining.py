@@ -13,9 +13,9 @@ from sqlalchemy.orm import Session, scoped_session
 
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
-from artisan_py.model.scope import allow_closing, job_scope, keep_open
+from artisan_py.model.scope import job_scope
 from artisan_py.orm import late_import, tracking
-from artisan_py.orm.transactions import Work, work_of
+from artisan_py.orm.transactions import Work, autocommits, was_begun_by_hand, work_of
 from artisan_py.storage.backends import urls
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ class Caller(NamedTuple):
         with tracking.managing(self.session):
             return self.session.connection(bind_arguments={"bind": self.bind})
 
+    def commits_each_statement(self) -> bool:
+        connection = self.connection()
+        return autocommits(connection) and not was_begun_by_hand(connection)
+
     def begun_connection(self) -> Connection:
         connection = self.connection()
         if not connection.in_transaction():
@@ -59,6 +63,21 @@ class _Block:
 
 
 _block: ContextVar[_Block | None] = ContextVar("artisan_block", default=None)
+
+
+def keep_open(session: Session) -> bool:
+    """Make `close` do nothing, and say whether that is news.
+
+    A job or a `DB` block lends its session to whatever it calls. A helper's `with DB.session() as session:`, which is
+    right everywhere else, would silently discard the lender's writes.
+    """
+    is_news = "close" not in vars(session)
+    vars(session)["close"] = lambda: None
+    return is_news
+
+
+def allow_closing(session: Session) -> None:
+    vars(session).pop("close", None)
 
 
 def require_usable(bind: Connection | Engine, form: str = "`await job.adispatch()` or `await Cache.aput(...)`") -> None:

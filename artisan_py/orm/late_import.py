@@ -19,7 +19,8 @@ from sqlalchemy.orm.session import _sessions
 
 from artisan_py import bridge
 from artisan_py.orm import tracking
-from artisan_py.orm.transactions import in_sqlite_transaction, open_work, work_of
+from artisan_py.orm.transactions import open_work, work_of
+from artisan_py.storage.backends.sqlite.write_lock import holds_write_lock
 
 _open_at_import = weakref.WeakSet(session for session in list(_sessions.values()) if session.in_transaction())
 _has_looked: ContextVar[bool] = ContextVar("artisan_looked_for_earlier", default=False)
@@ -71,7 +72,7 @@ def _has_written(connection: Connection) -> bool:
     if connection.invalidated or not connection.in_transaction():
         return False
     if connection.dialect.name == "sqlite":
-        return in_sqlite_transaction(connection)
+        return holds_write_lock(connection)
     if connection.dialect.name != "postgresql" or (connection.dialect.is_async and not bridge.can_suspend()):
         return True
     return connection.scalar(select(func.txid_current_if_assigned())) is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Engine
@@ -14,7 +15,8 @@ from artisan_py.orm import joining, late_import, tracking
 from artisan_py.orm.blocks import Block
 from artisan_py.orm.joining import Caller
 from artisan_py.orm.source import SessionSource
-from artisan_py.orm.transactions import work_of
+from artisan_py.orm.transactions import Work, autocommits, refuse_own_lock, work_of
+from artisan_py.storage import migrate
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
 
@@ -26,6 +28,10 @@ class Sessions:
         self.source = source
         self._database = database
         source.queue_identity = database.identity
+        self._made_the_tables: Work | None = None
+        if database.backend.has_one_writer:
+            database.held_connection = self._held_connection
+            database.backend.before_waiting = partial(refuse_own_lock, database.identity)
 
     def engine(self) -> Engine:
         """The engine of the application's data."""
@@ -61,6 +67,21 @@ class Sessions:
     def caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction on the queue's database that a dispatch must join, if any."""
         return self._caller_on(self._database.identity, session, carried)
+
+    def queue_connection(self, caller: Caller) -> Connection:
+        """The caller's connection, made ready for our statements."""
+        database, connection = self._database, caller.begun_connection()
+        if not autocommits(connection):
+            database.backend.join(connection)
+        if not database.has_tables and not database.backend.migrates_itself:
+            database.off_loop(database.require_tables)
+        elif not database.has_tables:
+            work = work_of(connection)
+            if migrate.upgrade(connection, database.backend):
+                self._made_the_tables = work
+            # Tables made in a transaction that is still open may yet be rolled back.
+            database.has_tables = self._made_the_tables is not work
+        return connection
 
     def data_caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction on the application's data in which a job that runs at once must do its work, if any."""
@@ -119,6 +140,9 @@ class Sessions:
         if enclosing is not None and (caller := joining.explicit(enclosing, database)):
             return caller
         return _only(joining.writers(database, carried))
+
+    def _held_connection(self) -> Connection | None:
+        return next(map(self.queue_connection, joining.lock_holders(self._database.identity)), None)
 
     def _current(self) -> Session | None:
         target = joining.enclosing_block()

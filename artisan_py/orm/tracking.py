@@ -21,17 +21,12 @@ from sqlalchemy import Connection, Engine, ExceptionContext, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from artisan_py import bridge
-from artisan_py.model.scope import connection_tag, job_scope
-from artisan_py.orm.transactions import (
-    Callback,
-    Work,
-    autocommits,
-    in_sqlite_transaction,
-    open_work,
-    take_write_lock,
-    work_of,
-)
+from artisan_py.model.scope import job_scope
+from artisan_py.orm.transactions import Callback, Work, autocommits, open_work, take_write_lock, work_of
 from artisan_py.storage.backends import engines, urls
+from artisan_py.storage.backends.postgres.turns import connection_tag
+from artisan_py.storage.backends.sqlite.write_lock import holds_write_lock
+from artisan_py.storage.backends.statements import UNTRACKED
 
 logger = logging.getLogger("artisan_py")
 
@@ -165,7 +160,7 @@ def _is_managed(connection: Connection) -> bool:
 def _before_statement(
     connection: Connection, cursor: Any, statement: str, parameters: Any, context: Any, many: bool
 ) -> tuple[str, Any]:
-    if engines.UNTRACKED in connection.get_execution_options():
+    if UNTRACKED in connection.get_execution_options():
         return statement, parameters
     sqlite = connection.dialect.name == "sqlite"
     writes = _is_write(statement, sqlite)
@@ -228,7 +223,7 @@ def _on_commit(connection: Connection) -> None:
         callback()
     if work.session is None and (work.when_committed or work.when_settled):
         # A bare connection has no event after its commit, so commit here. SQLAlchemy's own then finds nothing to do.
-        if connection.dialect.name != "sqlite" or in_sqlite_transaction(connection):
+        if connection.dialect.name != "sqlite" or holds_write_lock(connection):
             connection.exec_driver_sql("COMMIT")
         work.run_callbacks()
 

@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.storage.backends import urls
-from artisan_py.storage.backends.sqlite.write_lock import execute_when_free, off_the_clock
+from artisan_py.storage.backends.sqlite import write_lock
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -96,7 +96,7 @@ class Work:
             return False
         if connection.dialect.name == "sqlite":
             # The write lock outlives a savepoint's rollback, and nobody else could write while it is held.
-            return self.writer is not None and in_sqlite_transaction(connection)
+            return self.writer is not None and write_lock.holds_write_lock(connection)
         return self.written_at_depth is not None and not autocommits(connection)
 
     def leave_savepoint(self, *, kept: bool) -> None:
@@ -140,9 +140,14 @@ def work_of(connection: Connection) -> Work:
     return work
 
 
-def in_sqlite_transaction(connection: Connection) -> bool:
+def was_begun_by_hand(connection: Connection) -> bool:
+    """Whether a connection that autocommits is inside a BEGIN that was sent as a statement."""
     driver: Any = connection.connection.driver_connection
-    return bool(driver.in_transaction)
+    if connection.dialect.name == "sqlite":
+        return bool(driver.in_transaction)
+    return bool(
+        driver.is_in_transaction() if connection.dialect.driver == "asyncpg" else driver.info.transaction_status
+    )
 
 
 def autocommits(connection: Connection) -> bool:
@@ -152,18 +157,7 @@ def autocommits(connection: Connection) -> bool:
 
 
 def take_write_lock(connection: Connection) -> None:
-    """Begin a SQLite transaction as a writer. A plain BEGIN fails at once when it has to upgrade."""
-    if in_sqlite_transaction(connection):
-        return
-    cursor = connection.connection.cursor()
-    with off_the_clock():
-        # A connection to a database in memory may be bound to its thread.
-        if connection.dialect.is_async or urls.sqlite_file(connection.engine.url) is None:
-            execute_when_free(cursor, "BEGIN IMMEDIATE")
-        else:
-            database = urls.identity(connection.engine)
-            bridge.blocking(execute_when_free, cursor, "BEGIN IMMEDIATE", lambda: refuse_own_lock(database))
-    cursor.close()
+    write_lock.take_write_lock(connection, lambda: refuse_own_lock(urls.identity(connection.engine)))
 
 
 def refuse_own_lock(database: object) -> None:

@@ -13,7 +13,7 @@ from artisan_py.queue.options import Backoff, check_relations, refuse_misspelt_o
 from artisan_py.queue.run.run import active_runs, run_of
 
 if TYPE_CHECKING:
-    from artisan_py.model.job import Caught
+    from artisan_py.model.flows import Caught
     from artisan_py.orm.joining import AnySession
     from artisan_py.queue.flows.batch import Batch
     from artisan_py.queue.middleware.stack import Middleware
@@ -149,7 +149,7 @@ class Job(ShouldQueue):
     def caught(self) -> "Caught | None":
         """In a catch callback: which job failed, and why."""
         run = active_runs.get(id(self))
-        return run.occasion.caught if run and run.occasion else None
+        return run.occasion.caught if run else None
 
     def prepend_to_chain(self, job: "Job") -> None:
         """Run `job` right after this one, if this run ends it without failing."""

@@ -1,8 +1,16 @@
 """Events about jobs and workers. Listen to them like any other."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
+
+from artisan_py.errors import JobCancelledError
+from artisan_py.model.job import Claim, Queued
+from artisan_py.model.outcome import CANCELLED
+from artisan_py.payload import display_name
+from artisan_py.storage.jobs.transitions import Transitions
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -90,15 +98,50 @@ class QueueBusy:
     size: int
 
 
-RUN_EVENTS = (
-    JobProcessing,
-    JobProcessed,
-    JobReleased,
-    JobExceptionOccurred,
-    JobTimedOut,
-    JobReleasedAfterException,
-    JobFailed,
-)
+QUEUEING = (JobQueued, UniqueJobSkipped)
+
+_about_watchers: WeakValueDictionary[int, object] = WeakValueDictionary()
+
+
+class Announcer:
+    """Turns the transitions of a dispatch, a retry or a cancellation into events."""
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+
+    def wants_queued(self) -> bool:
+        return self._events.has_listeners(JobQueued) or self._events.has_listeners(UniqueJobSkipped)
+
+    def hear(self, transitions: Transitions) -> None:
+        for claim in transitions.cancelled:
+            announce_about(self._events, claim, JobFailed, JobCancelledError(CANCELLED.message))
+        announce_queued(self._events, transitions.queued)
+
+
+def is_about_a_job(arguments: Sequence[object]) -> bool:
+    return bool(arguments) and any(isinstance(argument, JobEvent) for argument in arguments)
+
+
+def is_about_a_watcher(arguments: Sequence[object]) -> bool:
+    """Queued listeners do not hear of the jobs that such events have queued, or they would feed each other for ever."""
+    return any(id(argument) in _about_watchers for argument in arguments)
+
+
+def announce_queued(events: Events, queued: Sequence[Queued]) -> None:
+    for job_id, job in queued:
+        event = UniqueJobSkipped if job_id is None else JobQueued
+        _announce_job(events, event(job_id, display_name(job.name), job.queue, 0), job.options)
+
+
+def announce_about(events: Events, claim: Claim, event: Callable[..., JobEvent], *details: object) -> None:
+    about = claim.id or None, display_name(claim.name), claim.queue, claim.attempts
+    _announce_job(events, event(*about, *details), claim.options)
+
+
+def _announce_job(events: Events, event: JobEvent, options: str | None) -> None:
+    if options and '"watches_jobs"' in options:
+        _about_watchers[id(event)] = event
+    announce(events, event)
 
 
 def announce(events: Events, event: object) -> None:

@@ -48,6 +48,8 @@ class Options:
     method: str | None = None
     """For a queued listener, which of its methods to call."""
     encrypted: bool = False
+    watches_jobs: bool = False
+    """Whether it is a queued listener's job for an event about another job."""
 
     @classmethod
     def load(cls, text: str | None) -> "Options":
@@ -111,19 +113,24 @@ def _check(values: dict[str, Any], owner: str) -> dict[str, Any]:
     return {name: _CHECKS[name](value, owner + name) for name, value in given.items()}
 
 
-def dump_options(job: object, arguments: Sequence[object], method: str | None, encrypted: bool) -> str | None:
+def dump_options(
+    job: object, arguments: Sequence[object], method: str | None, encrypted: bool, watches: bool
+) -> str | None:
     """The job's options as they are stored, or None if it sets none."""
     values = [value(*arguments) if callable(value) else value for value in _read(job)]
     try:
-        return _dump(type(job).__name__, method, encrypted, *values)
+        return _dump(type(job).__name__, method, encrypted, watches, *values)
     except TypeError:  # A list as back-off cannot be the key of a cache.
-        return _dump.__wrapped__(type(job).__name__, method, encrypted, *values)
+        return _dump.__wrapped__(type(job).__name__, method, encrypted, watches, *values)
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _dump(owner: str, method: str | None, encrypted: bool, *values: object) -> str | None:
+def _dump(owner: str, method: str | None, encrypted: bool, watches: bool, *values: object) -> str | None:
     options = Options(
-        **_check(dict(zip(_CHECKS, values, strict=True)), f"{owner}."), method=method, encrypted=encrypted
+        **_check(dict(zip(_CHECKS, values, strict=True)), f"{owner}."),
+        method=method,
+        encrypted=encrypted,
+        watches_jobs=watches,
     )
     chosen = {name: value for name, value in asdict(options).items() if value is not None and value is not False}
     return json.dumps(chosen, separators=(",", ":")) if chosen else None

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from artisan_py import bridge
 from artisan_py.errors import ArtisanError, DatabaseUnavailableError
 from artisan_py.orm.models import References
-from artisan_py.payload import display_name
-from artisan_py.queue import lifecycle
 from artisan_py.schedule.task import Condition, Task
 from artisan_py.storage.schedule import Advance, ScheduleStore, Ticks
 
@@ -118,7 +116,7 @@ class Scheduler:
             return None
         wanted = task.is_in_its_hours(ticks.now) and self._meets_conditions(task)
         job = None
-        if wanted and not queue.is_sync:
+        if wanted and queue.receiver.stores_jobs:
             job = queue.preparer.prepare(task.as_job(), References(queue.sessions.source), task.queue)
         advance, job_id = self._store.advance(identity, tick, job, task.may_overlap)
         if advance is Advance.TAKEN:
@@ -128,7 +126,6 @@ class Scheduler:
         if job is None:
             queue.push(task.as_job(), task.queue)
             return Report(task, "DONE")
-        lifecycle.announce(queue.events, lifecycle.JobQueued(job_id, display_name(job.name), job.queue, 0))
         return Report(task, "QUEUED", f"job {job_id}", job.queue)
 
     def _meets_conditions(self, task: Task) -> bool:

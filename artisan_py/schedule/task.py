@@ -12,7 +12,7 @@ from typing import Any, Self
 from artisan_py import payload
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ConfigurationError, PayloadError
-from artisan_py.model.job import storable
+from artisan_py.model.records import storable
 from artisan_py.queue.job import Job
 from artisan_py.queue.options import queue_name
 from artisan_py.schedule.frequencies import Frequencies, TimeOfDay, time_of_day

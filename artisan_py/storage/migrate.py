@@ -3,21 +3,12 @@
 from importlib import import_module
 from pathlib import Path
 
-from sqlalchemy import Connection, column, func, inspect, select, table
+from sqlalchemy import Connection, column, inspect, select, table
 
 from artisan_py import bridge
 from artisan_py.errors import ConfigurationError
+from artisan_py.storage.backends.backend import Backend
 from artisan_py.storage.schema import REVISION, Tables
-
-_MIGRATION_LOCK = 0x6172746973616E
-
-
-def require_supported(dialect: str) -> None:
-    if dialect not in ("sqlite", "postgresql"):
-        raise ConfigurationError(
-            f"The queue runs on SQLite or Postgres, not on {dialect}. "
-            "Set QUEUE_DATABASE_URL to give it a database apart from the application's."
-        )
 
 
 def stored_revision(connection: Connection, tables: Tables) -> str | None:
@@ -31,10 +22,10 @@ def stored_revision(connection: Connection, tables: Tables) -> str | None:
     return revision
 
 
-def upgrade(connection: Connection, tables: Tables) -> bool:
+def upgrade(connection: Connection, backend: Backend) -> bool:
     """Bring the tables up to date inside the connection's transaction, and say whether anything changed."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    tables = backend.tables
+    backend.lock_migrations(connection)
     revision = stored_revision(connection, tables)
     if revision == REVISION:
         return False

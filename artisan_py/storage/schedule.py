@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select, update
 
-from artisan_py.model.job import Guards, NewJob, key_number, storable
-from artisan_py.storage.jobs.enqueue import JobStore
+from artisan_py.model.guards import key_number
+from artisan_py.model.job import NewJob
+from artisan_py.model.records import storable
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.jobs.transitions import Transitions
 
 _LONGEST_IDENTITY = 400
 
@@ -43,7 +46,7 @@ class ScheduleStore:
 
     def enrol(self, identity: str, since: float) -> None:
         """From now on the task can miss ticks."""
-        row = self._database.upsert(self._tasks).values(task=_row_key(identity), last_tick=since)
+        row = self._database.backend.upsert(self._tasks).values(task=_row_key(identity), last_tick=since)
         self._database.write(lambda connection: connection.execute(row.on_conflict_do_nothing()))
 
     def advance(self, identity: str, tick: float, job: NewJob | None, may_overlap: bool) -> tuple[Advance, int | None]:
@@ -51,7 +54,8 @@ class ScheduleStore:
         tasks, jobs = self._tasks, self._database.tables.jobs
         this = update(tasks).where(tasks.c.task == _row_key(identity))
 
-        def advance(connection: Connection) -> tuple[Advance, int | None]:
+        def advance(transitions: Transitions) -> tuple[Advance, int | None]:
+            connection = transitions.connection
             # A second scheduler waits for this row, and then no longer finds it behind.
             taking = this.where(tasks.c.last_tick < tick).values(last_tick=tick).returning(tasks.c.last_job_id)
             taken = connection.execute(taking).first()
@@ -61,17 +65,13 @@ class ScheduleStore:
                 return Advance.OVERLAPS, None
             if job is None:
                 return Advance.ADVANCED, None
-            if unique := Guards.load(job.guards).unique:
-                self._store.keys.lock(connection, [unique.number])
-            job_id = self._store.insert(connection, job)
+            [job_id] = transitions.enqueue([job], exclusive=True)
             if job_id is None:
                 return Advance.DUPLICATE, None
             connection.execute(this.values(last_job_id=job_id))
             return Advance.ADVANCED, job_id
 
-        outcome = self._database.write(advance)
-        self._store.bell.ring()
-        return outcome
+        return self._store.change(advance)
 
 
 def _row_key(identity: str) -> str:

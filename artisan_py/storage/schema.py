@@ -17,8 +17,12 @@ from sqlalchemy import (
     text,
 )
 
+from artisan_py.storage.backends import ddl
+
 REVISION = "0001"
 VERSION_TABLE = "artisan_migrations"
+DESCRIPTION = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id")
+"""The columns that say what a job is. It keeps them when it fails and is retried."""
 
 
 class State(IntEnum):
@@ -27,6 +31,14 @@ class State(IntEnum):
     RUNNING = 0
     READY = 1  # delayed, while `available_at` lies ahead
     WAITING = 2  # for a key
+
+
+class Hold(IntEnum):
+    """Where a job stands with one of its keys."""
+
+    IN_LINE = 0
+    HOLDING = 1
+    EXPIRED = 2  # The row stays, since the job may run again and rejoin the line.
 
 
 def _time(name: str, *, nullable: bool = False) -> Column[Any]:
@@ -39,16 +51,8 @@ def _count(name: str) -> Column[int]:
 
 
 def _job_description() -> list[Column[Any]]:
-    """What a job keeps when it fails and is retried."""
     return [
-        Column("queue", Text, nullable=False),
-        Column("name", Text, nullable=False),
-        Column("payload", Text, nullable=False),
-        Column("options", Text),
-        Column("context", Text),
-        Column("guards", Text),
-        Column("batch_id", Text),
-        Column("chain_id", Text),
+        *(Column(name, Text, nullable=name not in DESCRIPTION[:3]) for name in DESCRIPTION),
         _time("created_at"),
         _time("retry_until", nullable=True),
         _count("attempts"),
@@ -63,7 +67,7 @@ class Tables:
 
         self.jobs = self._table(
             "jobs",
-            Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+            Column("id", ddl.JOB_ID, primary_key=True),
             Column("state", SmallInteger, nullable=False, server_default=text("1")),
             _time("available_at"),
             Column("worker_id", BigInteger),
@@ -78,7 +82,7 @@ class Tables:
             Column("last_error", Text),
             Column("last_traceback", Text),
             *_job_description(),
-            sqlite_autoincrement=True,
+            **ddl.NEVER_REUSE_IDS,
         )
         self._index(self.jobs, "order", "state", "queue", "available_at", "id")
         self._index(self.jobs, "unique", "unique_key", where="unique_key IS NOT NULL")
@@ -86,7 +90,7 @@ class Tables:
 
         self.failed_jobs = self._table(
             "failed_jobs",
-            Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+            Column("id", ddl.JOB_ID, primary_key=True, autoincrement=False),
             _time("failed_at"),
             Column("exception", Text, nullable=False),
             Column("message", Text, nullable=False),
@@ -196,10 +200,5 @@ class Tables:
         return Table(self.prefix + name, self.metadata, *columns, **options)
 
     def _index(self, table: Table, purpose: str, *columns: str, where: str | None = None) -> None:
-        condition = None if where is None else text(where)
-        Index(
-            f"{table.name}_{purpose}_index",
-            *(table.c[name] for name in columns),
-            sqlite_where=condition,
-            postgresql_where=condition,
-        )
+        options = ddl.only_where(where) if where else {}
+        Index(f"{table.name}_{purpose}_index", *(table.c[name] for name in columns), **options)

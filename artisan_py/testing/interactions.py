@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy.orm import Session
-
 from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError
-from artisan_py.model.job import Claim, Outcome
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Outcome
 from artisan_py.payload import class_name
 from artisan_py.queue.job import ShouldQueue
-from artisan_py.queue.run.run import Clock, Run, active_runs
+from artisan_py.queue.run.run import Run, active_runs
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True
@@ -22,8 +21,7 @@ def fake_queue_interactions(job: ShouldQueue, *, attempts: int = 1) -> Iterator[
     """Record the job's `release`, `delete` and `fail`. `attempts` is what its `attempts()` says."""
     if not isinstance(job, ShouldQueue):
         raise DispatchError(f"fake_queue_interactions takes an instance of a job or a queued listener, not {job!r}.")
-    blank = Claim._make([None] * len(Claim._fields))
-    run = Run(blank._replace(id=0, name=class_name(type(job)), attempts=attempts), None, Clock(), _no_session)
+    run = Run(Claim(0.0, 0, "", class_name(type(job)), "", attempts=attempts))
     run.entered = True
     active_runs[id(job)] = run
     try:
@@ -78,7 +76,3 @@ class QueueInteractions:
         }
         if not holds:
             raise AssertionError(f"{run.name} was expected {expectation}, but it {happened[run.outcome]}.")
-
-
-def _no_session(run: Run) -> Session:
-    raise DispatchError(f"{run.name} is called directly, so it has no session of its own. Pass it one.")

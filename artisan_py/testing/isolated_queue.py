@@ -10,7 +10,8 @@ from artisan_py import bridge
 from artisan_py.application import Application
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
-from artisan_py.model.job import ALL_QUEUES, Claim, Settlement
+from artisan_py.model.job import ALL_QUEUES, Claim
+from artisan_py.model.outcome import Settlement
 from artisan_py.orm import joining
 from artisan_py.queue import lifecycle
 from artisan_py.queue.options import queue_list

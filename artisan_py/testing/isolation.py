@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import URL, Engine
+from sqlalchemy import Engine
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from artisan_py import runtime
@@ -19,7 +19,8 @@ from artisan_py.orm import joining
 from artisan_py.orm.application_source import OwnSource, from_setting, plain_engines
 from artisan_py.orm.source import SessionSource
 from artisan_py.settings import Settings
-from artisan_py.storage import test_tables
+from artisan_py.storage import temporary_tables
+from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
 from artisan_py.testing.isolated_queue import IsolatedQueue
 
@@ -49,9 +50,9 @@ def isolated_queue(engine: "Engine | AsyncEngine | Flask | None" = None, **setti
         stack.callback(database.close)
         if source.memory and joining.lock_holders(database.identity):
             raise ConfigurationError("The test has uncommitted writes in its database. Commit them first.")
-        test_tables.create_tables(database)
+        temporary_tables.create_tables(database)
         if engine is not None:
-            stack.callback(test_tables.drop_tables, database)
+            stack.callback(_drop_tables, database)
         stack.enter_context(_parts_replaced(app, _settings(app, prefix, settings), source, database))
         runtime.application()
         stack.enter_context(app.events.undoing_changes())
@@ -59,11 +60,19 @@ def isolated_queue(engine: "Engine | AsyncEngine | Flask | None" = None, **setti
         yield IsolatedQueue(app)
 
 
+def _drop_tables(database: Database) -> None:
+    # A test that failed halfway may have left a transaction whose locks would block this.
+    for caller in joining.writers(database.identity, pending=False):
+        if not caller.bind.dialect.is_async:
+            (caller.session or caller.connection()).rollback()
+    temporary_tables.drop_tables(database)
+
+
 def _source_of(engine: object, app: Application, stack: ExitStack) -> SessionSource:
     pool_size = app.settings.queue_pool_size
     if engine is None:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="artisan-py-", ignore_cleanup_errors=True))
-        return SessionSource(URL.create("sqlite", database=str(Path(folder, "test.sqlite").resolve())), pool_size)
+        return SessionSource(urls.of_file(Path(folder, "test.db")), pool_size)
     if _is_flask(engine):
         return _flask_source(engine, pool_size, None)
     if not isinstance(engine, Engine | AsyncEngine):

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from artisan_py.model.job import CANCELLED, Verdict
-from artisan_py.queue.run.run import Clock
+from artisan_py.model.outcome import CANCELLED, Verdict
 from artisan_py.worker.options import Stop
 
 _JOB, _DEADLINE, _TIMEOUT, _THREAD, _FLAGS, _CANCELLED_JOB, _CANCELLED_AT, _ON_LOOP = range(8)
@@ -53,14 +52,14 @@ class Reading(NamedTuple):
         return self.deadline if self.cancelled_at is None else min(self.deadline, self.cancelled_at)
 
     def verdict(self, stack: str = "") -> Verdict:
-        return Verdict.load(CANCELLED) if self.cancelled_at is not None else timed_out(self.timeout, stack)
+        return CANCELLED if self.cancelled_at is not None else timed_out(self.timeout, stack)
 
 
 def timed_out(timeout: float, stack: str = "") -> Verdict:
     return Verdict("timeout", f"The job timed out after {timeout:g} s.", stack)
 
 
-class Slot(Clock):
+class Slot:
     """Room for one running job."""
 
     __slots__ = ("_cells",)
@@ -80,10 +79,11 @@ class Slot(Clock):
         self._cells[_DEADLINE] = time.monotonic() + self._cells[_TIMEOUT]
 
     def finish(self) -> Verdict | None:
+        """The job's own code is over. Says why the run must not count, if it overran or was cancelled."""
         cells = self._cells
         cells[_FLAGS] = int(cells[_FLAGS]) & IS_ASYNC | FINISHED
         if cells[_CANCELLED_JOB] == cells[_JOB]:
-            return Verdict.load(CANCELLED)
+            return CANCELLED
         return timed_out(cells[_TIMEOUT]) if time.monotonic() > cells[_DEADLINE] else None
 
     def stop(self) -> None:

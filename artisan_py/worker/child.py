@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
-from artisan_py.model.job import Claim, Settlement, Verdict
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Settlement, Verdict
 from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import INTERRUPTED, IS_ASYNC, Board, Reading
 from artisan_py.worker.metrics.tally import SharedTally

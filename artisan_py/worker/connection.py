@@ -1,13 +1,13 @@
 """The loop's connection to the database, mended when it breaks."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.jobs.next_due import Forecaster, Outlook
-from artisan_py.storage.jobs.settle import Settler
+from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
 from artisan_py.worker.board import Board
@@ -21,22 +21,9 @@ class GaveUp(Exception):
 
 
 class WorkerConnection:
-    def __init__(
-        self,
-        settler: Settler,
-        worker_id: int,
-        board: Board,
-        held: Callable[[], Collection[int]],
-        may_quit: Callable[[], bool],
-    ) -> None:
-        self._settler, self._worker_id, self._board, self._held, self._may_quit = (
-            settler,
-            worker_id,
-            board,
-            held,
-            may_quit,
-        )
-        self._database = settler.store.database
+    def __init__(self, store: JobStore, worker_id: int, board: Board, may_quit: Callable[[], bool]) -> None:
+        self._store, self._database, self._worker_id = store, store.database, worker_id
+        self._board, self._may_quit = board, may_quit
         self._forecaster = Forecaster(self._database)
         self._claims: Claims | None = None
         self._outage = Outage()
@@ -73,12 +60,11 @@ class WorkerConnection:
             self._claims = None
 
     def _connect(self) -> Claims:
-        self._claims = claims = Claims(self._settler, self._worker_id)
+        self._claims = claims = Claims(self._store, self._worker_id)
         if self._outage.failures:
             # A claim may have been committed whose reply never came.
-            store, held = WorkerStore(self._settler), self._held()
-            with self._database.transaction(claims.connection, self._worker_id):
-                store.settle_jobs_of(claims.connection, self._worker_id, recovery.never_started, lambda c: c.id in held)
+            held = {reading.job_id for reading in self._board.readings()}
+            WorkerStore(self._store).take_back(self._worker_id, recovery.never_started, lambda claim: claim.id in held)
         return claims
 
     def _back_off(self, error: Exception) -> None:

@@ -1,36 +1,37 @@
 """The worker's loop: settle what finished, claim for the free slots, start those jobs, and otherwise wait."""
 
+import itertools
 import math
 import os
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from contextvars import Context
 from typing import Protocol
 
-from artisan_py.model.job import ALL_QUEUES, Claim, Outcome, Settlement
+from artisan_py.descriptors import readable
+from artisan_py.model.job import ALL_QUEUES, Claim
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.queue import lifecycle
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run.handler import Handler, handler_for
-from artisan_py.storage.backends import engines
-from artisan_py.storage.jobs.claim import Claims
+from artisan_py.storage.jobs.claim import Claims, Turn
 from artisan_py.storage.jobs.next_due import Outlook
-from artisan_py.storage.keys.admission import Turn
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
-from artisan_py.worker.attempt import NOT_OURS, Executor, SlotRun
 from artisan_py.worker.board import Board
 from artisan_py.worker.connection import GaveUp, WorkerConnection
 from artisan_py.worker.lock_watch import naming_lock_holders
 from artisan_py.worker.options import Stop, WorkerOptions
+from artisan_py.worker.slot_run import Host, SlotRun
 from artisan_py.worker.slots import Finished, Tasks, Threads
 
 # A request to stop arrives through the board and wakes nobody, so no wait is longer than this.
 _LONGEST_WAIT = 0.2
 _QUEUE_LIST_LIFETIME = 0.25
 _RECHECK_INTERVAL = 0.05
-_MOST_PLANS = 4096
+_MOST_HANDLERS = 4096
+_NOT_OURS = "taken over, cancelled or cleared meanwhile"
 _FEWEST_TO_HALVE, _QUICK_TURN = 32, 0.003
 
 
@@ -46,12 +47,12 @@ class Loop:
     ) -> None:
         self._queue, self._options, self._worker_id, self._board = queue, options, worker_id, board
         self._reporter = reporter
-        self.executor = Executor(queue, options.defaults, worker_id)
-        self._connection = WorkerConnection(queue.settler, worker_id, board, self._held, self._may_quit)
+        self.host = Host(queue, options.defaults, worker_id)
+        self._connection = WorkerConnection(queue.store, worker_id, board, self._may_quit)
         self._finished = Finished()
-        self._threads = Threads(self.executor, self._finished)
+        self._threads = Threads(self._finished)
         self._tasks: Tasks | None = None
-        self._plans: dict[tuple[str, str | None], Handler] = {}
+        self._handlers: dict[tuple[str, str | None], Handler] = {}
         self._free_slots = list(reversed(board.slots))
         self._named_queues = [name for name in options.queues if name != ALL_QUEUES]
         self._queues = self._named_queues
@@ -64,12 +65,12 @@ class Loop:
         self._unlaunched: tuple[list[SlotRun], list[SlotRun]] = [], []
         """Plain runs and async ones."""
         self._most_a_turn = len(board.slots)
-        self._may_halve = queue.store.database.is_postgres and len(board.slots) >= _FEWEST_TO_HALVE
+        self._halves = False
         self._stop: Stop | None = None
 
     def run(self, lease: float, conclude: Sequence[int] = ()) -> Stop:
         """Work until there is a reason to stop. `conclude` are jobs whose verdicts to carry out first."""
-        options, store = self._options, WorkerStore(self._queue.settler)
+        options, store = self._options, WorkerStore(self._queue.store)
         lifecycle.announce(self._queue.events, lifecycle.WorkerStarting(options.name, options.queues))
         try:
             description = (options.name, os.getpid(), options.queues, options.concurrency, lease)
@@ -77,7 +78,7 @@ class Loop:
             self._board.registered = True
             for job_id in conclude:
                 self._conclude(job_id)
-            with nullcontext() if self._queue.store.database.is_postgres else naming_lock_holders():
+            with naming_lock_holders() if self._queue.store.database.backend.has_one_writer else nullcontext():
                 while not (self._has_reason_to_stop() and not self._is_busy()):
                     self._step()
         except GaveUp:
@@ -105,7 +106,7 @@ class Loop:
             self._rest_until = time.monotonic() + self._options.rest
         if finished and self._options.memory and _peak_megabytes() > self._options.memory:
             self._stop = self._stop or Stop.MEMORY
-        room = self._room(len(finished))
+        room = self._room(sum(not run.has_follow_up for run in finished))
         if not finished and not room:
             self._wait_for_slots()
         elif not self._turn(finished, room) and room and not self._stop:
@@ -124,88 +125,88 @@ class Loop:
 
     def _turn(self, finished: list[SlotRun], room: int) -> bool:
         """Says whether there was anything to claim."""
-        done, others = [], []
-        for run in finished:
-            if run.stored:
-                continue
-            if run.settlement.is_plain():
-                done.append(run.claim.id)
+        turn = self._ask([run.settlement for run in finished if not run.is_stored], room)
+        queued = turn.queued
+        # After an outage, a job that seems lost may only mean that the first commit went through and its reply did not.
+        settled = None if self._connection.retried else turn.settled
+        for run in itertools.chain(finished, map(self._turned_away, turn.turned_away)):
+            if not run.is_stored and settled is not None and run.claim.id not in settled:
+                run.settlement, run.has_follow_up = Settlement(run.claim, Outcome.SKIPPED, reason=_NOT_OURS), False
+            if not run.is_reported:
+                self._reporter.ended(run.settlement, run.seconds)
+            if run.has_follow_up:
+                run.is_stored = run.is_reported = True
+                run.queued, queued = queued, ()
+                self._unlaunched[run.handler.is_async].append(run)
             else:
-                others.append(run.settlement)
-        turn = self._ask(done, others, room)
-        lost = () if self._connection.retried else turn.lost
-        # A worker that was struck off claims nothing, and has settled nothing either.
-        struck_off = not turn.fetched and bool(done) and not self._look().registered
-        for run in finished:
-            settlement = run.settlement
-            if not run.stored and (struck_off or run.claim.id in lost):
-                settlement = Settlement(run.claim, Outcome.SKIPPED, reason=NOT_OURS)
-            self._reporter.ended(settlement, run.seconds)
-            run.clock.vacate()
-            self._free_slots.append(run.clock)
-        for settlement in turn.turned_away:
-            self._reporter.ended(settlement, None)
+                run.vacate()
+                self._free_slots.append(run.slot)
         claims = self._without_suspects(turn.claims) if len(self._board.slots) > 1 and room else turn.claims
         self._started += len(claims) + len(turn.turned_away)
         self._board.jobs_started = self._started
-        if others or turn.turned_away:
-            claimed = {claim.id for claim in claims}
-            if any(settlement.may_have_readied(claimed) for settlement in (*others, *turn.turned_away)):
-                self._queue.store.bell.ring()
         self._start(claims)
         return turn.fetched > 0
 
-    def _ask(self, done: list[int], others: list[Settlement], room: int) -> Turn:
-        if not (done or others or room):
-            return Turn([], 0)
-        if not self._may_halve:
-            return self._connection.call(Claims.turn, done, others, self._queues, room)
-        started, slots = time.monotonic(), len(self._board.slots)
-        turn = self._connection.call(Claims.turn, done, others, self._queues, room, self._launch)
-        # Half of the slots can work while the server settles the other half. It pays unless commits are slow.
-        self._most_a_turn = (slots + 1) // 2 if time.monotonic() - started < _QUICK_TURN else slots
-        return turn
+    def _ask(self, settlements: list[Settlement], room: int) -> Turn:
+        if not (settlements or room):
+            return Turn([])
+        slots, started = len(self._board.slots), time.monotonic()
+
+        def turn(claims: Claims) -> Turn:
+            self._halves = claims.turns.overlaps and slots >= _FEWEST_TO_HALVE
+            return claims.turn(settlements, self._queues, room, self._launch)
+
+        try:
+            return self._connection.call(turn)
+        finally:
+            # Half of the slots can work while the database settles the other half. It pays unless commits are slow.
+            self._most_a_turn = (slots + 1) // 2 if self._halves and time.monotonic() - started < _QUICK_TURN else slots
+
+    def _turned_away(self, settlement: Settlement) -> SlotRun:
+        run = self._new_run(settlement.claim._replace(attempts=settlement.claim.attempts - 1))
+        run.settlement, run.is_stored = settlement, True
+        run.has_follow_up = self.host.attempts.has_follow_up(run)
+        return run
 
     def _without_suspects(self, claims: list[Claim]) -> list[Claim]:
         self._one_at_a_time = any(map(recovery.must_run_alone, claims))
         if not self._one_at_a_time or (len(claims) == 1 and not self._is_busy()):
             return claims
         # The suspects go back to their places, to be claimed one by one once the slots have drained.
-        self._connection.call(
-            Claims.turn, [], [recovery.never_started(c) for c in claims if recovery.must_run_alone(c)], [], 0
-        )
+        suspects = [recovery.never_started(claim) for claim in claims if recovery.must_run_alone(claim)]
+        self._connection.call(Claims.turn, suspects, [], 0)
         return [claim for claim in claims if not recovery.must_run_alone(claim)]
 
     def _start(self, claims: list[Claim]) -> None:
-        for claim in claims:
-            slot = self._free_slots.pop()
-            slot.occupy(claim.id)
-            plan = self._plans.get((claim.name, claim.options)) or self._plan(claim)
-            self._unlaunched[plan.is_async].append(self.executor.new_run(claim, slot, plan))
+        for run in map(self._new_run, claims):
+            self._unlaunched[run.handler.is_async].append(run)
         self._reporter.started([claim for claim in claims if claim.verdict is None])
         # Once launched, jobs keep the interpreter to themselves, so a turn that is due gets on its way first.
-        if not (self._may_halve and claims and self._finished.runs):
+        if not (self._halves and claims and self._finished.runs):
             self._launch()
+
+    def _new_run(self, claim: Claim) -> SlotRun:
+        slot = self._free_slots.pop()
+        slot.occupy(claim.id)
+        if (handler := self._handlers.get((claim.name, claim.options))) is None:
+            handler = handler_for(claim.name, claim.options)
+            if len(self._handlers) >= _MOST_HANDLERS:
+                self._handlers.clear()
+            if handler.problem is None:
+                self._handlers[claim.name, claim.options] = handler
+        return SlotRun(self.host, claim, slot, handler)
 
     def _launch(self) -> None:
         (plain, asynchronous), self._unlaunched = self._unlaunched, ([], [])
         self._reporter.flush()
         if asynchronous:
-            self._tasks = self._tasks or Tasks(self.executor, self._finished, self._queue.sessions.source)
+            self._tasks = self._tasks or Tasks(self._finished, self._queue.sessions.source)
             self._tasks.start(asynchronous)
         if plain and len(self._board.slots) > 1:
             self._threads.start(plain)
         elif plain:
-            Context().run(self.executor.execute, plain[0])
+            plain[0].context.run(plain[0].execute)
             self._finished.runs += plain
-
-    def _plan(self, claim: Claim) -> Handler:
-        plan = handler_for(claim.name, claim.options)
-        if len(self._plans) >= _MOST_PLANS:
-            self._plans.clear()
-        if plan.problem is None:
-            self._plans[claim.name, claim.options] = plan
-        return plan
 
     def _idle(self) -> None:
         """Wait until a job may be due, a slot has finished, or it is time to stop."""
@@ -221,31 +222,31 @@ class Loop:
             if first_due <= 0:
                 # A due job that the claim just passed over is locked by somebody, and asking again at once would spin.
                 if just_claimed and known.issuperset(self._queues):
-                    self._connection.call(lambda claims: self._wait(claims, claims.listener.retry_after()))
+                    self._connection.call(lambda claims: self._wait(claims, claims.listener.retry_after))
                 return
             if may_end and not expects_more:
                 self._stop = Stop.EMPTY
                 return
             timeout = min(first_due, _RECHECK_INTERVAL if expects_more else max(options.sleep, 0.01))
-            if self._connection.call(self._wait, timeout) and self._queue.store.database.is_postgres:
-                return  # There, claiming costs no more than looking.
+            if self._connection.call(self._wait, timeout):
+                return  # Claiming costs no more than looking.
             just_claimed = False
 
     def _wait(self, claims: Claims, timeout: float) -> bool:
-        """Says whether a hint of new work ended the wait."""
+        """Says whether the wait ended with a hint that means work."""
         until = time.monotonic() + min(timeout, claims.listener.patience())
         while not self._finished.runs and not self._has_reason_to_stop():
             now = self._board.looped_at = time.monotonic()
             if now >= until:
                 break
             if claims.listener.wait(min(until - now, _LONGEST_WAIT), self._finished.descriptor):
-                return True
+                return claims.listener.hints_mean_work
             self._finished.reset_signal()
         return False
 
     def _wait_for_slots(self) -> None:
         resting = self._rest_until - time.monotonic()
-        engines.readable([self._finished.descriptor], min(resting, _LONGEST_WAIT) if resting > 0 else _LONGEST_WAIT)
+        readable([self._finished.descriptor], min(resting, _LONGEST_WAIT) if resting > 0 else _LONGEST_WAIT)
         self._finished.reset_signal()
 
     def _look(self) -> Outlook:
@@ -274,9 +275,6 @@ class Loop:
 
     def _is_busy(self) -> bool:
         return len(self._free_slots) < len(self._board.slots)
-
-    def _held(self) -> set[int]:
-        return {reading.job_id for reading in self._board.readings()}
 
     def _may_quit(self) -> bool:
         return self._has_reason_to_stop() and not self._is_busy()

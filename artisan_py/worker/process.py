@@ -1,6 +1,5 @@
 """The two homes of a loop: a supervisor's child, and the process that calls `Artisan.call("queue:work")`."""
 
-import gc
 import json
 import os
 import signal
@@ -11,8 +10,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from artisan_py.descriptors import readable
 from artisan_py.queue.manager import QueueManager
-from artisan_py.storage.backends import engines
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import Board
@@ -22,7 +21,6 @@ from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.upkeep import Upkeep
 
 _PARTING_PATIENCE = 5.0
-_OBJECTS_A_RUN = 30
 _FENCE_INTERVAL, _LONGEST_WATCH = 0.05, 3600.0
 
 
@@ -33,7 +31,7 @@ def work_here(queue: QueueManager, upkeep: Upkeep, lease: float, options: Worker
     worker_id = upkeep.admit(board)
     try:
         loop = Loop(queue, options, worker_id, board, reporter)
-        loop.executor.passes_on = (KeyboardInterrupt,)
+        loop.host.passes_on = (KeyboardInterrupt,)
         return loop.run(lease)
     finally:
         with suppress(TimeoutError):
@@ -65,12 +63,7 @@ class ChildProcess:
         # The supervisor holds this lock too. The child's own covers the moment by which it may outlive it.
         with closing(LifeLocks(queue.store.database).hold(self._worker_id)):
             loop = Loop(queue, self.options, self._worker_id, self._board, Collector(self._tally, reporter))
-            loop.executor.stack_of = partial(stacks.read, self._stacks)
-            # Each full collection would otherwise walk every module that the project has loaded.
-            gc.freeze()
-            # And each turn of many slots would set off a few young ones.
-            young, *older = gc.get_threshold()
-            gc.set_threshold(young and young + _OBJECTS_A_RUN * self.options.concurrency, *older)
+            loop.host.stack_of = partial(stacks.read, self._stacks)
             self._board.booted = True
             self._board.stop_reason = loop.run(lease, self._conclude)
 
@@ -82,7 +75,7 @@ def _die_with_supervisor(lifeline: int, board: Board) -> None:
         # A supervisor that is frozen neither renews the lease nor raises the fence.
         while not board.raise_fence():
             lease_left = board.lease_ends_at - time.monotonic()
-            if engines.readable([lifeline], min(max(lease_left, _FENCE_INTERVAL), _LONGEST_WATCH)):
+            if readable([lifeline], min(max(lease_left, _FENCE_INTERVAL), _LONGEST_WATCH)):
                 break
         os.killpg(0, signal.SIGKILL)
 

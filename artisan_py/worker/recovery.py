@@ -1,6 +1,7 @@
 """What becomes of a job whose run ended without an outcome."""
 
-from artisan_py.model.job import Claim, Outcome, Settlement, Verdict
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Outcome, Settlement, Verdict
 from artisan_py.queue.run import failures
 
 

@@ -8,15 +8,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import Context
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from artisan_py import bridge
 from artisan_py.model.scope import job_scope
 from artisan_py.orm.source import SessionSource
-from artisan_py.worker.attempt import Executor, SlotRun
 from artisan_py.worker.board import FINISHED, INTERRUPTED
+from artisan_py.worker.slot_run import SlotRun
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,8 +60,8 @@ class Finished:
 
 
 class Threads:
-    def __init__(self, executor: Executor, finished: Finished) -> None:
-        self._executor, self._finished = executor, finished
+    def __init__(self, finished: Finished) -> None:
+        self._finished = finished
         self._runs: SimpleQueue[SlotRun | None] = SimpleQueue()
         self._idle: list[None] = []
         self._count = 0
@@ -91,7 +90,7 @@ class Threads:
         try:
             self._spawn(to_spawn)
             while run := self._runs.get():
-                Context().run(self._executor.execute, run)
+                run.context.run(run.execute)
                 self._idle.append(None)
                 self._finished.runs.append(run)
                 self._finished.signal()
@@ -119,8 +118,8 @@ class _HelperThreads(ThreadPoolExecutor):
 
 
 class Tasks:
-    def __init__(self, executor: Executor, finished: Finished, source: SessionSource) -> None:
-        self._executor, self._finished = executor, finished
+    def __init__(self, finished: Finished, source: SessionSource) -> None:
+        self._finished = finished
         self._engine = source.new_async_engine()
         self._bind = self._engine.sync_engine if self._engine else None
         # psycopg cannot use the loop that is the default on Windows.
@@ -154,7 +153,7 @@ class Tasks:
         for run in runs:
             run.bind = self._bind
             self._running[run] = asyncio.Task(
-                self._lanes.run(run), loop=self._loop, name="artisan-job", context=Context()
+                self._lanes.run(run), loop=self._loop, name="artisan-job", context=run.context
             )
         if not self._is_watching:
             self._is_watching = True
@@ -162,20 +161,20 @@ class Tasks:
 
     def _step(self, run: SlotRun, advance: Callable[[Any], object], value: object) -> object:
         """Keeps a job that blocks the event loop from using up the time of the jobs beside it."""
-        slot = run.clock
+        slot = run.slot
         slot.set_on_loop(True)
         started = time.monotonic()
         awaitable = advance(value)
         if (blocked_for := time.monotonic() - started) > _WATCH_INTERVAL:
             for other in self._running:
                 if other is not run:
-                    other.clock.extend(blocked_for)
+                    other.slot.extend(blocked_for)
         slot.set_on_loop(False)
         return awaitable
 
     def _execute(self, run: SlotRun) -> None:
         try:
-            self._executor.execute(run)
+            run.execute()
         except BaseException as error:
             self._finished.break_down(error)
             return
@@ -194,9 +193,9 @@ class Tasks:
     def _watch(self) -> None:
         now = time.monotonic()
         for run, task in self._running.items():
-            reading = run.clock.read()
+            reading = run.slot.read()
             if reading and reading.due < now and not reading.flags & (FINISHED | INTERRUPTED):
-                run.clock.note_interruption()
+                run.slot.note_interruption()
                 task.cancel()
         self._is_watching = bool(self._running)
         if self._is_watching:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from artisan_py.model.job import Settlement
+from artisan_py.model.outcome import Settlement
 from artisan_py.worker.child import Child
 from artisan_py.worker.loop import Reporter
 from artisan_py.worker.metrics.recorder import MetricsRecorder

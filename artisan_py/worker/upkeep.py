@@ -12,11 +12,12 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from artisan_py.errors import DatabaseUnavailableError
-from artisan_py.model.job import Claim, Settlement
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Settlement
 from artisan_py.payload import display_name
-from artisan_py.storage.backends.postgres.vacuum import Vacuum
-from artisan_py.storage.jobs.settle import Settler
-from artisan_py.storage.keys.lost_wakeups import StrandedLines
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.keys.expiry import expire_holds
+from artisan_py.storage.keys.lost_wakeups import LostWakeUps
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.storage.workers.register import ClaimToken, WorkerRow, WorkerStore
 from artisan_py.worker import recovery
@@ -33,12 +34,13 @@ _CHORE_INTERVAL = 60.0
 
 
 class Upkeep:
-    def __init__(self, settler: Settler, lease: float, chores: Sequence[Callable[[], object]] = ()) -> None:
-        self._settler, self._lease, self._chores = settler, lease, chores
-        self._database = settler.store.database
-        self._store = WorkerStore(settler)
-        self._stranded = StrandedLines(settler.store)
+    def __init__(self, jobs: JobStore, lease: float, chores: Sequence[Callable[[], object]] = ()) -> None:
+        self._jobs, self._lease, self._chores = jobs, lease, chores
+        self._database = jobs.database
+        self._store = WorkerStore(jobs)
+        self._lost_wake_ups = LostWakeUps(jobs)
         self._locks = LifeLocks(self._database)
+        self._uses_leases = self._database.backend.spans_hosts
         self._interval = min(_ROUND_INTERVAL, lease / 5)
         self._members: dict[int, tuple[Board, Callable[[], None]]] = {}
         self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -50,13 +52,12 @@ class Upkeep:
     def start(self) -> None:
         """Recover what dead workers left, then carry on in the background."""
         self._sweep()
-        self._expire_keys()
+        expire_holds(self._jobs)
         if not self._database.in_memory:
             self._thread.start()
             # Each apart, so that a lock on `jobs` stops no heartbeat, and a long clean-up no recovery.
             threading.Thread(target=self._keep_beating, name="artisan-heartbeat", daemon=True).start()
             threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
-        if self._database.is_postgres:
             threading.Thread(target=self._keep_vacuuming, name="artisan-vacuum", daemon=True).start()
 
     def stop(self) -> None:
@@ -103,7 +104,7 @@ class Upkeep:
 
     def _lease_ends_at(self) -> float:
         """A little before other hosts may take our workers for dead."""
-        return self._beat_at + self._lease - min(2.0, self._lease / 4) if self._database.is_postgres else math.inf
+        return self._beat_at + self._lease - min(2.0, self._lease / 4) if self._uses_leases else math.inf
 
     def _serve(self) -> None:
         next_round = time.monotonic()
@@ -120,37 +121,29 @@ class Upkeep:
             request()
 
     def _keep_beating(self) -> None:
-        # On SQLite a heartbeat only feeds `queue:health`, and each one wakes the idle workers.
-        interval = self._interval if self._database.is_postgres else self._lease / 4
+        # Without leases a heartbeat only feeds `queue:health`, and each one wakes the idle workers.
+        interval = self._interval if self._uses_leases else self._lease / 4
         while not self._stopped.wait(interval):
             _carefully(self._beat)
 
     def _do_chores(self) -> None:
         chores_at = stranded_at = 0.0
         while not self._stopped.wait(self._interval):
-            _carefully(self._expire_keys)
+            _carefully(partial(expire_holds, self._jobs))
             if time.monotonic() > stranded_at:
                 stranded_at = time.monotonic() + _STRANDED_INTERVAL
-                _carefully(self._wake_stranded)
+                _carefully(self._lost_wake_ups.wake)
             if time.monotonic() > chores_at:
                 chores_at = time.monotonic() + _CHORE_INTERVAL
                 for chore in (*self._chores, self._locks.prune):
                     _carefully(chore)
 
     def _keep_vacuuming(self) -> None:
-        vacuum, started = Vacuum(self._database), 0.0
+        started = 0.0
         while not self._stopped.wait(_ROUND_INTERVAL):
             before, started = started, sum(board.jobs_started for board, _ in list(self._members.values()))
             if started != before:
-                _carefully(vacuum.run_if_due)
-
-    def _expire_keys(self) -> None:
-        if self._settler.store.keys.expire():
-            self._settler.store.bell.ring()
-
-    def _wake_stranded(self) -> None:
-        if self._stranded.wake():
-            self._settler.store.bell.ring()
+                _carefully(partial(self._database.read, self._database.backend.vacuum))
 
     def _beat(self) -> None:
         sent_at = time.monotonic()
@@ -204,16 +197,16 @@ class Upkeep:
         for job, since in self._unheld_since.items():
             # A loop that has come round since then has put all that it received into its slots.
             if before[job.worker_id][0] > since:
-                self._store.settle_one(job, recovery.never_started)
+                self._store.take_back(job.worker_id, recovery.never_started, job.is_other_than)
 
     def _judge(self, row: WorkerRow) -> None:
         # After an outage every lease has lapsed, so give the others time to get a heartbeat through as well.
         beating_for = 0.0 if self._has_missed_beats() else self._beat_at - self._beating_since
-        may_judge = not self._database.is_postgres or beating_for >= min(3 * _ROUND_INTERVAL, row.lease)
+        may_judge = not self._uses_leases or beating_for >= min(3 * _ROUND_INTERVAL, row.lease)
         life = self._locks.probe(row.id)
         if life == "dead":
             self._recover(row.id, f"died ({row.host}, pid {row.pid})")
-        elif row.lapsed and may_judge and (self._database.is_postgres or life == "unknown"):
+        elif row.lapsed and may_judge and (self._uses_leases or life == "unknown"):
             self._recover(row.id, f"sent no heartbeat for {row.lease:g} s ({row.host}, pid {row.pid})", if_lapsed=True)
 
     def _recover(self, worker_id: int, cause: str, *, if_lapsed: bool = False) -> None:

@@ -6,7 +6,7 @@ import sys
 from app.jobs import Nothing
 
 from artisan_py import Queue, WithoutOverlapping, runtime
-from artisan_py.model.job import Outcome, Settlement
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.jobs.next_due import Forecaster
 from artisan_py.storage.workers.register import WorkerStore
@@ -33,11 +33,11 @@ class OnAnotherKey(Nothing):
 def take_turns(claims):
     """Claims, parks, hands over, deletes and looks ahead."""
     Queue.bulk([OnAnotherKey(0), OnAnotherKey(1), OnAnotherKey(2)], QUEUES[0])
-    held = claims.turn([], [], QUEUES, 2).claims
+    held = claims.turn([], QUEUES, 2).claims
     while held:
-        held = claims.turn([], [Settlement(claim, Outcome.DONE) for claim in held], QUEUES, 1).claims
+        held = claims.turn([Settlement(claim, Outcome.DONE) for claim in held], QUEUES, 1).claims
     Queue.bulk([Nothing(0), Nothing(1)], QUEUES[0])
-    claims.turn([claim.id for claim in claims.turn([], [], QUEUES, 2).claims], [], QUEUES, 0)
+    claims.turn([Settlement(claim, Outcome.DONE) for claim in claims.turn([], QUEUES, 2).claims], QUEUES, 0)
     for _ in range(6):  # psycopg prepares a statement at its sixth use.
         workers.running(claims.connection)
         forecaster.outlook(claims.connection, WORKER)
@@ -62,10 +62,10 @@ def sqlite_plans(claims, driver):
 
 
 app = runtime.application()
-workers, forecaster = WorkerStore(app.queue.settler), Forecaster(app.database)
+workers, forecaster = WorkerStore(app.queue.store), Forecaster(app.database)
 workers.register(WORKER, "planning", 1, QUEUES, 2, 20)
-claims = Claims(app.queue.settler, WORKER)
-explain = postgres_plans if app.database.is_postgres else sqlite_plans
+claims = Claims(app.queue.store, WORKER)
+explain = postgres_plans if app.database.backend.spans_hosts else sqlite_plans
 plans = ["\n".join(lines) for lines in explain(claims, claims.connection.connection.driver_connection)]
 workers.retire(WORKER, lambda claim: sys.exit(f"Job {claim.id} was left."))
 # Either index is as good as the other for a table that is all but empty.

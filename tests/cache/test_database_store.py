@@ -77,7 +77,7 @@ def test_a_write_survives_the_callers_rollback_unless_that_held_sqlites_write_lo
         cache.put("key", 1)
         assert cache.increment("key") == 2
         session.rollback()
-    assert cache.get("key") == (2 if database.is_postgres else None)
+    assert cache.get("key") == (2 if not database.backend.has_one_writer else None)
 
 
 def test_the_loop_goes_on_while_an_async_write_waits_for_the_database(cache, database):

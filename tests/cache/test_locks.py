@@ -117,7 +117,7 @@ def test_a_rollback_does_not_undo_a_release(cache, sessions):
 
 def test_a_caller_that_holds_sqlites_write_lock_does_not_wait(cache, sessions, database):
     assert cache.lock("stock", 3600).acquire()
-    wait, message = (0.01, "still busy") if database.is_postgres else (3600, "before the first write")
+    wait, message = (0.01, "still busy") if not database.backend.has_one_writer else (3600, "before the first write")
     with sessions.transaction() as session:
         session.execute(WRITE)
         with pytest.raises(LockTimeoutError, match=message), cache.lock("stock", 60, wait=wait):

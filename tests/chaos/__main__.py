@@ -108,7 +108,7 @@ def findings(app, project, jobs, fleet, producer, failures):
     )
     batches = tables.job_batches
     leftovers = [select(table.c[0]) for table in (tables.job_keys, tables.job_links, tables.queue_workers)]
-    if app.database.is_postgres:
+    if app.database.backend.spans_hosts:
         leftovers.append(text("SELECT pid FROM pg_locks WHERE locktype IN ('advisory', 'transactionid')"))
     return {
         "no job lost": [number for number in range(1, producer.count + 1) if number not in written],

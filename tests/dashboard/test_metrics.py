@@ -7,7 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select
 
 from artisan_py import Queue
-from artisan_py.model.job import Claim, Outcome, Settlement
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.reports import metrics
 from artisan_py.worker.metrics.recorder import MetricsRecorder, recording
 from tests.support.waiting import wait_until

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select, update
 
 from artisan_py import ArtisanError, Bus, Job, Queue, ShouldBeUnique, WithoutOverlapping
-from artisan_py.model.job import Guards, Key
+from artisan_py.model.guards import Guards, Key
 from artisan_py.monitor import Filter
 from artisan_py.storage.jobs import failed as failed_module
 from artisan_py.storage.reports import listing
@@ -121,13 +121,14 @@ def test_corrupt_rows_do_not_stop_the_rest(failed, add_failed, work, artisan):
     add_failed([51], guards=Guards((Key(2**80, "huge"),)).dump())
     add_failed([52], guards="{not json", payload="\x1b", options="[")
     said = artisan("queue:retry all", code=1)
-    assert "Pushed 2 failed jobs" in said
-    assert said.count("stays failed") == 3
-    assert (Queue.find(good).state, failed()) == ("ready", [clash, 50, 51])
+    assert "Pushed 3 failed jobs" in said
+    assert said.count("stays failed") == 2
+    assert (Queue.find(good).state, failed()) == ("ready", [clash, 50])
     broken.clear()
     work()
     assert seen == [(7, 1)]
     assert failed() == [clash, 50, 51, 52]
+    assert "keys or verdict are corrupt" in Queue.find(51).error
 
 
 def test_retries_at_the_same_instant_queue_each_job_once(control, add_failed):

@@ -57,7 +57,7 @@ def test_jobs_run_in_the_order_of_dispatch(app, work):
     assert (Queue.size(), seen) == (0, ["a", "b", "c", "d"])
     first, second = printed.splitlines()[:2]
     assert re.fullmatch(r"  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d Say \.+ RUNNING", first)
-    assert re.fullmatch(r"  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d Say \.+ \d+\.\d\dms DONE", second)
+    assert re.fullmatch(r"  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d Say \.+ [\d.]+ ms DONE", second)
     assert len(first) == len(second)
 
 
@@ -194,7 +194,7 @@ def test_a_queued_listener_is_a_job(app, work):
     Archived.dispatch("plan")
     Archived.dispatch("boring")
     assert Queue.size("reminders") == 1
-    assert re.search(r"Remind \.+ \S+ FAIL", work())
+    assert re.search(r"Remind \.+ \S+ ms FAIL", work())
     assert seen == [("hello", Archived("plan"), 1), (Archived("plan"), "plan")]
 
 

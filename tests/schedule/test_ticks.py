@@ -117,7 +117,7 @@ def test_schedulers_at_the_same_instant_queue_each_tick_once(app, set_clock):
 def test_a_tick_whose_job_was_not_stored_is_still_due(app, tick, monkeypatch):
     Schedule.job(Say()).daily_at("12:00")
     with monkeypatch.context() as broken:
-        broken.setattr(app.queue.store, "insert", lambda *arguments: 1 / 0)
+        broken.setattr(app.queue.store.inserter, "insert", lambda *arguments: 1 / 0)
         assert tick(NOON) == ["FAIL"]
     assert tick("2030-01-01T12:07Z") == ["QUEUED"]
 

@@ -6,10 +6,11 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import Job, Queue, WithoutOverlapping
-from artisan_py.model.job import Outcome, Settlement
-from artisan_py.storage.backends.postgres import turn
+from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.storage.backends.postgres import turns
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.jobs.next_due import Forecaster
+from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker.recovery import never_started
 
@@ -49,18 +50,18 @@ def test_a_hand_over_and_a_look_ahead_do_not_read_the_backlog(app, statistics):
             app.database.write(lambda connection: connection.execute(text("ANALYZE")))
 
     analyze("of an empty table")
-    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], 2, 20)
-    claims, forecaster = Claims(app.queue.settler, 1), Forecaster(app.database)
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 2, 20)
+    claims, forecaster = Claims(app.queue.store, 1), Forecaster(app.database)
     Queue.bulk([Plain()] * ROWS, "elsewhere")
     Queue.bulk([Keyed()] * ROWS)
-    [holder] = claims.turn([], [], ["default"], 2).claims
+    [holder] = claims.turn([], ["default"], 2).claims
     analyze("current")
     app.database.engine.dispose()  # Ending the other connections publishes what they have read.
     effort = Effort(claims.connection)
 
     def hand_over(holder):
         before = effort()
-        [successor] = claims.turn([], [Settlement(holder, Outcome.DONE)], ["default"], 1).claims
+        [successor] = claims.turn([Settlement(holder, Outcome.DONE)], ["default"], 1).claims
         assert forecaster.expects_more(claims.connection, ["default"])
         assert list(forecaster.outlook(claims.connection, 1).due_in) == ["elsewhere"]
         return successor, effort() - before
@@ -74,14 +75,18 @@ def test_a_hand_over_and_a_look_ahead_do_not_read_the_backlog(app, statistics):
 
 
 def test_a_workers_upkeep_does_not_read_a_backlog_that_was_analyzed_in_one_state(app):
-    workers = WorkerStore(app.queue.settler)
+    workers = WorkerStore(app.queue.store)
     Queue.bulk([Plain()] * ROWS)
     app.database.write(lambda connection: connection.execute(text("ANALYZE")))
     app.database.engine.dispose()
-    claims = Claims(app.queue.settler, 1)
+    claims = Claims(app.queue.store, 1)
     effort = Effort(claims.connection)
     before = effort()
-    assert workers.running(claims.connection) == workers.settle_jobs_of(claims.connection, 1, never_started) == []
+    assert (
+        workers.running(claims.connection)
+        == workers.settle_jobs_of(Transitions(app.queue.store, claims.connection), 1, never_started)
+        == []
+    )
     assert not Forecaster(app.database).expects_more(claims.connection, ["default"])
     assert effort() - before < ROWS / 10
     claims.close()
@@ -92,17 +97,17 @@ def test_plans_from_when_no_job_had_a_key_do_not_outlast_a_backlog(app, monkeypa
     def hand_over(holder):
         claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
         before = claims.connection.scalar(pages)
-        [successor] = claims.turn([], [Settlement(holder, Outcome.DONE)], ["default"], 1).claims
+        [successor] = claims.turn([Settlement(holder, Outcome.DONE)], ["default"], 1).claims
         claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
         return successor, claims.connection.scalar(pages) - before
 
     pages = text("SELECT idx_blks_hit + idx_blks_read FROM pg_statio_user_tables WHERE relname = 'job_keys'")
-    monkeypatch.setattr(turn, "PLAN_LIFETIME", 0)
+    monkeypatch.setattr(turns, "PLAN_LIFETIME", 0)
     app.database.write(lambda c: c.execute(text("ALTER TABLE job_keys SET (autovacuum_enabled = false); ANALYZE")))
-    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], 2, 20)
-    claims = Claims(app.queue.settler, 1)
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 2, 20)
+    claims = Claims(app.queue.store, 1)
     Queue.bulk([Keyed()] * 12)
-    [holder] = claims.turn([], [], ["default"], 2).claims
+    [holder] = claims.turn([], ["default"], 2).claims
     holder, _ = hand_over(holder)
     copies = "SELECT n, key, label, queue, due_at + n, waits FROM job_keys, generate_series(100, 30000) n"
     claims.connection.execute(text(f"INSERT INTO job_keys {copies} WHERE job_id = {holder.id}"))

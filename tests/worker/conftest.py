@@ -25,7 +25,7 @@ def stored(app):
 @pytest.fixture
 def workers(app):
     """The registered workers."""
-    return lambda: app.database.read(WorkerStore(app.queue.settler).all)
+    return lambda: app.database.read(WorkerStore(app.queue.store).all)
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def no_polling(project):
     project.write(
         "app/providers/no_polling.py",
         """
-        from artisan_py.storage.backends.wakeups import PostgresListener
+        from artisan_py.storage.backends.postgres.wakeups import PostgresListener
 
         PostgresListener.patience = lambda self: float("inf")
         """,

@@ -230,7 +230,12 @@ def test_life_cycle_events_follow_each_stored_outcome(app, work):
         status = isinstance(event, lifecycle.JobEvent) and Queue.find(event.job_id)
         heard.append(f"{type(event).__name__} {status.state}" if status else type(event).__name__)
 
-    for event in (*lifecycle.RUN_EVENTS, lifecycle.JobQueued, lifecycle.WorkerStarting, lifecycle.WorkerStopping):
+    for event in (
+        *set(lifecycle.JobEvent.__subclasses__()) - set(lifecycle.QUEUEING),
+        lifecycle.JobQueued,
+        lifecycle.WorkerStarting,
+        lifecycle.WorkerStopping,
+    ):
         Event.listen(event, hear)
     Scripted("release", "raise", "raise", tries=2).dispatch()
     work()

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from artisan_py import DB, Job, Queue
-from artisan_py.storage.backends.wakeups import channel
+from artisan_py.storage.backends.postgres.wakeups import channel
 from artisan_py.storage.workers.register import WorkerStore
 
 sqlite_only = pytest.mark.only("sqlite")
@@ -76,7 +76,7 @@ def test_a_hint_or_a_due_time_wakes_an_idle_worker(project, probes, workers, no_
 @pytest.mark.only("postgres")
 def test_a_dispatch_notifies_only_once_its_job_can_be_seen(app, database_url):
     with psycopg.connect(database_url, autocommit=True) as listener:
-        listener.execute(f'LISTEN "{channel(app.database)}"')
+        listener.execute(f'LISTEN "{channel(app.database.tables)}"')
         with DB.transaction():
             Nothing.dispatch()
             assert not list(listener.notifies(timeout=0.05))
@@ -93,7 +93,7 @@ def test_a_restart_that_was_asked_for_is_not_forgotten_when_the_child_dies(proje
     probes.Probe("job", "sleep", timeout=1.5).dispatch()
     worker = project.start("queue:work", QUEUE_LEASE=1)
     worker.wait_until(lambda: probes.marks("job"))
-    WorkerStore(app.queue.settler).request_restart()
+    WorkerStore(app.queue.store).request_restart()
     assert worker.wait() == 0
     assert "FAIL" in worker.stdout
 

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import DB, Bus, Job, Queue, WithoutOverlapping
-from artisan_py.model.job import Outcome, Settlement
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.backends.postgres import vacuum
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.workers.register import WorkerStore
@@ -45,8 +45,8 @@ def forget_runs():
 
 @pytest.fixture
 def claims(app):
-    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], SLOTS, 20)
-    claims = Claims(app.queue.settler, 1)
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], SLOTS, 20)
+    claims = Claims(app.queue.store, 1)
     yield claims
     claims.close()
 
@@ -106,15 +106,15 @@ def test_jobs_whose_claim_fails_to_commit_are_not_handed_out(app, claims):
     )
     job_id = Noted.dispatch(1)
     with pytest.raises(Exception, match="no commit"):
-        claims.turn([], [], ["default"], 1)
+        claims.turn([], ["default"], 1)
     assert Queue.find(job_id).state == "ready"
 
 
 def test_a_turn_may_be_larger_than_the_sockets_buffers(app, claims):
     Queue.bulk([*(Keyed(f"é{number}") for number in range(2000)), Noted("x" * 12 * 2**20)], "küche")
-    claimed = claims.turn([], [], ["küche"], 3000).claims
+    claimed = claims.turn([], ["küche"], 3000).claims
     assert (len(claimed), claimed[-1].queue, len(claimed[-1].payload) // 2**20) == (2001, "küche", 12)
-    claims.turn([claimed[-1].id] * 2**20, [Settlement(one, Outcome.DONE) for one in claimed[:-1]], [], 0)
+    claims.turn([Settlement(one, Outcome.DONE, result=(one.payload, 60)) for one in claimed], [], 0)
     assert Queue.size("küche") == 0
 
 
@@ -143,7 +143,7 @@ def test_rows_that_an_old_transaction_keeps_are_not_vacuumed_again_and_again(app
         Queue.clear()
         app.database.engine.dispose()
         wait_until(lambda: execute("SELECT pg_stat_get_dead_tuples('jobs'::regclass)"))
-        cleaner = vacuum.Vacuum(app.database)
+        cleaner = vacuum.Vacuum(app.database.tables)
         for _ in range(3):
             app.database.read(cleaner.clear)
     assert execute("SELECT pg_stat_get_vacuum_count('jobs'::regclass)") == 1

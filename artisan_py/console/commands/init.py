@@ -58,7 +58,7 @@ def _describe(root: Path) -> None:
                 terminal.two_columns(label, value)
         database = app.database
     terminal.two_columns("Database", database.describe())
-    if database.is_postgres:
+    if not database.backend.migrates_itself:
         advice.append("Create the queue's tables: artisan-py migrate")
     if (root / "alembic.ini").is_file() or (root / "migrations" / "env.py").is_file():
         advice.append("Keep autogenerate off the queue's tables: give Alembic include_name=alembic_include_name")

@@ -21,10 +21,10 @@ def job_sheet(job: StoredJob, keys: list[KeyLine]) -> dict[str, Any]:
     if job.payload is not None and not encrypted:
         sheet["payload"] = payload.describe(job.payload)
     match progress:
-        case [done, total, message]:
+        case {"done": done, "total": total, "message": message}:
             sheet["progress"] = {"done": done, "total": total, "message": message}
     match result:
-        case [is_secret, str(text)]:
+        case {"encrypted": is_secret, "value": str(text)}:
             encrypted, sheet["result"] = bool(is_secret), None if is_secret else payload.describe(text)
     sheet |= {name: getattr(job, name) for name in (*_PLAIN, "error", "traceback")}
     sheet |= {name: as_datetime(getattr(job, name)) for name in _TIMES}

@@ -1,6 +1,5 @@
 """The screen of `queue:top`."""
 
-import json
 import math
 import time
 from contextlib import suppress
@@ -99,7 +98,7 @@ def _workers(state: Overview) -> RenderableType:
 
 
 def _running(job: RunningJob) -> Text:
-    progress = Progress(*json.loads(job.progress)) if job.progress else None
+    progress = Progress.load(job.progress) if job.progress else None
     share = f" {progress.done / progress.total:.0%}" if progress and progress.total else ""
     return _text(f"{display_name(job.name)} #{job.id} {duration(job.running_for)}{share}")
 

@@ -8,7 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from artisan_py.console.output import terminal
-from artisan_py.model.job import Claim, Outcome, Settlement
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.payload import display_name
 from artisan_py.wording import duration
 

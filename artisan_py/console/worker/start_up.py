@@ -42,7 +42,7 @@ def work(queues: str, backoff: str, as_json: bool, reloads: bool = False, schedu
     if not as_json and terminal.stream().isatty():
         noun = "queues" if len(options.queues) > 1 or ALL_QUEUES in options.queues else "queue"
         terminal.info(f"Processing jobs from the [{','.join(options.queues)}] {noun}.")
-    if app.queue.is_sync:
+    if app.settings.queue_connection == "sync":
         terminal.warn("QUEUE_CONNECTION is sync, so jobs run where they are dispatched, not here.", stderr=True)
 
     upkeep, reporter = app.upkeep(), lines(as_json)

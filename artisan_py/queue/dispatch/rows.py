@@ -9,8 +9,10 @@ from artisan_py import context, payload
 from artisan_py.container import Container
 from artisan_py.durations import seconds, seconds_until
 from artisan_py.errors import DispatchError
-from artisan_py.model.job import Guards, NewJob, Unique, key_number
+from artisan_py.model.guards import Guards, Unique, key_number
+from artisan_py.model.job import NewJob
 from artisan_py.orm.models import References
+from artisan_py.queue import lifecycle
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.job import ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
 from artisan_py.queue.middleware import stack as middleware
@@ -30,7 +32,6 @@ class Preparer:
         references: References,
         queue: object = None,
         delay: object = None,
-        *,
         method: str | None = None,
         arguments: Sequence[object] = (),
         stored: Sequence[object] = (),
@@ -52,7 +53,7 @@ class Preparer:
             queue_name(_option(job.queue, arguments) if queue is None else queue),
             name,
             self._cipher.encrypt(text) if encrypted else text,
-            dump_options(job, arguments, method, encrypted),
+            dump_options(job, arguments, method, encrypted, lifecycle.is_about_a_job(arguments)),
             context.dump(),
             self._guards(job, arguments, f"{name}.{method or 'handle'}", text, references),
             0.0 if delay is None else seconds_until(delay, "The delay"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from artisan_py import bridge
 from artisan_py.durations import Delay
@@ -16,13 +16,11 @@ if TYPE_CHECKING:
 
 
 class BatchHome(Protocol):
-    """Where a batch is kept: in the database or, with QUEUE_CONNECTION=sync, in memory."""
+    """Where a batch is kept: in a store, or by a test's fake."""
 
-    def find(self, batch_id: str) -> BatchRow | None: ...
+    def find(self, batch_id: str) -> "Batch | None": ...
 
-    def add(
-        self, batch_id: str, jobs: Iterable["Member"], delay: Delay | None, session: "AnySession | None"
-    ) -> BatchRow | None: ...
+    def add(self, batch_id: str, jobs: Iterable["Member"], delay: Delay | None, session: Any) -> "Batch | None": ...
 
     def cancel(self, batch_id: str) -> None: ...
 
@@ -71,8 +69,7 @@ class Batch:
 
     def fresh(self) -> "Batch | None":
         """The batch as it stands now, or None if it was pruned."""
-        row = self._home.find(self.id)
-        return Batch.of(row, self._home) if row else None
+        return self._home.find(self.id)
 
     def add(
         self, jobs: "Iterable[Member] | Member", *, delay: Delay | None = None, session: "AnySession | None" = None
@@ -92,7 +89,6 @@ class Batch:
     aadd = bridge.async_form(add)
     acancel = bridge.async_form(cancel)
 
-    def _become(self, row: BatchRow | None) -> "Batch":
-        if row:
-            vars(self).update(vars(Batch.of(row, self._home)))
+    def _become(self, fresh: "Batch | None") -> "Batch":
+        vars(self).update(vars(fresh or self))
         return self

@@ -9,7 +9,7 @@ from artisan_py import runtime
 from artisan_py.cache.rate_limiter import Limit
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ClaimLostError, DatabaseUnavailableError, DispatchError
-from artisan_py.model.job import Outcome
+from artisan_py.model.outcome import Outcome
 from artisan_py.orm.job_session import roll_back_leftovers
 from artisan_py.payload import class_name
 from artisan_py.queue.middleware.skip import holds

@@ -11,7 +11,8 @@ from uuid import UUID
 
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
-from artisan_py.model.job import Guards, Key, key_number, storable
+from artisan_py.model.guards import Guards, Key, key_number
+from artisan_py.model.records import storable
 from artisan_py.payload import class_name, display_name
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.run import run_of

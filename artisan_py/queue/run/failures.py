@@ -10,7 +10,9 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 import artisan_py
 from artisan_py.errors import DatabaseUnavailableError, JobCancelledError, JobCrashedError, JobTimeoutError
-from artisan_py.model.job import Claim, Failure, Verdict, storable
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Failure, Verdict
+from artisan_py.model.records import storable
 from artisan_py.queue.options import Options
 
 MOST_CRASHES = 3

@@ -1,18 +1,16 @@
-"""From a row back to a job, and through its middleware into `handle`. Workers and `dispatch_sync` share this."""
+"""From a row back to a job, and through its middleware into `handle`."""
 
 import copy
 import functools
 import inspect
-import logging
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CoroutineType, GeneratorType
 from typing import Any
 
-from artisan_py import bridge, context, payload
+from artisan_py import bridge, payload
 from artisan_py.container import Container
 from artisan_py.errors import ArtisanError, DispatchError, PayloadError
-from artisan_py.model.job import Claim, Guards, Verdict
 from artisan_py.orm import models
 from artisan_py.queue import observer
 from artisan_py.queue.dispatch.rows import Preparer
@@ -22,8 +20,6 @@ from artisan_py.queue.middleware.stack import run_through
 from artisan_py.queue.options import Options
 from artisan_py.queue.run import log_records
 from artisan_py.queue.run.run import Run, active_runs
-
-logger = logging.getLogger("artisan_py.worker")
 
 single_threaded: ContextVar[bool] = ContextVar("artisan_single_threaded", default=False)
 """Set around a worker whose database only its own thread can reach. Async jobs then run like plain ones."""
@@ -41,6 +37,11 @@ class Handler:
     """Why such a row cannot be rebuilt."""
     observes: bool = False
     """An observer's hooks take only the model, whichever of its methods the job is for."""
+
+    @property
+    def has_failed_hook(self) -> bool:
+        hook = getattr(self.cls, "failed", None)
+        return callable(hook) and hook is not ShouldQueue.failed
 
 
 def handler_for(name: str, options_text: str | None) -> Handler:
@@ -64,70 +65,61 @@ class Performer:
     def __init__(self, container: Container, preparer: Preparer, cipher: Cipher) -> None:
         self.container = container
         self._preparer = preparer
-        self._cipher = cipher
+        self.cipher = cipher
 
-    def rebuild(self, run: Run, plan: Handler, *, placeholders: bool = False) -> None:
-        claim = run.claim
-        if plan.problem:
-            raise PayloadError(plan.problem)
-        text = self._cipher.decrypt(claim.payload) if plan.options.encrypted else claim.payload
+    def rebuild(self, run: Run, *, placeholders: bool = False) -> None:
+        claim, handler = run.claim, run.handler
+        if handler.problem:
+            raise PayloadError(handler.problem)
+        text = self.cipher.decrypt(claim.payload) if handler.options.encrypted else claim.payload
 
         def load(model: type, key: models.Key) -> object:
             if placeholders:
                 return models.load_or_placeholder(run.session(), model, key)
-            return models.load(run.session(), model, key, plan.cls.with_relations)
+            return models.load(run.session(), model, key, handler.cls.with_relations)
 
-        if plan.options.method is None:
-            run.job = payload.decode_fields(plan.cls, text, load)
+        if handler.options.method is None:
+            run.job = payload.decode_fields(handler.cls, text, load)
         else:
             run.arguments = payload.decode_arguments(text, load)
-            if plan.observes:
+            if handler.observes:
                 run.arguments = observer.from_stored(run.arguments)
 
-    def perform(self, run: Run, plan: Handler) -> None:
+    def perform(self, run: Run) -> None:
         """Run a rebuilt job. What it asks for on the way is recorded in `run`."""
-        job = self._instance(run, plan)
-        active_runs[id(job)] = run
+        job = self._activate(run)
         try:
-            stack = self._preparer.middleware_of(job, run.arguments[:1] if plan.observes else run.arguments)
+            stack = self._preparer.middleware_of(job, run.arguments[:1] if run.handler.observes else run.arguments)
             if stack:
-                run_through(stack, job, functools.partial(self._handle, run, plan))
+                run_through(stack, job, functools.partial(self._handle, run))
             else:
-                self._handle(run, plan, job)
+                self._handle(run, job)
         finally:
             active_runs.pop(id(job), None)
 
-    def call_failed_hook(self, run: Run, plan: Handler, error: BaseException) -> bool:
-        """Call `failed` on a fresh copy of the job, and say whether it returned."""
-        hook = getattr(plan.cls, "failed", None)
-        if hook is ShouldQueue.failed or not callable(hook):
-            return False
+    def call_failed_hook(self, run: Run, error: BaseException) -> None:
+        """Call `failed` on a fresh copy of the job."""
+        self.rebuild(run, placeholders=True)
+        job = self._activate(run)
         try:
-            self.rebuild(run, plan, placeholders=True)
-            job = self._instance(run, plan)
-            active_runs[id(job)] = run
-            try:
-                _finish(self.container.call(job.failed, *run.arguments[: 1 if plan.observes else None], error))
-            finally:
-                active_runs.pop(id(job), None)
-        except (Exception, SystemExit):
-            logger.exception("The `failed` hook of %s did not finish.", run.name)
-            return False
-        return True
+            _finish(self.container.call(job.failed, *run.arguments[: 1 if run.handler.observes else None], error))
+        finally:
+            active_runs.pop(id(job), None)
 
-    def _instance(self, run: Run, plan: Handler) -> Any:
-        if plan.options.method is not None:
-            run.job = self.container.make(plan.cls)
+    def _activate(self, run: Run) -> Any:
+        if run.handler.options.method is not None:
+            run.job = self.container.make(run.handler.cls)
             if id(run.job) in active_runs:
                 # A listener bound as a singleton is running elsewhere, and `release` must reach the right run.
                 run.job = copy.copy(run.job)
+        active_runs[id(run.job)] = run
         return run.job
 
-    def _handle(self, run: Run, plan: Handler, job: object) -> None:
-        handler = getattr(job, plan.method)
-        injected = self.container.parameters_for(handler, len(run.arguments))
+    def _handle(self, run: Run, job: object) -> None:
+        method = getattr(job, run.handler.method)
+        injected = self.container.parameters_for(method, len(run.arguments))
         run.entered = True
-        result = handler(*run.arguments, **injected)
+        result = method(*run.arguments, **injected)
         run.result = result if result is None else _finish(result)
 
 
@@ -137,16 +129,3 @@ def _finish(result: object) -> object:
     if isinstance(result, GeneratorType) or inspect.isasyncgen(result):
         raise DispatchError("`handle` is a generator, so calling it does nothing. Take out its `yield`.")
     return result
-
-
-def read_side_columns(claim: Claim) -> None:
-    """Restore the dispatcher's `Context`, and refuse a row whose keys could not be read and so were not taken."""
-    try:
-        if claim.context:
-            context.restore(claim.context)
-        if claim.guards:
-            Guards.parse(claim.guards)
-        if claim.verdict:
-            Verdict.load(claim.verdict)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise PayloadError(f"The job's context, keys or verdict are corrupt: {error}") from None

@@ -1,36 +1,29 @@
-"""One run of a job: what it has asked for so far, and its session."""
+"""One run of a job: what it has asked for so far, its session, and how it ended."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.orm import Session
 
 from artisan_py.errors import DispatchError, ManuallyFailedError
-from artisan_py.model.job import Claim, Link, Occasion, Outcome, Verdict
-from artisan_py.model.scope import allow_closing, keep_open
-from artisan_py.orm.job_session import ClaimGuard
+from artisan_py.model.flows import Link, Occasion
+from artisan_py.model.job import Claim, Queued
+from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.orm.joining import allow_closing, keep_open
 from artisan_py.payload import display_name
 
-
-class Clock:
-    """Watches a run's time. This one never runs out; a worker's slot does."""
-
-    __slots__ = ()
-
-    def restart(self) -> None:
-        """Give the time anew, for what follows a failure."""
-
-    def finish(self) -> Verdict | None:
-        """The job's own code is over. Says why the run must not count, if it overran or was cancelled."""
-        return None
-
-    def paused(self) -> AbstractContextManager[None]:
-        return nullcontext()
+if TYPE_CHECKING:
+    from artisan_py.queue.run.handler import Handler
 
 
 class Run:
+    """What a job sees of its run. Where it runs, in a worker or in its dispatcher, is a subclass's business."""
+
+    handler: "Handler"
+    settlement: Settlement
     # Class-level defaults: most runs never set them, and a run is made for every job.
+    worker_id: int | None = None
     job: Any = None
     arguments: Sequence[Any] = ()
     entered = False
@@ -39,19 +32,23 @@ class Run:
     delay: float | None = None
     reason: str | None = None
     error: BaseException | None = None
+    """What the job gave to `fail`."""
+    exception: BaseException | None = None
+    """What the run ended with."""
+    hopeless = False
+    """Whether another try would end the same way."""
     keeps_writes = True
+    may_add_links = True
     progress_written_at: float | None = None
     progress_message = ""
     links: Sequence[Link] = ()
+    queued: Sequence[Queued] = ()
+    """The links and callbacks that were queued with the outcome."""
     opened_session: Session | None = None
-    guard: ClaimGuard | None = None
     lost_connections: frozenset[object] = frozenset()
 
-    def __init__(self, claim: Claim, worker_id: int | None, clock: Clock, opener: Callable[["Run"], Session]) -> None:
+    def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.worker_id = worker_id
-        self.clock = clock
-        self.opener = opener
 
     @property
     def job_id(self) -> int | None:
@@ -62,18 +59,13 @@ class Run:
         return display_name(self.claim.name)
 
     @property
-    def occasion(self) -> Occasion | None:
+    def occasion(self) -> Occasion:
         return Occasion.load(self.claim.options)
 
     @property
     def batch_id(self) -> str | None:
         """The batch of a member or a callback."""
-        return self.claim.batch_id or (self.occasion or Occasion(None, None)).batch_id
-
-    def add_link(self, link: Link) -> None:
-        if not isinstance(self.links, list):
-            self.links = []
-        self.links.append(link)
+        return self.claim.batch_id or self.occasion.batch_id
 
     def release(self, delay: float, reason: str | None = None) -> None:
         if self.outcome is None:
@@ -98,27 +90,44 @@ class Run:
 
     def session(self) -> Session:
         if self.opened_session is None:
-            self.opened_session = self.opener(self)
+            self.opened_session = self.new_session()
             keep_open(self.opened_session)
         return self.opened_session
 
-    def close_session(self) -> None:
+    def note_lost_connection(self, database: object) -> None:
+        self.lost_connections |= {database}
+
+    # What the attempt asks of the place where it runs.
+
+    def new_session(self) -> Session:
+        raise DispatchError(f"{self.name} is called directly, so it has no session of its own. Pass it one.")
+
+    def surroundings(self) -> AbstractContextManager[object] | None:
+        """What must be entered around the job's code."""
+        return None
+
+    def off_the_clock(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def finish(self) -> None:
+        """The job's own code has returned. Raises if that must not count."""
+
+    def commit(self) -> None:
+        """Commit the session's writes, with the settlement if that is possible."""
+
+    def conclude(self, error: BaseException) -> None:
+        """Set the settlement of a run that raised, or pass the error on."""
+        raise error
+
+    def clean_up(self) -> None:
         """Roll back what is not committed. A session on a broken connection has nothing left to lose."""
         if session := self.opened_session:
-            if self.guard:
-                self.guard.remove()
-            self.opened_session = self.guard = None
+            self.opened_session = None
             allow_closing(session)
             with suppress(Exception):
                 session.rollback()
             with suppress(Exception):
                 session.close()
-
-    def note_lost_connection(self, database: object) -> None:
-        self.lost_connections |= {database}
-
-    def off_the_clock(self) -> AbstractContextManager[None]:
-        return self.clock.paused()
 
 
 # By the job's id(), since a frozen or slotted job cannot hold its run, and its threads may lack its context.

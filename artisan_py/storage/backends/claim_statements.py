@@ -8,8 +8,8 @@ from sqlalchemy import BigInteger, Integer, Select, Update, bindparam, select, u
 from sqlalchemy import literal_column as sql
 
 from artisan_py.model.job import ALL_QUEUES, Claim
+from artisan_py.storage.backends.backend import Backend
 from artisan_py.storage.backends.statements import constant
-from artisan_py.storage.database import Database
 from artisan_py.storage.schema import State
 
 WORKER, FREE = bindparam("worker", type_=BigInteger), bindparam("free", type_=Integer)
@@ -17,26 +17,26 @@ WORKER, FREE = bindparam("worker", type_=BigInteger), bindparam("free", type_=In
 as_claim: Callable[[Sequence[Any]], Claim] = partial(tuple.__new__, Claim)
 
 
-def claiming(database: Database) -> Update:
-    jobs = database.tables.jobs
-    return marking(database, database.now).returning(*(jobs.c[name] for name in Claim._fields))
+def claiming(backend: Backend) -> Update:
+    jobs = backend.tables.jobs
+    return marking(backend, backend.now).returning(*(jobs.c[name] for name in Claim._fields))
 
 
-def marking(database: Database, started_at: Any) -> Update:
-    jobs = database.tables.jobs
+def marking(backend: Backend, started_at: Any) -> Update:
+    jobs = backend.tables.jobs
     attempts = jobs.c.attempts + constant(1)
     return update(jobs).values(
         state=constant(State.RUNNING), worker_id=WORKER, started_at=started_at, attempts=attempts
     )
 
 
-def due(database: Database, jobs: Any, queue: Any, *columns: Any) -> Select[Any]:
-    is_due = (jobs.c.state == constant(State.READY), jobs.c.queue == queue, jobs.c.available_at <= database.now)
+def due(backend: Backend, jobs: Any, queue: Any, *columns: Any) -> Select[Any]:
+    is_due = (jobs.c.state == constant(State.READY), jobs.c.queue == queue, jobs.c.available_at <= backend.now)
     return select(*columns).where(*is_due).order_by(jobs.c.available_at, jobs.c.id)
 
 
-def may_claim(database: Database, queue: Any) -> Any:
-    pauses, workers = database.tables.queue_pauses, database.tables.queue_workers
+def may_claim(backend: Backend, queue: Any) -> Any:
+    pauses, workers = backend.tables.queue_pauses, backend.tables.queue_workers
     is_paused = (pauses.c.queue == queue, pauses.c.queue == sql(f"'{ALL_QUEUES}'"))
     # Scalar subqueries: Postgres could turn NOT EXISTS into a join, which would lose the order of the queues.
     paused = [select(pauses.c.paused_at).where(one).correlate_except(pauses).scalar_subquery() for one in is_paused]

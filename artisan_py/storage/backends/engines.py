@@ -1,26 +1,27 @@
 """Our own engines: durable, safe behind PgBouncer, and safe across `fork`."""
 
 import os
-import select
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DisconnectionError, NoSuchModuleError
 from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry, PoolProxiedConnection, QueuePool, StaticPool
 
+from artisan_py.descriptors import readable
 from artisan_py.errors import ConfigurationError
+from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
-from artisan_py.storage.backends.sqlite.write_lock import BUSY_SLICE, execute_when_free, off_the_clock
+from artisan_py.storage.backends.sqlite.write_lock import BUSY_SLICE, when_free
+from artisan_py.storage.backends.statements import UNTRACKED
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
-# Execution options that tell our engines from the application's.
 OURS = "artisan_engine"
-UNTRACKED = "artisan_untracked"
+"""The execution option that tells our engines from the application's."""
 
 _POOL_PATIENCE = 120
 _DEAD_PEER_LIMITS = {
@@ -31,11 +32,7 @@ _DEAD_PEER_LIMITS = {
     "tcp_user_timeout": "15000",
 }
 
-Kept = tuple[PoolProxiedConnection, Any]
-"""A connection and a cursor of it."""
-
 _our_engines: WeakSet[Engine] = WeakSet()
-_spares: WeakKeyDictionary[Engine, list[Kept]] = WeakKeyDictionary()
 _sqlite_file_engines: WeakSet[Engine] = WeakSet()
 
 
@@ -90,35 +87,37 @@ class SpareConnection:
     """Keeps a connection checked out between uses. A check-out and its return cost a quarter of a dispatch."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._is_postgres = engine, not _is_sqlite(engine.url)
-        self._kept = _spares.setdefault(engine, [])
+        self._engine, self._is_remote = engine, not _is_sqlite(engine.url)
+        self._kept: list[Connection] = []
+        self._process = os.getpid()
+        event.listen(engine, "engine_disposed", self._close)
 
-    def take(self) -> Kept:
+    def take(self) -> Connection:
         try:
-            connection, _ = kept = self._kept.pop()
+            connection = self._kept.pop()
         except IndexError:
-            return self._check_out()
-        if self._is_postgres and _was_closed(connection.dbapi_connection):
+            return self._engine.connect()
+        if self._is_remote and _was_closed(connection.connection.dbapi_connection):
             connection.invalidate()
-            return self._check_out()
-        return kept
+            connection.close()
+            return self._engine.connect()
+        return connection
 
-    def keep(self, kept: Kept) -> None:
+    def keep(self, connection: Connection) -> None:
         if self._kept:
-            kept[0].close()
+            connection.close()
         else:
-            self._kept.append(kept)
+            connection.rollback()
+            self._process = os.getpid()
+            self._kept.append(connection)
 
-    def _check_out(self) -> Kept:
-        connection = self._engine.raw_connection()
-        return connection, connection.cursor()
-
-
-def dispose(engine: Engine) -> None:
-    with suppress(IndexError):
-        while True:
-            _spares.get(engine, []).pop()[0].close()
-    engine.dispose()
+    def _close(self, engine: Engine) -> None:
+        with suppress(IndexError):
+            while True:
+                connection = self._kept.pop()
+                # In a forked child the socket is the parent's, and must not be spoken to.
+                if self._process == os.getpid():
+                    connection.invalidate()
 
 
 def _is_sqlite(url: URL) -> bool:
@@ -155,8 +154,8 @@ def _prepare(engine: Engine) -> Engine:
 
 def _make_durable(connection: Any, record: ConnectionPoolEntry) -> None:
     cursor = connection.cursor()
-    execute_when_free(cursor, "PRAGMA journal_mode=WAL")
-    execute_when_free(cursor, "PRAGMA synchronous=FULL")
+    when_free(lambda: cursor.execute("PRAGMA journal_mode=WAL"))
+    when_free(lambda: cursor.execute("PRAGMA synchronous=FULL"))
     cursor.close()
 
 
@@ -194,26 +193,15 @@ def _was_closed(driver: Any) -> bool:
     return bool(driver.closed) or readable([driver.fileno()], 0)
 
 
-def readable(descriptors: list[int], timeout: float) -> bool:
-    if not hasattr(select, "poll"):
-        return bool(select.select(descriptors, [], [], timeout)[0])
-    # `select` refuses descriptors above 1023, which a busy web server has.
-    poll = select.poll()
-    for descriptor in descriptors:
-        poll.register(descriptor, select.POLLIN)
-    return bool(poll.poll(timeout * 1000))
-
-
 def _close_idle_sqlite_connections() -> None:
     # A child inherits SQLite's belief that it holds the parent's file locks. It then never takes its own, and the
     # parent's exit deletes the write-ahead log under it.
     for engine in list(_sqlite_file_engines):
-        dispose(engine)
+        engine.dispose()
 
 
 def _leave_connections_to_parent() -> None:
     for engine in list(_our_engines):
-        _spares.get(engine, []).clear()
         engine.dispose(close=False)
 
 

@@ -73,6 +73,14 @@ def url_identity(url: URL) -> object:
 def identity(engine: Engine) -> object:
     known = _identities.get(engine)
     if known is None:
-        in_memory = engine.dialect.name == "sqlite" and sqlite_file(engine.url) is None
-        known = _identities[engine] = engine.pool if in_memory else url_identity(engine.url)
+        known = _identities[engine] = engine.pool if is_in_memory(engine.url) else url_identity(engine.url)
     return known
+
+
+def is_in_memory(url: URL) -> bool:
+    return url.get_backend_name() == "sqlite" and sqlite_file(url) is None
+
+
+def of_file(path: Path | None) -> URL:
+    """For a database that needs no server: in this file or, with None, in memory."""
+    return URL.create("sqlite", database=str(path.resolve()) if path else None)

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, Table, delete, select
 
-from artisan_py.orm import joining
 from artisan_py.storage.database import Database
 
 T = TypeVar("T")
@@ -15,10 +14,6 @@ _PRUNE_BATCH = 1000
 _PRUNE_CHANCE = 0.01
 # Chance, not a count, so that processes which write once prune too; the system's, so that no seed is disturbed.
 _dice = random.SystemRandom()
-
-
-def caller_blocks_writers(database: Database) -> bool:
-    return not database.is_postgres and bool(joining.lock_holders(database.identity))
 
 
 class ExpiringRows:

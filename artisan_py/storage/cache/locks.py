@@ -10,7 +10,7 @@ class DatabaseLocks(ExpiringRows):
     def __init__(self, database: Database) -> None:
         table = database.tables.cache_locks
         super().__init__(database, table)
-        insert = database.upsert(table).values(
+        insert = database.backend.upsert(table).values(
             key=bindparam("name"), owner=bindparam("token"), expires_at=database.now + bindparam("ttl", type_=Double)
         )
         self._acquire = insert.on_conflict_do_update(

@@ -21,7 +21,7 @@ class DatabaseLimits(ExpiringRows):
         super().__init__(database, table)
         this = table.c.key == bindparam("name")
         remaining = table.c.expires_at - database.now
-        insert = database.upsert(table).values(
+        insert = database.backend.upsert(table).values(
             key=bindparam("name"), hits=1, expires_at=database.now + bindparam("ttl", type_=Double)
         )
         # A window whose only hit was refunded has not begun.

@@ -17,7 +17,7 @@ class DatabaseValues(ExpiringRows):
         super().__init__(database, table)
         this = table.c.key == bindparam("name")
         live = or_(table.c.expires_at.is_(None), ~self._expired)
-        insert = database.upsert(table).values(
+        insert = database.backend.upsert(table).values(
             key=bindparam("name"), value=bindparam("text"), expires_at=database.now + bindparam("ttl", type_=Double)
         )
         replace = {"value": insert.excluded.value, "expires_at": insert.excluded.expires_at}

@@ -6,16 +6,15 @@ a user's code runs: `add` leaves it alone, and notes its counts in `job_links` f
 
 import json
 import secrets
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
-    BigInteger,
     Boolean,
     ColumnElement,
     Connection,
+    Integer,
     Text,
     bindparam,
     case,
@@ -26,39 +25,18 @@ from sqlalchemy import (
     update,
 )
 
-from artisan_py.model.job import Caught, NewJob, Occasion, Verdict
-from artisan_py.storage.backends.statements import Prepared
+from artisan_py.model.flows import BatchOptions, Caught, Occasion
+from artisan_py.model.job import Claim, NewJob
+from artisan_py.model.outcome import BATCH_CANCELLED
+from artisan_py.storage.backends.statements import ForRows, Prepared
+from artisan_py.storage.database import Database
 from artisan_py.storage.flows.chains import Chains
-from artisan_py.storage.jobs.enqueue import JobStore
 from artisan_py.storage.schema import State
 
-BATCH_CANCELLED = Verdict("skip", "its batch was cancelled").dump()
+if TYPE_CHECKING:
+    from artisan_py.storage.jobs.transitions import Transitions
 
-FailedRows = Sequence[tuple[int, str | None, str | None]]
-"""Failed jobs as (job id, batch id, chain id)."""
-
-
-@dataclass
-class BatchOptions:
-    allow_failures: bool = False
-    queue: str | None = None
-    callbacks: dict[str, Sequence[Sequence[Any]]] = field(default_factory=dict)
-    """By "then", "catch" and "finally". Queueing them takes them out, so that none is queued twice."""
-    halted: bool = False
-    """Whether the batch was cancelled, so that it takes no jobs and only members that are retried since may start."""
-    stragglers: list[int] | None = None
-    """Once a member of a halted batch is retried: the few others that were not marked as skipped by then."""
-
-    @property
-    def halts_all(self) -> bool:
-        return self.halted and self.stragglers is None
-
-    def dump(self) -> str:
-        return json.dumps(vars(self))
-
-    @classmethod
-    def load(cls, text: str) -> "BatchOptions":
-        return cls(**json.loads(text))
+Chunks = Iterable[Sequence[NewJob]]
 
 
 @dataclass
@@ -76,107 +54,128 @@ class BatchChange:
 
 
 class Batches:
-    def __init__(self, store: JobStore) -> None:
-        self._store, self._database = store, store.database
-        self.chains = Chains(store)
-        tables, now = store.database.tables, store.database.now
-        batches, links, self._jobs = tables.job_batches, tables.job_links, tables.jobs
+    def __init__(self, database: Database, chains: Chains) -> None:
+        self._database, self._chains = database, chains
+        batches, links, self._jobs = database.tables.job_batches, database.tables.job_links, database.tables.jobs
         self._batches, self._links = batches, links
-
         batch_id = bindparam("batch", type_=Text)
-        this = batches.c.id == batch_id
-        self._lock = select(batches.c.pending_jobs, batches.c.failed_jobs, batches.c.cancelled_at).where(this)
-        self._lock = self._lock.with_for_update()
+        this, counts = batches.c.id == batch_id, (batches.c.pending_jobs, batches.c.failed_jobs, batches.c.cancelled_at)
+        self._lock = Prepared(select(*counts).where(this).with_for_update())
         self._options = select(batches.c.options).where(this)
-        # A retry queues a job anew, so a member that is older than the cancellation has not been retried since.
-        created_at = select(self._jobs.c.created_at).where(self._jobs.c.id == bindparam("job", type_=BigInteger))
-        halt = self._options.add_columns(created_at.scalar_subquery() < batches.c.cancelled_at)
-        self._halt = Prepared(halt.where(batches.c.cancelled_at.is_not(None)))
-        self._take_additions = delete(links).where(links.c.chain_id == batch_id).returning(links.c.job)
+        self._take_additions = Prepared(delete(links).where(links.c.chain_id == batch_id).returning(links.c.job))
+        cancelled = select(batches.c.id, batches.c.options, batches.c.cancelled_at).where(counts[2].is_not(None))
+        among = database.backend.among
+        self._cancelled = ForRows(
+            database.backend, lambda row: cancelled.where(among(batches.c.id, select(row.id))), id=Text
+        )
 
         def since(column: Any, condition: str) -> Any:
-            return case((bindparam(condition, type_=Boolean), func.coalesce(column, now)))
+            return case((bindparam(condition, type_=Boolean), func.coalesce(column, database.now)))
 
-        self._update = (
+        self._update = Prepared(
             update(batches)
             .where(this)
             .values(
                 total_jobs=batches.c.total_jobs + bindparam("added"),
-                pending_jobs=bindparam("pending"),
-                failed_jobs=bindparam("failed"),
+                pending_jobs=bindparam("pending", type_=Integer),
+                failed_jobs=bindparam("failed", type_=Integer),
                 options=func.coalesce(bindparam("new_options", type_=Text), batches.c.options),
                 cancelled_at=since(batches.c.cancelled_at, "cancelled"),
                 finished_at=since(batches.c.finished_at, "finished"),
             )
         )
 
-    def create(
-        self, connection: Connection, batch_id: str, name: str, options: BatchOptions, jobs: Iterable[NewJob]
-    ) -> None:
+    def create(self, transitions: "Transitions", batch_id: str, name: str, options: BatchOptions, jobs: Chunks) -> None:
         row = {"id": batch_id, "name": name, "options": options.dump(), "created_at": self._database.now}
-        connection.execute(insert(self._batches).values(row))
-        total, pending, _ = self.chains.insert(connection, jobs)
-        self.apply(connection, {batch_id: BatchChange(total, pending)})
+        transitions.connection.execute(insert(self._batches).values(row))
+        total, pending, _ = self._chains.start(transitions, jobs)
+        self.apply(transitions, {batch_id: BatchChange(total, pending)})
 
-    def add(self, connection: Connection, batch_id: str, jobs: Iterable[NewJob]) -> None:
-        total, pending, _ = self.chains.insert(connection, jobs)
+    def add(self, transitions: "Transitions", batch_id: str, jobs: Chunks) -> None:
+        # What is added after a cancellation would pass for retried.
+        if (self.options(transitions.connection, batch_id) or BatchOptions()).halted:
+            return
+        total, pending, _ = self._chains.start(transitions, jobs)
         if total:
-            addition = {"chain_id": batch_id, "position": secrets.randbits(63), "job": json.dumps([total, pending])}
-            connection.execute(insert(self._links), addition)
+            counts = json.dumps({"total": total, "pending": pending})
+            addition = {"chain_id": batch_id, "position": secrets.randbits(63), "job": counts}
+            transitions.connection.execute(insert(self._links), addition)
 
-    def cancel(self, connection: Connection, batch_id: str) -> bool:
+    def cancel(self, transitions: "Transitions", batch_id: str) -> bool:
         """False if this connection sees no such batch."""
-        row = connection.execute(self._lock, {"batch": batch_id}).first()
-        if row is None:
-            return False
         has_additions = select(self._links.c.position).where(self._links.c.chain_id == batch_id).limit(1)
-        if row.pending_jobs or connection.scalar(has_additions) is not None:
-            self.apply(connection, {batch_id: BatchChange(cancels=True)})
-        return True
+        for pending, *_ in self._lock.ask(transitions.connection, {"batch": batch_id})():
+            if pending or transitions.connection.scalar(has_additions) is not None:
+                self.apply(transitions, {batch_id: BatchChange(cancels=True)})
+            return True
+        return False
 
     def options(self, connection: Connection, batch_id: str) -> BatchOptions | None:
         text = connection.scalar(self._options, {"batch": batch_id})
         return BatchOptions.load(text) if text else None
 
-    def halts(self, batch_id: str, job_id: int) -> bool:
-        """The last word before a member starts. Cancelling passes over the rows that others are moving just then."""
-        member = {"batch": batch_id, "job": job_id}
-        for text, predates in self._database.read(lambda connection: self._halt.run(connection, member).fetchall()):
+    def with_halts(self, connection: Connection, claims: list[Claim]) -> list[Claim]:
+        """The last word before members start. Cancelling passes over the rows that others are moving just then."""
+        jobs, halted = self._jobs, set[int]()
+        batch_ids = {(claim.batch_id,) for claim in claims if claim.batch_id and not claim.verdict}
+        for batch_id, text, cancelled_at in self._cancelled.ask(connection, list(batch_ids))():
             options = BatchOptions.load(text)
-            return options.halted and (options.stragglers is None or job_id in options.stragglers or bool(predates))
-        return False
+            members = {claim.id for claim in claims if claim.batch_id == batch_id and not claim.verdict}
+            if options.halted and options.stragglers is None:
+                halted |= members
+            elif options.halted:
+                # A retry queues a job anew, so a member that is older than the cancellation has not been retried since.
+                older = select(jobs.c.id).where(jobs.c.id.in_(members), jobs.c.created_at < cancelled_at)
+                halted.update(connection.scalars(older), members.intersection(options.stragglers or ()))
+        return [claim._replace(verdict=BATCH_CANCELLED.dump()) if claim.id in halted else claim for claim in claims]
 
-    def apply(self, connection: Connection, changes: Mapping[str, BatchChange]) -> None:
+    def apply(self, transitions: "Transitions", changes: Mapping[str, BatchChange]) -> None:
         """Call it last in a transaction, and once. Nothing here waits for any lock but the batches', in order."""
-        rows = {batch_id: connection.execute(self._lock, {"batch": batch_id}).first() for batch_id in sorted(changes)}
-        for batch_id, row in rows.items():
-            if row is not None:  # Otherwise it was pruned, and its jobs go on by themselves.
-                self._apply(connection, batch_id, changes[batch_id], row[0], row[1], row[2] is not None)
+        connection, ordered = transitions.connection, [{"batch": batch_id} for batch_id in sorted(changes)]
+        rows = [self._lock.ask(connection, batch) for batch in ordered]
+        additions = [self._take_additions.ask(connection, batch) for batch in ordered]
+        for batch_id, row, added in zip(sorted(changes), rows, additions, strict=True):
+            # A batch that has no row was pruned, and its jobs go on by themselves.
+            for pending, failed, cancelled_at in row():
+                change = changes[batch_id]
+                for (text,) in added():
+                    counts = json.loads(text)
+                    change.total, change.pending = change.total + counts["total"], change.pending + counts["pending"]
+                pending, failed = pending + change.pending, failed + change.failed
+                self._apply(transitions, batch_id, change, pending, failed, cancelled_at is not None, bool(added()))
 
     def _apply(
-        self, connection: Connection, batch_id: str, change: BatchChange, pending: int, failed: int, cancelled: bool
+        self,
+        transitions: "Transitions",
+        batch_id: str,
+        change: BatchChange,
+        pending: int,
+        failed: int,
+        cancelled: bool,
+        has_grown: bool,
     ) -> None:
-        additions = [json.loads(text) for text in connection.scalars(self._take_additions, {"batch": batch_id})]
-        added = change.total + sum(total for total, _ in additions)
-        pending += change.pending + sum(count for _, count in additions)
-        failed += change.failed
-        options = None
-        may_escape = cancelled and bool(change.ran or additions)
+        connection, options = transitions.connection, None
+        may_escape = cancelled and (bool(change.ran) or has_grown)
         if change.caught or change.cancels or change.retried or may_escape or not pending:
             options = self.options(connection, batch_id)
-        stops = bool(options and change.caught and not options.allow_failures and not cancelled)
-        cancelled = cancelled or stops or change.cancels
         if options:
-            if (stops or change.cancels) and not options.halts_all:
-                options.halted, options.stragglers, may_escape = True, None, True
+            if change.cancels or (change.caught and not options.allow_failures and not cancelled):
+                cancelled = True
+                if not options.halted or options.stragglers is not None:
+                    options.halted, options.stragglers, may_escape = True, None, True
             if options.halted and pending and (may_escape or change.retried):
                 self._enforce_halt(connection, batch_id, options, change)
-            for moment in moments(bool(change.caught), pending, failed, cancelled):
-                occasion = Occasion(batch_id, change.caught if moment == "catch" else None)
-                for callback in options.callbacks.pop(moment, ()):
-                    self._store.insert(connection, occasion.given_to(NewJob(*callback)))
-        counts = {"added": added, "pending": pending, "failed": failed, "cancelled": cancelled, "finished": not pending}
-        connection.execute(self._update, {"batch": batch_id, "new_options": options and options.dump(), **counts})
+                transitions.has_readied = True
+            due = {"catch": change.caught, "then": not (pending or failed or cancelled), "finally": not pending}
+            callbacks = [
+                Occasion(batch_id, change.caught if moment == "catch" else None).given_to(NewJob.load(json.dumps(job)))
+                for moment, is_due in due.items()
+                for job in (options.callbacks.pop(moment, ()) if is_due else ())
+            ]
+            transitions.enqueue(callbacks)
+        counts = {"added": change.total, "pending": pending, "failed": failed}
+        state = {"new_options": options and options.dump(), "cancelled": cancelled, "finished": not pending}
+        self._update.ask(connection, {"batch": batch_id, **counts, **state})
 
     def _enforce_halt(self, connection: Connection, batch_id: str, options: BatchOptions, change: BatchChange) -> None:
         jobs = self._jobs
@@ -199,31 +198,5 @@ class Batches:
         )
         unstarted = unstarted.with_for_update(key_share=True, skip_locked=True).correlate(None)
         due = case((jobs.c.available_at > now, now), else_=jobs.c.available_at)
-        skipped = {"verdict": BATCH_CANCELLED, "state": State.READY, "waiting_for": None, "unique_key": None}
+        skipped = {"verdict": BATCH_CANCELLED.dump(), "state": State.READY, "waiting_for": None, "unique_key": None}
         connection.execute(update(jobs).where(jobs.c.id.in_(unstarted)).values(available_at=due, **skipped))
-
-
-def moments(has_just_failed: bool, pending: int, failed: int, cancelled: bool) -> list[str]:
-    """Which callbacks are due, in order."""
-    due = {"catch": has_just_failed, "then": not (pending or failed or cancelled), "finally": not pending}
-    return [moment for moment, is_due in due.items() if is_due]
-
-
-def after_retry(connection: Connection, store: JobStore, rows: FailedRows) -> None:
-    """These jobs are queued again, and the links behind them pending again. Call it last in the transaction."""
-    batches = Batches(store)
-    changes: defaultdict[str, BatchChange] = defaultdict(BatchChange)
-    for job_id, batch_id, chain_id in rows:
-        if batch_id:
-            changes[batch_id].retried.append(job_id)
-            changes[batch_id].failed -= 1
-            changes[batch_id].pending += 1 + (batches.chains.remaining(connection, chain_id) if chain_id else 0)
-    batches.apply(connection, changes)
-
-
-def after_forget(connection: Connection, store: JobStore, rows: FailedRows) -> None:
-    """These jobs are gone for good, and so are the links behind them. Their batches still count them as failed."""
-    chains = Chains(store)
-    for _, _, chain_id in rows:
-        if chain_id:
-            chains.end(connection, chain_id)

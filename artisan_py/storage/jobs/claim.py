@@ -1,25 +1,34 @@
 """A worker's own connection. In a turn it settles the slots that finished and claims for the free ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from artisan_py.model.job import Claim, Settlement
+from artisan_py.model.guards import Guards
+from artisan_py.model.job import Claim, Queued
+from artisan_py.model.outcome import Settlement
 from artisan_py.storage.backends.claim_statements import claiming
-from artisan_py.storage.backends.postgres.turn import PostgresTurn
-from artisan_py.storage.backends.sqlite.turn import SqliteTurn
-from artisan_py.storage.backends.wakeups import PostgresListener, SqliteListener
-from artisan_py.storage.jobs.settle import Settler
-from artisan_py.storage.keys.admission import Turn
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.jobs.transitions import Transitions
+
+
+class Turn(NamedTuple):
+    claims: list[Claim]
+    fetched: int = 0
+    """How many rows were claimed, including those that then had to wait for a key."""
+    settled: Collection[int] = ()
+    """The finished jobs that were still this worker's."""
+    turned_away: Sequence[Settlement] = ()
+    queued: Sequence[Queued] = ()
 
 
 class Claims:
-    def __init__(self, settler: Settler, worker_id: int) -> None:
-        self._worker_id = worker_id
-        self._database = database = settler.store.database
-        self.connection = database.connect()
+    def __init__(self, store: JobStore, worker_id: int) -> None:
+        self._store, self._worker_id = store, worker_id
+        self.connection = store.database.connect()
         try:
-            self._turn = (PostgresTurn if database.is_postgres else SqliteTurn)(settler, self.connection, worker_id)
-            self.listener = (PostgresListener if database.is_postgres else SqliteListener)(database, self.connection)
+            self.turns = store.database.backend.turns(self.connection, worker_id)
+            self.listener = store.database.backend.listener(self.connection)
         except BaseException:
             self.close()
             raise
@@ -29,28 +38,45 @@ class Claims:
             self.listener.close()
         # The connection listens and has settings of its own, so it must not go back into the pool.
         with suppress(Exception):
-            if not self._database.in_memory:
+            if not self._store.database.in_memory:
                 self.connection.invalidate()
             self.connection.close()
 
     def turn(
         self,
-        done: list[int],
-        others: Sequence[Settlement],
+        finished: Sequence[Settlement],
         queues: Sequence[str],
         free: int,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> Turn:
-        """`done` are the jobs that only need deleting. `queues` are in order of priority.
+        """`queues` are in order of priority. `meanwhile` is called while the database works, if it does so apart."""
+        transitions = Transitions(self._store, self.connection)
+        turned_away: list[Settlement] = []
+        if not (is_plain := all(map(Settlement.is_plain, finished))):
+            meanwhile()  # Settling these may have to wait.
+        with self.turns.turn(is_plain=is_plain):
+            settled = transitions.settle(finished, self._worker_id)
+            claims = fetched = self.turns.claim(queues, free, meanwhile) if free else []
+            if guarded := [claim for claim in claims if claim.guards]:
+                gone = self._lock_guards(guarded, finished)
+                claims, turned_away = transitions.start([one for one in claims if one.id not in gone], self._worker_id)
+        transitions.wake_workers(claims)
+        if any(claim.batch_id for claim in claims):
+            claims = self._store.batches.with_halts(self.connection, claims)
+        return Turn(claims, len(fetched), settled(), turned_away, transitions.queued)
 
-        `meanwhile` is called before any wait: while the server works, where that can be arranged.
-        """
-        return self._turn.take(done, others, queues, free, meanwhile)
+    def _lock_guards(self, guarded: list[Claim], finished: Sequence[Settlement]) -> set[int]:
+        """Returns the jobs that are no longer ours."""
+        numbers = {number for claim in guarded for number in Guards.load(claim.guards).numbers()}
+        ids = {claim.id for claim in guarded}
+        # A batch's row is the last lock that a transaction may wait for.
+        may_go_on = not any(one.claim.batch_id for one in finished)
+        return ids.difference(self.turns.lock_guards(numbers, ids, may_go_on=may_go_on))
 
     def take(self, job_ids: Sequence[int]) -> list[Claim]:
         """Claim these jobs, on whatever queue, if they still await a verdict's execution."""
-        jobs = self._database.tables.jobs
-        statement = claiming(self._database).where(jobs.c.id.in_(job_ids), jobs.c.verdict.is_not(None))
-        with self._database.transaction(self.connection, self._worker_id):
-            rows = self.connection.execute(statement.where(jobs.c.worker_id.is_(None)), {"worker": self._worker_id})
+        database, jobs = self._store.database, self._store.database.tables.jobs
+        chosen = claiming(database.backend).where(jobs.c.id.in_(job_ids), jobs.c.verdict.is_not(None))
+        with database.transaction(self.connection, self._worker_id):
+            rows = self.connection.execute(chosen.where(jobs.c.worker_id.is_(None)), {"worker": self._worker_id})
             return sorted(map(Claim._make, rows))

@@ -2,90 +2,90 @@
 
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select, true, update
+from sqlalchemy import ColumnElement, delete, func, null, select, true, update
 
 from artisan_py.errors import JobCancelledError
-from artisan_py.model.job import ALL_QUEUES, CANCELLED, CLEARED, Claim, Failure, Outcome, Settlement, Verdict
-from artisan_py.storage.jobs.settle import Settler
+from artisan_py.model.job import ALL_QUEUES, Claim
+from artisan_py.model.outcome import CANCELLED, CLEARED, Failure, Outcome, Settlement
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.schema import State
 
-_CHUNK = 200
-_CANCELLATION = Failure(JobCancelledError.__name__, Verdict.load(CANCELLED).message, "")
+_CHUNK = 500
+_CANCELLATION = Failure(JobCancelledError.__name__, CANCELLED.message, "")
 
 
 class Operations:
-    def __init__(self, settler: Settler) -> None:
-        self._settler = settler
-        self._database = settler.store.database
-        self._tables = self._database.tables
-        jobs = self._tables.jobs
-        self._rows = select(jobs.c.worker_id, *(jobs.c[name] for name in Claim._fields))
+    def __init__(self, store: JobStore) -> None:
+        self._store, self._database, self._tables = store, store.database, store.database.tables
+        jobs, bulky = self._tables.jobs, ("payload", "context")
+        self._rows = select(jobs.c.worker_id, *(null() if name in bulky else jobs.c[name] for name in Claim._fields))
 
     def size(self, queue: str) -> int:
         counting = select(func.count()).select_from(self._tables.jobs).where(self._on(queue))
         return self._database.read(lambda connection: connection.scalar(counting)) or 0
 
+    def unclaimed(self, job_id: int) -> Claim | None:
+        """A job's row, for a caller that runs it without a worker."""
+        row = select(*(self._tables.jobs.c[name] for name in Claim._fields)).where(self._tables.jobs.c.id == job_id)
+        return next(map(Claim._make, self._database.read(lambda connection: connection.execute(row).all())), None)
+
     def clear(self, queue: str) -> int:
         jobs = self._tables.jobs
         last = self._database.read(lambda connection: connection.scalar(select(func.max(jobs.c.id)))) or 0
-        chosen = self._on(queue) & (jobs.c.id <= last)
-        untied = jobs.c.guards.is_(None) & jobs.c.batch_id.is_(None) & jobs.c.chain_id.is_(None)
-        cleared = self._database.write(
-            lambda connection: connection.execute(delete(jobs).where(chosen, untied)).rowcount
-        )
+        chosen = (jobs.c.id + 0 <= last) & (true() if queue == ALL_QUEUES else jobs.c.queue == queue)
 
-        def clear_tied(connection: Connection) -> int | None:
+        def clear_some(transitions: Transitions) -> int | None:
             # Running jobs come last, so that their keys are not handed to jobs that are about to be cleared.
             for state in (State.WAITING, State.READY, State.RUNNING):
-                rows = connection.execute(self._rows.where(chosen, jobs.c.state == state).limit(_CHUNK)).all()
+                rows = transitions.connection.execute(
+                    self._rows.where(chosen, jobs.c.state == state).limit(_CHUNK)
+                ).all()
                 if rows:
                     worker_id = rows[0][0]
                     dropped = [_cleared(Claim._make(row[1:])) for row in rows if row[0] == worker_id]
-                    return len(dropped) - len(self._settler.settle(connection, dropped, worker_id))
+                    return len(transitions.settle(dropped, worker_id)())
             return None
 
-        while (count := self._database.write(clear_tied)) is not None:
-            cleared += count
-        self._settler.store.bell.ring()
-        return cleared
+        return sum(iter(lambda: self._store.change(clear_some), None))
 
     def cancel(self, job_id: int) -> Literal["cancelled", "stopping"] | None:
-        jobs = self._tables.jobs
+        return self._store.change(lambda transitions: self._cancel(transitions, job_id))
 
-        def cancel(connection: Connection) -> Literal["cancelled", "stopping"] | None:
-            # Each round loses only to a worker that moved the job in between.
-            while row := connection.execute(self._rows.where(jobs.c.id == job_id)).first():
-                if row[0] is None:
-                    failed = Settlement(Claim._make(row[1:]), Outcome.FAIL, failure=_CANCELLATION)
-                    if not self._settler.settle(connection, [failed], None):
-                        return "cancelled"
-                else:
-                    marking = update(jobs).where(jobs.c.id == job_id, jobs.c.worker_id == row[0])
-                    if connection.execute(marking.values(verdict=CANCELLED)).rowcount:
-                        return "stopping"
-            return None
-
-        outcome = self._database.write(cancel) if 0 < job_id <= LARGEST_ID else None
-        self._settler.store.bell.ring()
-        return outcome
+    def _cancel(self, transitions: Transitions, job_id: int) -> Literal["cancelled", "stopping"] | None:
+        jobs, connection = self._tables.jobs, transitions.connection
+        # Each round loses only to a worker that moved the job in between.
+        while 0 < job_id <= LARGEST_ID and (row := connection.execute(self._rows.where(jobs.c.id == job_id)).first()):
+            if row[0] is None:
+                claim = Claim._make(row[1:])
+                if transitions.settle([Settlement(claim, Outcome.FAIL, failure=_CANCELLATION)], None)():
+                    transitions.cancelled.append(claim)
+                    return "cancelled"
+            else:
+                marking = update(jobs).where(jobs.c.id == job_id, jobs.c.worker_id == row[0])
+                if connection.execute(marking.values(verdict=CANCELLED.dump())).rowcount:
+                    return "stopping"
+        return None
 
     def pause(self, queue: str) -> None:
-        pausing = self._database.upsert(self._tables.queue_pauses).values(queue=queue, paused_at=self._database.now)
+        pausing = self._database.backend.upsert(self._tables.queue_pauses).values(
+            queue=queue, paused_at=self._database.now
+        )
         self._database.write(lambda connection: connection.execute(pausing.on_conflict_do_nothing()))
 
     def resume(self, queue: str) -> None:
         pauses = self._tables.queue_pauses
         resuming = delete(pauses).where(true() if queue == ALL_QUEUES else pauses.c.queue == queue)
         self._database.write(lambda connection: connection.execute(resuming))
-        self._settler.store.bell.ring()
+        self._store.ring()
 
     def paused(self) -> list[str]:
         names = select(self._tables.queue_pauses.c.queue)
         return self._database.read(lambda connection: list(connection.scalars(names)))
 
     def set_progress(self, job_id: int, progress: str) -> None:
-        upsert = self._database.upsert(self._tables.job_statuses).values(job_id=job_id, progress=progress)
+        upsert = self._database.backend.upsert(self._tables.job_statuses).values(job_id=job_id, progress=progress)
         upsert = upsert.on_conflict_do_update(index_elements=["job_id"], set_={"progress": progress})
         self._database.write(lambda connection: connection.execute(upsert))
 

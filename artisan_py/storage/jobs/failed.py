@@ -7,20 +7,24 @@ index, and to sort all the matches again for each chunk.
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, case, delete, false, func, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, case, delete, false, func, select
 from sqlalchemy.exc import StatementError
 
-from artisan_py.model.job import Guards, NewJob
-from artisan_py.storage.flows import batches
-from artisan_py.storage.jobs.settle import Settler
+from artisan_py.model.guards import Guards
+from artisan_py.model.job import NewJob
+from artisan_py.storage.flows import advancing
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.reports.failures import matching
 from artisan_py.storage.reports.job import LARGEST_ID
+from artisan_py.storage.schema import DESCRIPTION
 
 _CHUNK = 500
-_KEPT = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id")
+_MOST_BYTES = 1 << 20
 
+T = TypeVar("T")
 Condition = ColumnElement[bool]
 
 
@@ -36,9 +40,8 @@ class RetryReport:
 class FailedJobs:
     """The selectors are those of `matching`."""
 
-    def __init__(self, settler: Settler) -> None:
-        self._store = settler.store
-        self._database = settler.store.database
+    def __init__(self, store: JobStore) -> None:
+        self._store, self._database = store, store.database
         self._failed = failed = self._database.tables.failed_jobs
         self._window = case((failed.c.retry_until > failed.c.created_at, failed.c.retry_until - failed.c.created_at))
 
@@ -60,7 +63,7 @@ class FailedJobs:
         def retry(chunk: list[int]) -> None:
             try:
                 retried, duplicates = self._change(chunk, chosen, self._requeue)
-            except (StatementError, OverflowError) as error:
+            except (StatementError, self._database.engine.dialect.loaded_dbapi.Error) as error:
                 if len(chunk) == 1:
                     report.refused[chunk[0]] = str(getattr(error, "orig", error)).partition("\n")[0]
                 else:
@@ -113,47 +116,42 @@ class FailedJobs:
             for start in range(0, len(possible), _CHUNK):
                 yield self._rows(rows.where(key.in_(possible[start : start + _CHUNK])))
 
-    def _change(self, ids: list[int], chosen: Condition, change: Callable[[Connection, Sequence[Any]], Any]) -> Any:
+    def _change(self, ids: list[int], chosen: Condition, change: Callable[[Transitions, Sequence[Any]], T]) -> T:
         failed = self._failed
         # Whoever locks a row second finds it gone, so two retries cannot both queue it.
         locking = select(failed.c.id, failed.c.batch_id, failed.c.chain_id, failed.c.guards, chosen.label("chosen"))
         locking = locking.where(failed.c.id.in_(ids)).order_by(failed.c.id).with_for_update()
-        result = self._database.write(
-            lambda connection: change(connection, [row for row in connection.execute(locking) if row.chosen])
-        )
-        self._store.bell.ring()
-        return result
 
-    def _requeue(self, connection: Connection, rows: Sequence[Any]) -> tuple[int, list[int]]:
+        def lock_and_change(transitions: Transitions) -> T:
+            return change(transitions, [row for row in transitions.connection.execute(locking) if row.chosen])
+
+        return self._store.change(lock_and_change)
+
+    def _requeue(self, transitions: Transitions, rows: Sequence[Any]) -> tuple[int, list[int]]:
+        failed, connection, queued = self._failed, transitions.connection, set[int | None]()
         uniques = (Guards.load(row.guards).unique for row in rows)
-        self._store.keys.lock(connection, (unique.number for unique in uniques if unique))
-        duplicates = []
-        for is_guarded, run in itertools.groupby(rows, key=lambda row: row.guards is not None):
-            if is_guarded:
-                duplicates += [row.id for row in run if not self._insert_guarded(connection, row.id)]
-            else:
-                self._insert_plain(connection, [row.id for row in run])
-        retried = [row for row in rows if row.id not in duplicates]
+        self._database.backend.lock(connection, (unique.number for unique in uniques if unique))
+        for ids in self._by_size(connection, [row.id for row in rows]):
+            stored = select(*(failed.c[name] for name in DESCRIPTION), self._window.label("retry_for"))
+            jobs = connection.execute(stored.where(failed.c.id.in_(ids)).order_by(failed.c.id))
+            queued.update(transitions.enqueue([NewJob(**job._asdict()) for job in jobs], ids=ids))
+        retried = [row for row in rows if row.id in queued]
         self._delete(connection, retried)
-        batches.after_retry(connection, self._store, _tied(retried))
-        return len(retried), duplicates
+        advancing.after_retry(transitions, [(row.id, row.batch_id, row.chain_id) for row in retried])
+        return len(retried), [row.id for row in rows if row.id not in queued]
 
-    def _insert_guarded(self, connection: Connection, job_id: int) -> bool:
+    def _by_size(self, connection: Connection, ids: list[int]) -> Iterator[list[int]]:
+        """The ids in order, in lists whose payloads fit in memory."""
         failed = self._failed
-        stored = select(*(failed.c[name] for name in _KEPT), self._window.label("retry_for"))
-        job = NewJob(**connection.execute(stored.where(failed.c.id == job_id)).one()._asdict())
-        return self._store.insert(connection, job, job_id) is not None
+        read_so_far = func.sum(func.length(failed.c.payload)).over(order_by=failed.c.id)
+        rows = connection.execute(select(failed.c.id, read_so_far).where(failed.c.id.in_(ids)).order_by(failed.c.id))
+        for _, some in itertools.groupby(rows.all(), key=lambda row: row[1] // _MOST_BYTES):
+            yield [row.id for row in some]
 
-    def _insert_plain(self, connection: Connection, ids: list[int]) -> None:
-        failed, now = self._failed, self._database.now
-        copies = select(failed.c.id, *(failed.c[name] for name in _KEPT), now, now, now + self._window)
-        columns = ["id", *_KEPT, "created_at", "available_at", "retry_until"]
-        jobs = self._database.tables.jobs
-        connection.execute(insert(jobs).from_select(columns, copies.where(failed.c.id.in_(ids))))
-
-    def _discard(self, connection: Connection, rows: Sequence[Any]) -> int:
-        self._delete(connection, rows)
-        batches.after_forget(connection, self._store, _tied(rows))
+    def _discard(self, transitions: Transitions, rows: Sequence[Any]) -> int:
+        """The links behind the jobs go with them. Their batches still count them as failed."""
+        self._delete(transitions.connection, rows)
+        self._store.chains.end(transitions.connection, [row.chain_id for row in rows if row.chain_id])
         return len(rows)
 
     def _delete(self, connection: Connection, rows: Sequence[Any]) -> None:
@@ -163,7 +161,3 @@ class FailedJobs:
 
     def _rows(self, statement: Any) -> Sequence[Row[Any]]:
         return self._database.read(lambda connection: connection.execute(statement).all())
-
-
-def _tied(rows: Sequence[Any]) -> list[tuple[int, str | None, str | None]]:
-    return [(row.id, row.batch_id, row.chain_id) for row in rows if row.batch_id or row.chain_id]

@@ -45,19 +45,19 @@ class Forecaster:
         names = queue_names(database, State.WAITING)
         waiting = select(names.c.name).where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
         alive = select(workers.c.id)
-        if database.is_postgres:
+        if database.backend.spans_hosts:
             alive = alive.where(workers.c.heartbeat_at + workers.c.lease >= now)
         stranded = select(jobs.c.queue).where(database.is_running(), jobs.c.worker_id.not_in(alive))
         self._expected = Prepared(union_all(waiting, stranded))
 
     def outlook(self, connection: Connection, worker_id: int) -> Outlook:
-        due_in = dict(self._outlook.run(connection, {"worker": worker_id}).fetchall())
+        due_in = dict(self._outlook.ask(connection, {"worker": worker_id})())
         stopping = due_in.pop(None, None)
         return Outlook(stopping is not None, bool(stopping), due_in)
 
     def expects_more(self, connection: Connection, queues: Sequence[str]) -> bool:
         """Whether due jobs on these queues wait only for a key, or for the takeover of a worker that seems dead."""
-        found = set(self._expected.column(connection, {}))
+        found = {queue for (queue,) in self._expected.ask(connection, {})()}
         return bool(found) if ALL_QUEUES in queues else not found.isdisjoint(queues)
 
     def _is_paused(self, queue: Any) -> Any:

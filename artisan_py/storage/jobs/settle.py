@@ -1,149 +1,140 @@
-"""Ending a run. Everything that follows from it happens in the one transaction that the caller holds."""
+"""Storing outcomes: the one DELETE from the jobs table, and the way back into the queue."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from types import SimpleNamespace
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Double, Integer, Text, bindparam, case, cast, delete, func, insert, select, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Double,
+    Integer,
+    Text,
+    bindparam,
+    case,
+    delete,
+    func,
+    insert,
+    select,
+    true,
+    update,
+)
 
-from artisan_py.model.job import CANCELLED, Claim, Guards, Outcome, Settlement
-from artisan_py.storage.backends.statements import Answer, Prepared
-from artisan_py.storage.flows import advancing
-from artisan_py.storage.flows.batches import Batches
-from artisan_py.storage.jobs.enqueue import JobStore
-from artisan_py.storage.schema import State
+from artisan_py.model.guards import Guards
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import CANCELLED, Outcome, Settlement
+from artisan_py.storage.backends.statements import ForJobs, ForRows, constant
+from artisan_py.storage.database import Database
+from artisan_py.storage.schema import DESCRIPTION, State
 
-_KEPT_ON_FAILURE = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id")
-_NO_CHANGE = SimpleNamespace(rowcount=0)
+# Well under the clocks' resolution. A time that travels as JSON may come back with another last digit.
+_SAME_INSTANT = 2e-6
+_FAILURE: dict[str, Any] = {"unentered": Integer, "kind": Text, "text": Text, "trace": Text}
+_RETURN: dict[str, Any] = {"delay": Double, "tried": Integer, "crashed": Integer, "verdict": Text, "reason": Text}
 
 
 class Settler:
-    def __init__(self, store: JobStore) -> None:
-        self.store = store
-        self._database = database = store.database
-        jobs, failed, now = database.tables.jobs, database.tables.failed_jobs, database.now
-
-        # The claim token. A job that was taken over, cleared or claimed anew no longer matches it.
-        is_ours = (
-            (jobs.c.id == bindparam("job"))
-            & jobs.c.worker_id.is_not_distinct_from(bindparam("worker", type_=jobs.c.worker_id.type))
-            & jobs.c.started_at.is_not_distinct_from(bindparam("started", type_=Double))
+    def __init__(self, database: Database) -> None:
+        self._database, self._jobs = database, database.tables.jobs
+        jobs, statuses, backend = database.tables.jobs, database.tables.job_statuses, database.backend
+        claimed = partial(ForJobs, backend, jobs.c.id, started=Double)
+        self._confirm = claimed(lambda row: select(jobs.c.id).where(self._is_ours(row)).with_for_update())
+        self._delete = claimed(lambda row: delete(jobs).where(self._is_ours(row)).returning(jobs.c.id))
+        self._fail = claimed(self._failing, **_FAILURE)
+        self._requeue = claimed(self._requeuing, **_FAILURE, **_RETURN, unique=BigInteger)
+        self._drop_status = ForJobs(backend, statuses.c.job_id, lambda row: delete(statuses).where(row.matches))
+        self._keep_result = ForRows(
+            backend, self._keeping, job=BigInteger, name=Text, queue=Text, result=Text, ttl=Double
         )
-        self._confirm = select(jobs.c.id).where(is_ours).with_for_update()
-        self._delete = Prepared(delete(jobs).where(is_ours))
-
-        attempts = jobs.c.attempts - bindparam("unentered", type_=Integer)
-        cancelled = jobs.c.verdict == CANCELLED
-        delay = cast(bindparam("delay"), Double)
-        self._requeue = (
-            update(jobs)
-            .where(is_ours)
-            .values(
-                state=State.READY,
-                worker_id=None,
-                available_at=case((cancelled | delay.is_(None), jobs.c.available_at), else_=now + delay),
-                attempts=attempts,
-                exceptions=jobs.c.exceptions + bindparam("tried", type_=Integer),
-                crashes=jobs.c.crashes + bindparam("crashed", type_=Integer),
-                verdict=case((cancelled, jobs.c.verdict), else_=bindparam("new_verdict", type_=Text)),
-                waiting_for=bindparam("reason", type_=Text),
-                last_error=func.coalesce(bindparam("text", type_=Text), jobs.c.last_error),
-                last_traceback=func.coalesce(bindparam("trace", type_=Text), jobs.c.last_traceback),
-                unique_key=func.coalesce(bindparam("unique", type_=jobs.c.unique_key.type), jobs.c.unique_key),
-            )
-        )
-        kept = [jobs.c[name] for name in (*_KEPT_ON_FAILURE, "id", "created_at", "retry_until")]
-        texts = [bindparam(name, type_=Text) for name in ("kind", "text", "trace")]
-        self._fail = insert(failed).from_select(
-            [*(column.name for column in kept), "attempts", "failed_at", "exception", "message", "traceback"],
-            select(*kept, attempts, now, *texts).where(is_ours),
-        )
-
-    @cached_property
-    def batches(self) -> Batches:
-        return Batches(self.store)
 
     def confirm(self, connection: Connection, claim: Claim, worker_id: int | None) -> bool:
         """Whether the job is still this worker's. If so it stays so until the transaction ends."""
-        return connection.scalar(self._confirm, _token(claim, worker_id)) is not None
+        return bool(self._confirm.ask(connection, [_token(claim)], worker=worker_id)())
 
-    def settle(self, connection: Connection, settlements: Sequence[Settlement], worker_id: int | None) -> list[int]:
-        """Store the outcomes, and return the ids of the jobs that were no longer this worker's.
-
-        Locks come in one order: keys, jobs, batches. After settling a batch's member, wait for no other lock.
-        """
-        return self.start_settling(connection, settlements, worker_id)()
-
-    def start_settling(
+    def store(
         self, connection: Connection, settlements: Sequence[Settlement], worker_id: int | None
-    ) -> Answer:
-        """`settle`, without waiting for a pipeline unless it has to."""
-        keys = {settlement.claim.id: Guards.load(settlement.claim.guards).keys for settlement in settlements}
-        blindness = self.store.keys.lock(connection, (key.number for own in keys.values() for key in own))
-        changes, tied = [], []
-        for settlement in settlements:
-            claim = settlement.claim
-            requeued = settlement.outcome in (Outcome.RETRY, Outcome.RELEASED)
-            store = self._store_requeued if requeued else self._store_ended
-            changes.append(change := store(connection, settlement, _token(claim, worker_id)))
-            # Leaving for good checks by itself that the job is gone.
-            if not requeued or change.rowcount:
-                settlement.woken = self.store.keys.leave(connection, claim.id, keys[claim.id], for_good=not requeued)
-            if (claim.batch_id or claim.chain_id or settlement.links) and change.rowcount:
-                tied.append(settlement)
-        if tied:
-            advancing.follow(connection, self.batches, tied)
+    ) -> Callable[[], Collection[int]]:
+        """Answers with the ids of the jobs that were still this worker's. Nothing is stored for the others."""
+        ended, failing, back = list[Settlement](), list[Settlement](), list[Settlement]()
+        for one in settlements:
+            if one.outcome is Outcome.DONE or one.outcome is Outcome.SKIPPED:
+                ended.append(one)
+            else:
+                (back if one.goes_back else failing).append(one)
+        tokens = [(one.claim.id, one.claim.started_at or 0) for one in ended]
+        if failing:
+            failed = {job_id for (job_id,) in self._fail.ask(connection, [*map(_failure, failing)], worker=worker_id)()}
+            tokens += [_token(one.claim) for one in failing if one.claim.id in failed]
+        deleted = self._delete.ask(connection, tokens, worker=worker_id)
+        requeued = self._requeue.ask(connection, [*map(_return, back)], worker=worker_id) if back else list
+        ours: set[int] = set()
 
-        def lost() -> list[int]:
-            is_blind = any(blindness())
-            for settlement in settlements:
-                settlement.may_have_missed_waiters = is_blind
-            return [one.claim.id for one, change in zip(settlements, changes, strict=True) if not change.rowcount]
+        def stored() -> Collection[int]:
+            if not ours:
+                ours.update([job_id for (job_id,) in deleted() + requeued()])
+            return ours
 
-        return lost
+        if with_status := [one for one in ended if one.result or one.has_status or one.claim.attempts > 1]:
+            self._store_statuses(connection, [one for one in with_status if one.claim.id in stored()])
+        return stored
 
-    def _store_requeued(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> Any:
-        unique, failure = Guards.load(settlement.claim.guards).unique, settlement.failure
-        values = {
-            "delay": settlement.delay,
-            "unentered": int(not settlement.entered),
-            "tried": int(settlement.outcome is Outcome.RETRY and not settlement.crashed),
-            "crashed": int(settlement.crashed),
-            "new_verdict": settlement.verdict,
-            "reason": settlement.reason,
-            "text": failure and f"{failure.exception}: {failure.message}",
-            "trace": failure and failure.traceback,
-            # A job that is unique until processing, and was held back before `handle`, is unique again.
-            "unique": unique.number if unique and not (settlement.entered or settlement.claim.verdict) else None,
-        }
-        return connection.execute(self._requeue, token | values)
+    def _store_statuses(self, connection: Connection, ended: Sequence[Settlement]) -> None:
+        self._drop_status.ask(connection, [(one.claim.id,) for one in ended if not one.result])
+        results = [(one.claim.id, one.claim.name, one.claim.queue, *one.result) for one in ended if one.result]
+        self._keep_result.ask(connection, results)
 
-    def _store_ended(self, connection: Connection, settlement: Settlement, token: dict[str, Any]) -> Any:
-        claim, statuses = settlement.claim, self._database.tables.job_statuses
-        if settlement.outcome is Outcome.FAIL:
-            if connection.scalar(self._confirm, token) is None:
-                return _NO_CHANGE
-            assert settlement.failure is not None
-            kind, text, trace = settlement.failure
-            values = {"unentered": int(not settlement.entered), "kind": kind, "text": text, "trace": trace}
-            connection.execute(self._fail, token | values)
-        deletion = self._delete.run(connection, token)
-        may_have_status = settlement.outcome is not Outcome.FAIL and (settlement.has_status or claim.attempts > 1)
-        if settlement.result is not None and deletion.rowcount:
-            result, seconds = settlement.result
-            row = {
-                "name": claim.name,
-                "queue": claim.queue,
-                "result": result,
-                "expires_at": self._database.now + seconds,
-            }
-            upsert = self._database.upsert(statuses).values(job_id=claim.id, **row)
-            connection.execute(upsert.on_conflict_do_update(index_elements=["job_id"], set_=row))
-        elif may_have_status and deletion.rowcount:
-            connection.execute(delete(statuses).where(statuses.c.job_id == claim.id))
-        return deletion
+    def _is_ours(self, row: Any) -> Any:
+        """The claim token. A job that was taken over, cleared or claimed anew no longer matches it."""
+        jobs = self._jobs
+        is_workers = jobs.c.worker_id.is_not_distinct_from(bindparam("worker", type_=BigInteger))
+        return row.matches & is_workers & (func.abs(func.coalesce(jobs.c.started_at, 0) - row.started) < _SAME_INSTANT)
+
+    def _failing(self, row: Any) -> Any:
+        jobs, failed = self._jobs, self._database.tables.failed_jobs
+        values = {name: jobs.c[name] for name in (*DESCRIPTION, "id", "created_at", "retry_until")}
+        values |= {"attempts": jobs.c.attempts - row.unentered, "failed_at": self._database.now}  # type: ignore[dict-item]
+        values |= {"exception": row.kind, "message": row.text, "traceback": row.trace}
+        ours = select(*values.values()).where(self._is_ours(row)).with_for_update(of=jobs)
+        return insert(failed).from_select(list(values), ours).returning(failed.c.id)
+
+    def _requeuing(self, row: Any) -> Any:
+        jobs = self._jobs
+        cancelled = jobs.c.verdict == CANCELLED.dump()
+        due = func.coalesce(self._database.now + row.delay, jobs.c.available_at)
+        requeuing = update(jobs).values(
+            state=constant(State.READY),
+            worker_id=None,
+            available_at=case((cancelled, jobs.c.available_at), else_=due),
+            attempts=jobs.c.attempts - row.unentered,
+            exceptions=jobs.c.exceptions + row.tried,
+            crashes=jobs.c.crashes + row.crashed,
+            verdict=case((cancelled, jobs.c.verdict), else_=row.verdict),
+            waiting_for=row.reason,
+            last_error=func.coalesce(row.kind + ": " + row.text, jobs.c.last_error),
+            last_traceback=func.coalesce(row.trace, jobs.c.last_traceback),
+            unique_key=func.coalesce(row.unique, jobs.c.unique_key),
+        )
+        return requeuing.where(self._is_ours(row)).returning(jobs.c.id)
+
+    def _keeping(self, row: Any) -> Any:
+        names = ["job_id", "name", "queue", "result", "expires_at"]
+        values = select(row.job, row.name, row.queue, row.result, self._database.now + row.ttl).where(true())
+        upsert = self._database.backend.upsert(self._database.tables.job_statuses).from_select(names, values)
+        return upsert.on_conflict_do_update(
+            index_elements=names[:1], set_={name: upsert.excluded[name] for name in names[1:]}
+        )
 
 
-def _token(claim: Claim, worker_id: int | None) -> dict[str, Any]:
-    return {"job": claim.id, "worker": worker_id, "started": claim.started_at}
+def _token(claim: Claim) -> tuple[int, float]:
+    return claim.id, claim.started_at or 0
+
+
+def _failure(one: Settlement) -> tuple[object, ...]:
+    return *_token(one.claim), int(not one.entered), *(one.failure or (None, None, None))
+
+
+def _return(one: Settlement) -> tuple[object, ...]:
+    tried = one.outcome is Outcome.RETRY and not one.crashed
+    # A job that is unique until processing, and was held back before `handle`, is unique again.
+    unique = None if one.entered or one.claim.verdict else Guards.load(one.claim.guards).unique
+    return *_failure(one), one.delay, int(tried), int(one.crashed), one.verdict, one.reason, unique and unique.number

@@ -1,59 +1,60 @@
-"""Which claimed jobs may start. The others are parked for their key or turned away, in the same transaction."""
+"""Which claimed jobs may start. The others wait for their key or are turned away."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections import Counter
 
 from sqlalchemy import Connection
 
-from artisan_py.model.job import Claim, Guards, Outcome, Settlement
-from artisan_py.storage.jobs.settle import Settler
-from artisan_py.storage.keys import unique
-
-
-class Turn(NamedTuple):
-    claims: list[Claim]
-    fetched: int
-    """How many rows were claimed, including those that then had to wait for a key."""
-    turned_away: Sequence[Settlement] = ()
-    lost: Sequence[int] = ()
+from artisan_py.model.guards import Guards, Key
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import DUPLICATE, Outcome, Settlement
+from artisan_py.storage.keys.lines import Crowd, Keys
+from artisan_py.storage.keys.unique import Uniqueness
 
 
 class Admission:
-    def __init__(self, settler: Settler, connection: Connection, worker_id: int) -> None:
-        self._settler, self._connection, self._worker_id = settler, connection, worker_id
-        self._keys, self._database = settler.store.keys, settler.store.database
+    def __init__(self, keys: Keys, uniqueness: Uniqueness) -> None:
+        self._keys, self._uniqueness = keys, uniqueness
 
-    def admit(self, claims: list[Claim], lost: Sequence[int], holding: Collection[int] = ()) -> Turn:
-        """The caller holds the locks of the claims' guards. The jobs in `holding` have their keys already."""
-        admitted, turned_away = [], []
+    def admit(self, connection: Connection, claims: list[Claim]) -> tuple[list[Claim], list[Settlement]]:
+        """Decides as if one by one, in order. The caller holds the locks of the claims' guards."""
+        guarded = {claim.id: Guards.load(claim.guards) for claim in claims if claim.guards and not claim.verdict}
+        needs = [(claim, key) for claim in claims if claim.id in guarded for key in guarded[claim.id].keys]
+        crowds = self._keys.crowds(connection, needs)
+        standing = self._uniqueness.standing(connection, [job_id for job_id, each in guarded.items() if each.unique])
+        admitted, turned_away, parked = [], [], []
+        taken: Counter[int | tuple[int, str]] = Counter()
+        owners: dict[int, tuple[int, bool]] = {}
         for claim in claims:
-            if claim.guards is None or claim.verdict is not None or claim.id in holding:
+            keys, unique = guarded.get(claim.id) or Guards()
+            is_current, is_duplicate = standing.get(claim.id, (False, False))
+            if key := _blocking(claim, keys, crowds, taken):
+                if key.waits:
+                    parked.append((claim, key))
+                else:
+                    outcome, reason = Outcome.SKIPPED if key.drop else Outcome.RELEASED, f"key [{key.label}] is held"
+                    turned_away.append(Settlement(claim, outcome, False, key.release_after, reason))
+            elif unique and (is_duplicate or (is_current and unique.number in owners)):
+                turned_away.append(Settlement(claim, Outcome.SKIPPED, entered=False, reason=DUPLICATE.message))
+            else:
                 admitted.append(claim)
-                continue
-            answer = self._admit_guarded(claim, Guards.load(claim.guards))
-            if isinstance(answer, Settlement):
-                if not claim.batch_id:
-                    self._settler.settle(self._connection, [answer], self._worker_id)
-                turned_away.append(answer)
-            elif answer:
-                admitted.append(claim)
-        # Together and last, so that their batches are locked in order.
-        if turned_away and (members := [settlement for settlement in turned_away if settlement.claim.batch_id]):
-            self._settler.settle(self._connection, members, self._worker_id)
-        return Turn(admitted, len(claims), turned_away, lost)
+                for key in keys:
+                    taken.update([key.number, (key.number, claim.queue)])
+                if unique and is_current:
+                    owners[unique.number] = claim.id, unique.until_processing
+        self._keys.hold(connection, [(claim.id, guarded[claim.id].keys) for claim in admitted if claim.id in guarded])
+        self._uniqueness.take_over(connection, owners)
+        self._keys.park(connection, parked)
+        return admitted, turned_away
 
-    def _admit_guarded(self, claim: Claim, guards: Guards) -> Settlement | bool:
-        """True to run the job, False if it was parked, or how it ends without running."""
-        connection = self._connection
-        if key := self._keys.blocking(connection, claim, guards.keys):
-            if key.waits:
-                self._keys.park(connection, claim, key)
-                return False
-            outcome = Outcome.SKIPPED if key.drop else Outcome.RELEASED
-            return Settlement(
-                claim, outcome, entered=False, delay=key.release_after, reason=f"key [{key.label}] is held"
-            )
-        if guards.unique and not unique.admit(connection, self._database, claim, guards.unique):
-            return Settlement(claim, Outcome.SKIPPED, entered=False, reason=unique.DUPLICATE.message)
-        self._keys.hold(connection, claim.id, guards.keys)
-        return True
+
+def _blocking(
+    claim: Claim, keys: tuple[Key, ...], crowds: dict[tuple[int, int], Crowd], taken: Counter[int | tuple[int, str]]
+) -> Key | None:
+    """The key that keeps this job from starting. One that the job will not wait for comes first."""
+    for key in sorted(keys, key=lambda key: key.waits):
+        holders, ahead = crowds[claim.id, key.number]
+        # Only a holder turns a job away. Those ahead of it may be waiting for some other key.
+        still_ahead = max(ahead - taken[key.number, claim.queue], 0) if key.waits else 0
+        if holders + taken[key.number] + still_ahead >= key.limit:
+            return key
+    return None

@@ -1,13 +1,15 @@
-"""Who holds a key and who is next. Each function here expects its caller to hold the key's lock.
+"""Who holds a key and who is next. Each function here expects its caller to hold the keys' locks.
 
 A job has a row in `job_keys` for each of its keys, from dispatch to its end. The rows of one key and queue form a line
 in the order in which their jobs became due. A job may start when holders and jobs ahead of it leave room.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    ARRAY,
     BigInteger,
     Boolean,
     Connection,
@@ -17,210 +19,149 @@ from sqlalchemy import (
     delete,
     func,
     insert,
-    literal_column,
     select,
     tuple_,
     update,
 )
 
-from artisan_py.model.job import Claim, Key
-from artisan_py.storage.backends.statements import Answer, Prepared, constant, first
+from artisan_py.model.guards import Key
+from artisan_py.model.job import Claim
+from artisan_py.storage.backends.backend import Answer
+from artisan_py.storage.backends.statements import ForJobs, ForRows, constant, first
 from artisan_py.storage.database import Database
-from artisan_py.storage.schema import State
+from artisan_py.storage.schema import Hold, State
 
-# Beside 0 (in line) and 1 (holding): neither, but the row stays, since the job may run again and rejoin the line.
-_EXPIRED = 2
+_MOST = bindparam("most", type_=BigInteger)
 
-keeps_snapshot = literal_column(
-    "current_setting('transaction_isolation') IN ('repeatable read', 'serializable')", Boolean
-)
-"""Whether a Postgres transaction is blind to what others have committed since it began."""
+
+class Crowd(NamedTuple):
+    holders: int
+    ahead: int
+    """Counted only as far as it matters."""
 
 
 class Keys:
     def __init__(self, database: Database) -> None:
-        self._database = database
-        jobs, keys, now = database.tables.jobs, database.tables.job_keys, database.now
-        number, job = bindparam("number", type_=BigInteger), bindparam("job", type_=BigInteger)
-        queue = bindparam("in_queue", type_=Text)
+        self._backend, self._now = database.backend, database.now
+        self._jobs, self._keys = jobs, keys = database.tables.jobs, database.tables.job_keys
+        in_line = partial(ForRows, self._backend, job=BigInteger, number=BigInteger, queue=Text)
+        of_jobs = partial(ForJobs, self._backend, keys.c.job_id)
+        self._join = in_line(self._joining, label=Text, waits=Boolean)
+        self._crowds, self._unparked = in_line(self._counting), in_line(self._finding_unparked)
+        self._park_followers = in_line(self._parking_followers)
+        self._park = ForJobs(self._backend, jobs.c.id, self._parking, label=Text)
+        self._hold = of_jobs(self._holding, number=BigInteger, seconds=Double)
+        is_gone = select(jobs.c.id).where(jobs.c.id == keys.c.job_id).scalar_subquery().is_(None)
+        self._leave = of_jobs(lambda row: delete(keys).where(row.matches, is_gone))
+        back = {"held": constant(Hold.IN_LINE), "expires_at": None, "due_at": self._due(keys.c.job_id)}
+        self._step_back = of_jobs(lambda row: update(keys).where(row.matches).values(back))
+        self._wake = ForRows(self._backend, self._waking, number=BigInteger)
 
-        numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
-        self._lock = Prepared(select(keeps_snapshot, func.pg_advisory_xact_lock(numbers)))
-        self._try_lock = Prepared(select(func.bool_and(func.pg_try_advisory_xact_lock(numbers))))
+    def join_lines(self, connection: Connection, jobs: Iterable[tuple[int, str, Sequence[Key]]]) -> None:
+        """Needs no lock: the rows only count once their job is committed, and then it is ready, not parked."""
+        rows = [(job_id, key.number, queue, key.label, key.waits) for job_id, queue, keys in jobs for key in keys]
+        self._join.ask(connection, rows)
 
-        place = tuple_(keys.c.due_at, keys.c.job_id)
-        own_place = tuple_(bindparam("due", type_=Double), job)
-        in_line = (keys.c.key == number) & (keys.c.held == constant(0))
-        holders = (
-            select(func.count())
-            .where(keys.c.key == number, keys.c.held == constant(1))
-            .correlate(None)
-            .scalar_subquery()
-        )
-        line = select(keys.c.job_id).where(in_line, keys.c.queue == queue).order_by(keys.c.due_at, keys.c.job_id)
-        ahead = line.where(place < own_place).limit(bindparam("most")).subquery()
-        crowd = holders + select(func.count()).select_from(ahead).scalar_subquery()
-        self._crowd = Prepared(select(crowd))
+    def crowds(self, connection: Connection, needs: Sequence[tuple[Claim, Key]]) -> dict[tuple[int, int], Crowd]:
+        """By job and key."""
+        most = max((key.limit for _, key in needs), default=0)
+        rows = self._crowds.ask(connection, [(claim.id, key.number, claim.queue) for claim, key in needs], most=most)
+        return {(job_id, number): Crowd(*counts) for job_id, number, *counts in rows()}
 
-        self._join_line = insert(keys).from_select(
-            ["job_id", "key", "label", "queue", "due_at", "waits"],
-            select(
-                jobs.c.id,
-                number,
-                bindparam("text", type_=Text),
-                jobs.c.queue,
-                jobs.c.available_at,
-                bindparam("patient", type_=keys.c.waits.type),
-            ).where(jobs.c.id == job),
-        )
-        holding = update(keys).where(keys.c.job_id == job, keys.c.key == number)
-        holding = holding.values(held=1, expires_at=now + bindparam("seconds", type_=Double))
-        self._hold = Prepared(holding)
-        is_ours = select(jobs.c.id).where(jobs.c.id == job, jobs.c.worker_id == bindparam("worker", type_=BigInteger))
-        has_room = crowd < bindparam("most")
-        self._hold_if_room = Prepared(holding.where(has_room, is_ours.exists()).returning(keys.c.job_id))
-        self._leave = Prepared(
-            delete(keys).where(keys.c.job_id == job, ~select(jobs.c.id).where(jobs.c.id == job).exists())
-        )
-        due = select(jobs.c.available_at).where(jobs.c.id == job).scalar_subquery()
-        self._step_back = Prepared(update(keys).where(keys.c.job_id == job).values(held=0, expires_at=None, due_at=due))
+    def hold(self, connection: Connection, jobs: Sequence[tuple[int, Sequence[Key]]]) -> None:
+        rows = ([(job_id, key.number, key.expires_after) for key in keys] for job_id, keys in jobs)
+        for one_of_each_job in itertools.zip_longest(*rows):
+            self._hold.ask(connection, list(filter(None, one_of_each_job)))
 
-        # A job's own label says which of its keys it is parked for.
-        own = keys.alias("own")
-        label = select(own.c.label).where(own.c.job_id == jobs.c.id, own.c.key == number).correlate(jobs)
-        parked = {"state": State.WAITING, "waiting_for": label.scalar_subquery()}
-        self._park = Prepared(
-            update(jobs).where(jobs.c.id == job).values(worker_id=None, attempts=jobs.c.attempts - 1, **parked)
-        )
-        behind = line.where(place > own_place, keys.c.due_at <= now, keys.c.waits)
-        self._next_state = Prepared(select(jobs.c.state).where(jobs.c.id == behind.limit(1).scalar_subquery()))
+    def park(self, connection: Connection, blocked: Sequence[tuple[Claim, Key]]) -> None:
+        """Take the jobs, and the due jobs behind them, out of the workers' sight until `wake` reaches them."""
+        self._park.ask(connection, [(claim.id, key.label) for claim, key in blocked])
+        lasts = {(key.number, claim.queue): claim.id for claim, key in blocked}
+        # A head that is blocked again finds its followers parked already, and must not pay for them a second time.
+        for line in self._unparked.ask(connection, [(job_id, *line) for line, job_id in lasts.items()])():
+            self._park_followers.ask(connection, [line])
+
+    def leave(self, connection: Connection, job_ids: Sequence[int]) -> None:
+        """Free the keys of those of the jobs that are gone."""
+        self._leave.ask(connection, [(job_id,) for job_id in job_ids])
+
+    def step_back(self, connection: Connection, job_ids: Sequence[int]) -> None:
+        """Free the jobs' keys, and give them the places in line that their new due times earn."""
+        self._step_back.ask(connection, [(job_id,) for job_id in job_ids])
+
+    def wake(self, connection: Connection, keys: Sequence[Key]) -> list[Answer]:
+        """Make the heads of each queue's line ready. Reserving nothing for them, a paused queue holds up no other."""
+        numbers = {
+            limit: {(key.number,) for key in keys if key.limit == limit} for limit in {key.limit for key in keys}
+        }
+        return [self._wake.ask(connection, list(rows), most=limit) for limit, rows in numbers.items()]
+
+    def _due(self, job_id: Any) -> Any:
+        job = self._jobs.alias("job")
+        return select(job.c.available_at).where(job.c.id == job_id).correlate_except(job).scalar_subquery()
+
+    def _line(self, number: Any, queue: Any, *columns: Any) -> Any:
+        keys = self._keys
+        line = select(keys.c.job_id, *columns).where(self._in_line(number), keys.c.queue == queue)
+        return line.order_by(keys.c.due_at, keys.c.job_id).correlate_except(keys)
+
+    def _in_line(self, number: Any) -> Any:
+        return (self._keys.c.key == number) & (self._keys.c.held == constant(Hold.IN_LINE))
+
+    def _places(self, row: Any) -> tuple[Any, Any]:
+        """That of any row of the line, and that of the job in `row`."""
+        # Adding zero drops the type of the cast, which would keep the second column from bounding the index.
+        return tuple_(self._keys.c.due_at, self._keys.c.job_id), tuple_(self._due(row.job), row.job + 0)
+
+    def _behind(self, row: Any) -> Any:
+        (place, own_place), keys = self._places(row), self._keys
+        return self._line(row.number, row.queue).where(place > own_place, keys.c.due_at <= self._now, keys.c.waits)
+
+    def _joining(self, row: Any) -> Any:
+        values = select(row.job, row.number, row.label, row.queue, self._due(row.job), row.waits)
+        return insert(self._keys).from_select(["job_id", "key", "label", "queue", "due_at", "waits"], values)
+
+    def _counting(self, row: Any) -> Any:
+        (place, own_place), keys = self._places(row), self._keys
+        holders = select(func.count()).where(keys.c.key == row.number, keys.c.held == constant(Hold.HOLDING))
+        ahead = self._line(row.number, row.queue).where(place < own_place).limit(_MOST).subquery()
+        counts = holders.correlate_except(keys), select(func.count()).select_from(ahead)
+        return select(row.job, row.number, *(count.scalar_subquery() for count in counts))
+
+    def _holding(self, row: Any) -> Any:
+        # Adding zero keeps the planner off the index of the key's whole line.
+        holding = update(self._keys).where(row.matches, self._keys.c.key + 0 == row.number)
+        return holding.values(held=constant(Hold.HOLDING), expires_at=self._now + row.seconds)
+
+    def _parking(self, row: Any) -> Any:
+        parking = update(self._jobs).where(row.matches).values(state=constant(State.WAITING), waiting_for=row.label)
+        return parking.values(worker_id=None, attempts=self._jobs.c.attempts - 1)
+
+    def _finding_unparked(self, row: Any) -> Any:
+        jobs, follower = self._jobs, self._behind(row).limit(1).scalar_subquery()
+        state = select(jobs.c.state).where(jobs.c.id == follower).correlate_except(jobs).scalar_subquery()
+        return select(row.job, row.number, row.queue).where(state != constant(State.WAITING))
+
+    def _parking_followers(self, row: Any) -> Any:
+        jobs, own, among = self._jobs, self._keys.alias("own"), self._backend.among
         # Adding zero keeps the planner off the index of all ready jobs, of which these may be a tiny share.
-        followers = select(jobs.c.id).where(database.among(jobs.c.id, behind), jobs.c.state + 0 == State.READY)
-        followers = followers.where(jobs.c.verdict.is_(None)).with_for_update(skip_locked=True, of=jobs)
-        self._park_followers = Prepared(update(jobs).where(database.among(jobs.c.id, followers)).values(**parked))
+        is_ready = jobs.c.state + 0 == constant(State.READY), jobs.c.verdict.is_(None)
+        followers = select(jobs.c.id).where(among(jobs.c.id, self._behind(row)), *is_ready)
+        # A job's own label says which of its keys it is parked for.
+        label = select(own.c.label).where(own.c.job_id == jobs.c.id, own.c.key + 0 == row.number).correlate(jobs)
+        parking = update(jobs).where(among(jobs.c.id, followers.with_for_update(skip_locked=True, of=jobs)))
+        return parking.values(state=constant(State.WAITING), waiting_for=label.scalar_subquery())
 
-        queues = select(first(keys.c.queue, in_line).label("name")).cte("queues", recursive=True)
-        following = first(keys.c.queue, in_line, keys.c.queue > queues.c.name)
-        queues = queues.union_all(select(following).where(queues.c.name.is_not(None)))
-        heads = select(keys.c.job_id).where(in_line, keys.c.queue == queues.c.name)
-        heads = heads.order_by(keys.c.due_at, keys.c.job_id).limit(bindparam("most"))
+    def _waking(self, row: Any) -> Any:
+        jobs, keys, backend, job = self._jobs, self._keys, self._backend, self._jobs.alias("job")
+        firsts = select(row.number.label("number"), first(keys.c.queue, self._in_line(row.number)).label("queue"))
+        lines = firsts.cte("lines", recursive=True)
+        following = first(keys.c.queue, self._in_line(lines.c.number), keys.c.queue > lines.c.queue)
+        lines = lines.union_all(select(lines.c.number, following).where(lines.c.queue.is_not(None)))
+        heads = self._line(lines.c.number, lines.c.queue, keys.c.label).limit(_MOST).subquery()
         # A job that is parked for another key belongs to that key's lock, and waiting for its row could deadlock.
         # It needs no waking from here: that key's hand-over reaches it, and it then looks at all its keys again.
-        self._wake = Prepared(
-            update(jobs)
-            .where(database.among(jobs.c.id, database.for_each(queues, heads)))
-            .where(jobs.c.state + 0 == State.WAITING, jobs.c.waiting_for == parked["waiting_for"])
-            .values(state=State.READY, waiting_for=None)
-            .returning(jobs.c.id)
-        )
-
-    def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
-        """Take the keys' locks until the transaction ends. Taking all at once, in order, rules out a deadlock.
-
-        Any true answer means that the transaction keeps an old snapshot, and so may not see who waits for them.
-        """
-        if self._database.is_postgres and (ordered := sorted(set(numbers))):
-            return self._lock.ask(connection, {"numbers": ordered})
-        return list
-
-    def try_lock(self, connection: Connection, numbers: Iterable[int]) -> bool:
-        if self._database.is_postgres and (ordered := sorted(set(numbers))):
-            return bool(self._try_lock.column(connection, {"numbers": ordered})[0])
-        return True
-
-    def join_lines(self, connection: Connection, jobs: Iterable[tuple[int, Sequence[Key]]]) -> None:
-        """Needs no lock: the rows only count once their job is committed, and then it is ready, not parked."""
-        rows = [
-            {"job": job_id, "number": key.number, "text": key.label, "patient": key.waits}
-            for job_id, keys in jobs
-            for key in keys
-        ]
-        if rows:
-            connection.execute(self._join_line, rows)
-
-    def blocking(self, connection: Connection, claim: Claim, keys: Sequence[Key]) -> Key | None:
-        """The key that keeps this job from starting. One that the job will not wait for comes first."""
-        for key in sorted(keys, key=lambda key: key.waits):
-            # Only a holder turns a job away. Those ahead of it may be waiting for some other key.
-            ahead = key.limit if key.waits else 0
-            if self._crowd.column(connection, {**_place(claim, key), "most": ahead})[0] >= key.limit:
-                return key
-        return None
-
-    def hold(self, connection: Connection, job_id: int, keys: Sequence[Key]) -> None:
-        for key in keys:
-            self._hold.run(connection, {"job": job_id, "number": key.number, "seconds": key.expires_after})
-
-    def hold_if_room(self, connection: Connection, claim: Claim, key: Key, worker_id: int) -> Answer:
-        """`blocking` and `hold` in one statement, for a job's only key. Answers with the job's id if it holds it."""
-        terms = {"most": key.limit, "seconds": key.expires_after, "worker": worker_id}
-        return self._hold_if_room.ask(connection, _place(claim, key) | terms)
-
-    def park(self, connection: Connection, claim: Claim, key: Key) -> None:
-        """Take the job, and the due jobs behind it, out of the workers' sight until `wake` reaches them."""
-        place = _place(claim, key)
-        self._park.run(connection, place)
-        # A head that is blocked again finds its followers parked already, and must not pay for them a second time.
-        if self._next_state.column(connection, place) in ([State.READY], [State.RUNNING]):
-            self._park_followers.run(connection, place)
-
-    def leave(self, connection: Connection, job_id: int, keys: Sequence[Key], *, for_good: bool) -> list[Answer]:
-        """Free the job's keys, and return for each the jobs that this woke.
-
-        Unless `for_good`, the job takes the place in their lines that its new due time gives it.
-        """
-        if keys:
-            (self._leave if for_good else self._step_back).run(connection, {"job": job_id})
-        return [self.wake(connection, key.number, key.limit) for key in keys]
-
-    def wake(self, connection: Connection, number: int, room: int) -> Answer:
-        """Make the heads of each queue's line ready. Reserving nothing for them, a paused queue holds up no other."""
-        return self._wake.ask(connection, {"number": number, "most": room})
-
-    def hold_without_job(
-        self,
-        connection: Connection,
-        holder: int,
-        keys: Sequence[Key],
-        seconds: float,
-        replacing: Mapping[int, int] | None = None,
-    ) -> Key | None:
-        """For a run that has no row and no worker, so that only an expiry can free its keys if it dies.
-
-        Takes the locks itself, and returns the key that is in the way, if any. `replacing` gives, by key, an earlier
-        holder of the same caller's, whose place this one takes.
-        """
-        self.lock(connection, (key.number for key in keys))
-        table, now = self._database.tables.job_keys, self._database.now
-        holders = select(func.count()).where(table.c.held == 1, func.coalesce(table.c.expires_at > now, True))
-        earlier = {key.number: table.c.job_id == (replacing or {}).get(key.number, holder) for key in keys}
-        for key in keys:
-            if (connection.scalar(holders.where(table.c.key == key.number, ~earlier[key.number])) or 0) >= key.limit:
-                return key
-        for key in keys:
-            connection.execute(delete(table).where(table.c.key == key.number, earlier[key.number]))
-            row = {"job_id": holder, "key": key.number, "label": key.label, "queue": "", "waits": False, "held": 1}
-            connection.execute(insert(table).values(**row, due_at=now, expires_at=now + (key.expires_after or seconds)))
-        return None
-
-    def expire(self) -> bool:
-        """End the holds whose `expires_after` has passed, in a transaction of its own. Says whether there were any."""
-        keys = self._database.tables.job_keys
-        lapsed = keys.c.expires_at <= self._database.now
-        numbers = self._database.read(lambda connection: set(connection.scalars(select(keys.c.key).where(lapsed))))
-
-        def free(connection: Connection) -> None:
-            self.lock(connection, numbers)
-            for number in numbers:
-                ending = update(keys).where(keys.c.key == number, keys.c.held == 1, lapsed)
-                freed = connection.execute(ending.values(held=_EXPIRED, expires_at=None)).rowcount
-                self.wake(connection, number, max(freed, 1))
-            connection.execute(delete(keys).where(keys.c.key.in_(numbers), keys.c.held == _EXPIRED, keys.c.job_id < 0))
-
-        if numbers:
-            self._database.write_briefly(free)
-        return bool(numbers)
-
-
-def _place(claim: Claim, key: Key) -> dict[str, object]:
-    return {"number": key.number, "in_queue": claim.queue, "due": claim.available_at, "job": claim.id}
+        parked_for = select(job.c.waiting_for).where(job.c.id == heads.c.job_id).scalar_subquery()
+        ours = backend.for_each(lines, select(heads.c.job_id).where(heads.c.label == parked_for))
+        waking = update(jobs).where(backend.among(jobs.c.id, ours), jobs.c.state + 0 == constant(State.WAITING))
+        return waking.values(state=constant(State.READY), waiting_for=None).returning(jobs.c.id)

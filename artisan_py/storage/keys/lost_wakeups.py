@@ -5,9 +5,9 @@ A holder with an old snapshot wakes its waiters in a second transaction, which a
 
 from sqlalchemy import BigInteger, Connection, Double, Integer, Text, bindparam, func, select, tuple_
 
-from artisan_py.model.job import Guards, Key
+from artisan_py.model.guards import Guards, Key
 from artisan_py.storage.backends.statements import Prepared, constant
-from artisan_py.storage.jobs.enqueue import JobStore
+from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.schema import State
 
 _LINES_PER_ROUND = 200
@@ -16,11 +16,11 @@ _NEVER = 1e300
 _START = {"number": -(2**63), "holds": -1, "in_queue": "", "due": _NEVER}
 
 
-class StrandedLines:
+class LostWakeUps:
     """Each round reads the heads of the oldest waiters' lines, and of the next stretch of all lines."""
 
     def __init__(self, store: JobStore) -> None:
-        self._keys, self._database = store.keys, store.database
+        self._store, self._database = store, store.database
         self._jobs = jobs = store.database.tables.jobs
         keys, number = store.database.tables.job_keys, bindparam("number", type_=BigInteger)
         line = keys.c.key, keys.c.held, keys.c.queue
@@ -40,12 +40,9 @@ class StrandedLines:
     def wake(self) -> bool:
         """Says whether it woke any job."""
         stranded = self._database.read(self._find)
-
-        def wake(connection: Connection) -> bool:
-            self._keys.lock(connection, (key.number for key in stranded))
-            return sum(len(self._keys.wake(connection, key.number, key.limit)()) for key in stranded) > 0
-
-        return bool(stranded) and self._database.write_briefly(wake)
+        return bool(
+            stranded and self._store.change(lambda changes: changes.wake(stranded), self._database.write_briefly)
+        )
 
     def _find(self, connection: Connection) -> set[Key]:
         jobs, heads = self._jobs, self._heads(connection)
@@ -59,7 +56,7 @@ class StrandedLines:
             for key in Guards.load(guards).keys
             if (key.number, job_id) in heads
             and key.label == label
-            and self._holders.column(connection, {"number": key.number})[0] < key.limit
+            and self._holders.ask(connection, {"number": key.number})()[0][0] < key.limit
         }
 
     def _heads(self, connection: Connection) -> set[tuple[int, int]]:
@@ -70,9 +67,9 @@ class StrandedLines:
         found = []
         for number, queue in {(key.number, queue) for queue, guards in oldest for key in Guards.load(guards).keys}:
             front = {"number": number, "holds": 0, "in_queue": queue, "due": -_NEVER}
-            found += self._next_head.run(connection, front).fetchall()
+            found += self._next_head.ask(connection, front)()
         for _ in range(_LINES_PER_ROUND):
-            rows = self._next_head.run(connection, self._position).fetchall()
+            rows = self._next_head.ask(connection, self._position)()
             if not rows:
                 self._position = _START
                 break

@@ -3,47 +3,82 @@
 Dispatch skips a job whose twin it can be sure of. The first twin that a worker admits drops the others.
 """
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select, update
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from artisan_py.model.job import Claim, Unique, Verdict
+from sqlalchemy import BigInteger, Boolean, Connection, case, or_, select, update
+
+from artisan_py.model.guards import Unique
+from artisan_py.model.outcome import DUPLICATE
+from artisan_py.storage.backends.statements import ForJobs, ForRows, constant
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import State
 
-DUPLICATE = Verdict("skip", "a duplicate of a unique job")
+_KINDS = (False, True)
+"""Whether a job is unique only until it is processed."""
 
 
-def has_twin(connection: Connection, database: Database, unique: Unique) -> bool:
-    jobs = database.tables.jobs
-    twin = select(jobs.c.id).where(jobs.c.unique_key == unique.number, _unexpired(database)).limit(1)
-    if unique.until_processing:
-        # The lock keeps workers from starting the twin before the caller's data, which it now stands for, is committed.
-        twin = twin.where(jobs.c.state + 0 != State.RUNNING).with_for_update(
-            read=True, key_share=True, skip_locked=True
-        )
-    if database.is_postgres:
+class Uniqueness:
+    def __init__(self, database: Database) -> None:
+        self._database, self._jobs, backend = database, database.tables.jobs, database.backend
+        self._twins = [ForRows(backend, partial(self._having_twins, kind), number=BigInteger) for kind in _KINDS]
+        self._drop = [ForRows(backend, partial(self._dropping_twins, kind), number=BigInteger) for kind in _KINDS]
+        self._standing = ForJobs(backend, self._jobs.c.id, self._reading_standing)
+        self._own = ForJobs(backend, self._jobs.c.id, self._owning, lets_go=Boolean)
+
+    def duplicates(self, connection: Connection, uniques: Mapping[int, Unique]) -> set[int]:
+        """The places of the jobs that have a twin, in the table or before them."""
+        numbers = [{(one.number,) for one in uniques.values() if one.until_processing is kind} for kind in _KINDS]
+        answers = [twins.ask(connection, list(rows)) for twins, rows in zip(self._twins, numbers, strict=True)]
+        seen, duplicates = {number for answer in answers for (number,) in answer()}, set()
+        for place, unique in uniques.items():
+            if unique.number in seen:
+                duplicates.add(place)
+            seen.add(unique.number)
+        return duplicates
+
+    def standing(self, connection: Connection, job_ids: Sequence[int]) -> dict[int, tuple[bool, bool]]:
+        """For each job: whether it is still unique, and whether a twin has started in its place."""
+        rows = self._standing.ask(connection, [(job_id,) for job_id in job_ids])()
+        return {job_id: (bool(current), bool(owned if current else marked)) for job_id, current, owned, marked in rows}
+
+    def take_over(self, connection: Connection, owners: Mapping[int, tuple[int, bool]]) -> None:
+        """These jobs start, each as (id, until processing) by its number. Their twins will be skipped."""
+        self._own.ask(connection, list(owners.values()))
+        for kind, drop in zip(_KINDS, self._drop, strict=True):
+            drop.ask(connection, [(number,) for number, (_, its_kind) in owners.items() if its_kind is kind])
+
+    def _having_twins(self, until_processing: bool, row: Any) -> Any:
+        jobs = self._jobs
+        twin = select(jobs.c.id).where(jobs.c.unique_key == row.number, self._unexpired(jobs)).limit(1)
+        if until_processing:
+            # The lock keeps workers from starting the twin before the caller's data, which it stands for, is committed.
+            twin = twin.where(jobs.c.state + 0 != constant(State.RUNNING))
+            twin = twin.with_for_update(read=True, key_share=True, skip_locked=True)
         # An older snapshot may show a twin that has finished since.
-        twin = twin.where(func.current_setting("transaction_isolation") == "read committed")
-    return connection.scalar(twin) is not None
+        twin = twin.where(~self._database.backend.keeps_snapshot)
+        return select(row.number).where(twin.correlate_except(jobs).scalar_subquery().is_not(None))
 
+    def _reading_standing(self, row: Any) -> Any:
+        jobs, twin = self._jobs, self._jobs.alias("twin")
+        owner = select(twin.c.id).where(twin.c.unique_key == jobs.c.unique_key, self._unexpired(twin))
+        owner = owner.where(twin.c.id != jobs.c.id, twin.c.unique_owner).limit(1)
+        is_current = jobs.c.unique_key.is_not(None) & self._unexpired(jobs)
+        return select(jobs.c.id, is_current, owner.scalar_subquery(), jobs.c.verdict == DUPLICATE.dump()).where(
+            row.matches
+        )
 
-def admit(connection: Connection, database: Database, claim: Claim, unique: Unique) -> bool:
-    """Say whether the job may run, and if so mark its twins. The caller holds the key's lock."""
-    jobs = database.tables.jobs
-    is_current = (jobs.c.unique_key == unique.number) & _unexpired(database)
-    this = jobs.c.id == claim.id
-    current, verdict = connection.execute(select(is_current, jobs.c.verdict).where(this)).one()
-    if not current:
-        return bool(verdict != DUPLICATE.dump())
-    if connection.scalar(select(jobs.c.id).where(is_current, ~this, jobs.c.unique_owner).limit(1)):
-        return False
-    twins = select(jobs.c.id).where(is_current, ~this).with_for_update(skip_locked=unique.until_processing)
-    dropped = {"unique_key": None, "verdict": DUPLICATE.dump()}
-    connection.execute(update(jobs).where(database.among(jobs.c.id, twins)).values(dropped))
-    started = {"unique_key": None} if unique.until_processing else {"unique_owner": True}
-    connection.execute(update(jobs).where(this).values(started))
-    return True
+    def _owning(self, row: Any) -> Any:
+        jobs = self._jobs
+        kept = case((row.lets_go, None), else_=jobs.c.unique_key)
+        return update(jobs).where(row.matches).values(unique_key=kept, unique_owner=~row.lets_go)
 
+    def _dropping_twins(self, until_processing: bool, row: Any) -> Any:
+        jobs, among = self._jobs, self._database.backend.among
+        twins = select(jobs.c.id).where(among(jobs.c.unique_key, select(row.number)), self._unexpired(jobs))
+        twins = twins.where(jobs.c.unique_owner.is_not(True)).with_for_update(skip_locked=until_processing)
+        return update(jobs).where(among(jobs.c.id, twins)).values(unique_key=None, verdict=DUPLICATE.dump())
 
-def _unexpired(database: Database) -> ColumnElement[bool]:
-    until = database.tables.jobs.c.unique_until
-    return or_(until.is_(None), until > database.now)
+    def _unexpired(self, jobs: Any) -> Any:
+        return or_(jobs.c.unique_until.is_(None), jobs.c.unique_until > self._database.now)

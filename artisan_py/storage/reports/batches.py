@@ -79,7 +79,8 @@ class BatchList:
         found: dict[str, BatchRow] = {}
         for addition, *fields in connection.execute(joined.order_by(chosen.c.created_at.desc(), chosen.c.id.desc())):
             row = found.get(fields[0]) or BatchRow._make(fields)
-            total, pending = json.loads(addition) if addition else (0, 0)
+            added = json.loads(addition) if addition else {"total": 0, "pending": 0}
+            total, pending = added["total"], added["pending"]
             found[row.id] = row._replace(
                 total_jobs=row.total_jobs + total,
                 pending_jobs=row.pending_jobs + pending,

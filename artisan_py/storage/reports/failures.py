@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, false, func, select, true
 
-from artisan_py.model.job import storable
+from artisan_py.model.records import storable
 from artisan_py.payload import display_name
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports.job import LARGEST_ID

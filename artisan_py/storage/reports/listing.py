@@ -8,7 +8,6 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, null, select, true, tuple_
@@ -153,7 +152,7 @@ class _Listing:
             give_up_at = time.monotonic() + patience
             now = connection.execute(select(database.now)).scalar_one()
             jobs: list[ListedJob] = []
-            with _along_indexes(database, connection):
+            with database.backend.along_indexes(connection):
                 for number, lane in enumerate(self._lanes(connection, now, after)):
                     if number >= _LEAST_LANES and (wanted.name or wanted.text) and time.monotonic() >= give_up_at:
                         return Page(jobs, Position(lane.state, lane.queue, 0, 0), True, now)
@@ -217,15 +216,3 @@ def _spellings(text: str) -> set[str]:
         compact[outside::2] = [re.sub(r"\s*([][{}:,])\s*", r"\1", piece) for piece in pieces[outside::2]]
         spellings.add('"'.join(compact))
     return spellings
-
-
-@contextmanager
-def _along_indexes(database: Database, connection: Connection) -> Iterator[None]:
-    """A queue grows faster than Postgres's statistics follow, and it would then sort a million rows for one page."""
-    if not database.is_postgres:
-        yield
-        return
-    with database.transaction(connection):
-        for setting in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"):
-            connection.exec_driver_sql(f"SET LOCAL {setting} = off")
-        yield

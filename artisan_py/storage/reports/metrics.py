@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
 
-from artisan_py.model.job import Outcome
+from artisan_py.model.outcome import Outcome
 from artisan_py.storage.backends.statements import constant
 from artisan_py.storage.database import Database
 
@@ -54,7 +54,7 @@ class Period(NamedTuple):
 def record(database: Database, sums: Mapping[tuple[str, str], Sums]) -> None:
     """Add to the current minute and to the totals, by queue and outcome, and prune."""
     metrics = database.tables.queue_metrics
-    adding = database.upsert(metrics)
+    adding = database.backend.upsert(metrics)
     adding = adding.on_conflict_do_update(
         index_elements=["minute", "queue", "outcome"],
         set_={name: metrics.c[name] + adding.excluded[name] for name in _SUMS},

@@ -20,12 +20,8 @@ _OLD_AFTER = 86_400
 
 class LifeLocks:
     def __init__(self, database: Database) -> None:
-        # Beside a SQLite file, so that containers which share the database also share the proof.
-        if not database.is_postgres and not database.in_memory:
-            self._folder = Path(f"{database.url.database}-workers")
-        else:
-            user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-            self._folder = Path(tempfile.gettempdir(), f"artisan-py-workers-{user}")
+        # Beside the database if possible, so that containers which share it also share the proof.
+        self._folder = database.backend.liveness_folder() or _temporary_folder()
 
     def hold(self, worker_id: int) -> sqlite3.Connection:
         """Keep the worker alive in everyone's eyes until the result is closed. Several processes may do so."""
@@ -65,3 +61,8 @@ class LifeLocks:
 
     def _path(self, worker_id: int) -> Path:
         return self._folder / f"{worker_id}.lock"
+
+
+def _temporary_folder() -> Path:
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    return Path(tempfile.gettempdir(), f"artisan-py-workers-{user}")

@@ -3,14 +3,16 @@
 import json
 import socket
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, column, delete, func, select, table, update
+from sqlalchemy import Connection, Executable, delete, select, update
 
-from artisan_py.model.job import CANCELLED, Claim, Settlement
-from artisan_py.model.scope import connection_tag
-from artisan_py.storage.jobs.settle import Settler
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import CANCELLED, Settlement
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.jobs.transitions import Transitions
 
 
 class ClaimToken(NamedTuple):
@@ -18,6 +20,9 @@ class ClaimToken(NamedTuple):
     worker_id: int
     started_at: float
     cancelled: bool | None
+
+    def is_other_than(self, claim: Claim) -> bool:
+        return (claim.id, claim.started_at) != (self.id, self.started_at)
 
 
 class WorkerRow(NamedTuple):
@@ -39,18 +44,17 @@ class WorkerRow(NamedTuple):
 
 
 class WorkerStore:
-    def __init__(self, settler: Settler) -> None:
-        self._settler = settler
-        self._database = settler.store.database
+    def __init__(self, store: JobStore) -> None:
+        self._store, self._database = store, store.database
         self._workers = workers = self._database.tables.queue_workers
         self._jobs = jobs = self._database.tables.jobs
         now = self._database.now
         described = [workers.c[name] for name in WorkerRow._fields[:7]]
         times = [now - workers.c.started_at, now - workers.c.heartbeat_at]
         self._all = select(*described, *times, workers.c.consuming, workers.c.stopping).order_by(workers.c.started_at)
-        self._running = select(jobs.c.id, jobs.c.worker_id, jobs.c.started_at, jobs.c.verdict == CANCELLED).where(
-            self._database.is_running()
-        )
+        self._running = select(
+            jobs.c.id, jobs.c.worker_id, jobs.c.started_at, jobs.c.verdict == CANCELLED.dump()
+        ).where(self._database.is_running())
 
     def register(
         self,
@@ -63,7 +67,7 @@ class WorkerStore:
         consuming: bool = True,
     ) -> None:
         now = self._database.now
-        row = self._database.upsert(self._workers).values(
+        row = self._database.backend.upsert(self._workers).values(
             id=worker_id,
             name=name,
             host=socket.gethostname(),
@@ -98,7 +102,7 @@ class WorkerStore:
 
     def request_restart(self) -> None:
         self._write_alone(update(self._workers).values(stopping=True))
-        self._settler.store.bell.ring()
+        self._store.ring()
 
     def retire(
         self, worker_id: int, judge: Callable[[Claim], Settlement], *, if_lapsed: bool = False
@@ -110,32 +114,22 @@ class WorkerStore:
             striking = delete(workers).where(workers.c.id == worker_id, lapsed)
             if not self._database.write_briefly(lambda connection: connection.execute(striking).rowcount):
                 return []
-        if self._database.is_postgres:
-            self._database.read(lambda connection: _end_connections(connection, worker_id))
+        self._database.read(lambda connection: self._database.backend.end_transactions_of(connection, worker_id))
 
-        def strike_off(connection: Connection) -> list[Settlement]:
-            connection.execute(delete(workers).where(workers.c.id == worker_id))
-            return self.settle_jobs_of(connection, worker_id, judge)
+        def strike_off(transitions: Transitions) -> list[Settlement]:
+            transitions.connection.execute(delete(workers).where(workers.c.id == worker_id))
+            return self.settle_jobs_of(transitions, worker_id, judge)
 
-        settled = self._database.write_briefly(strike_off)
-        if settled:
-            self._settler.store.bell.ring()
-        return settled
+        return self._store.change(strike_off, self._database.write_briefly)
 
-    def settle_one(self, job: ClaimToken, judge: Callable[[Claim], Settlement]) -> None:
-        """Settle the job as `judge` says, if that very run of it still stands."""
-
-        def is_another(claim: Claim) -> bool:
-            return (claim.id, claim.started_at) != (job.id, job.started_at)
-
-        self._database.write_briefly(
-            lambda connection: self.settle_jobs_of(connection, job.worker_id, judge, is_another)
-        )
-        self._settler.store.bell.ring()
+    def take_back(self, worker_id: int, judge: Callable[[Claim], Settlement], spare: Callable[[Claim], bool]) -> None:
+        """Settle a live worker's jobs as `judge` says, except those to `spare`."""
+        settle = partial(self.settle_jobs_of, worker_id=worker_id, judge=judge, spare=spare)
+        self._store.change(settle, self._database.write_briefly)
 
     def settle_jobs_of(
         self,
-        connection: Connection,
+        transitions: Transitions,
         worker_id: int,
         judge: Callable[[Claim], Settlement],
         spare: Callable[[Claim], bool] = lambda claim: False,
@@ -144,20 +138,12 @@ class WorkerStore:
         held = select(*(jobs.c[name] for name in Claim._fields))
         held = held.where(self._database.is_running(), jobs.c.worker_id == worker_id)
         # Asked to order them by id, the database would read the whole table in that order.
-        claims = sorted(map(Claim._make, connection.execute(held)), key=attrgetter("id"))
+        claims = sorted(map(Claim._make, transitions.connection.execute(held)), key=attrgetter("id"))
         settlements = [judge(claim) for claim in claims if not spare(claim)]
-        lost = self._settler.settle(connection, settlements, worker_id)
-        return [settlement for settlement in settlements if settlement.claim.id not in lost]
+        stored = transitions.settle(settlements, worker_id)()
+        return [settlement for settlement in settlements if settlement.claim.id in stored]
 
     def _write_alone(self, statement: Executable) -> None:
-        """On Postgres outside any transaction, so that a process which freezes here leaves no row locked."""
-        run = self._database.read if self._database.is_postgres else self._database.write
+        """Outside any transaction where writers do not queue up, so that a process which freezes locks no row."""
+        run = self._database.write if self._database.backend.has_one_writer else self._database.read
         run(lambda connection: connection.execute(statement).close())
-
-
-def _end_connections(connection: Connection, worker_id: int) -> None:
-    activity = table("pg_stat_activity", column("pid"), column("application_name"), column("usename"))
-    # Ending the connection of another role would be an error, unless ours has that right.
-    allowed = func.pg_has_role(activity.c.usename, "USAGE") | func.pg_has_role("pg_signal_backend", "USAGE")
-    tagged = activity.c.application_name == connection_tag(worker_id)
-    connection.execute(select(func.pg_terminate_backend(activity.c.pid)).where(tagged, allowed))

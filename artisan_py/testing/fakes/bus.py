@@ -6,7 +6,7 @@ from typing import Any
 from artisan_py.queue.flows.pending import PendingBatch, PendingChain
 from artisan_py.queue.job import Job
 from artisan_py.testing.fakes.assertions import Check, show, split_check
-from artisan_py.testing.fakes.recorder import Recorder, all_match, lines_of
+from artisan_py.testing.fakes.recorder import Recorded, Recorder, all_match, lines_of
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True
@@ -69,14 +69,11 @@ class BusFake(Recorder):
     def assert_nothing_batched(self) -> None:
         self._fail_if(self._batches, "A batch was dispatched unexpectedly.")
 
-    def _intercept(self, pending: PendingChain | PendingBatch) -> bool:
-        if taken := self._takes_any(pending):
-            entries = list(self._checked(pending))
-            if isinstance(pending, PendingBatch):
-                self._batches.append(pending)
-            elif entries and self.record(entries[0]):
-                self._chains.append(pending)
-        return (self._outer is not None and self._outer(pending)) or taken
+    def record_flow(self, flow: PendingChain | PendingBatch, heads: list[Recorded]) -> None:
+        if isinstance(flow, PendingBatch):
+            self._batches.append(flow)
+        elif heads and self.record(heads[0]):
+            self._chains.append(flow)
 
 
 def _jobs_of(batch: PendingBatch) -> list[Job]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from artisan_py.queue.flows.pending import PendingBatch, PendingChain
 from artisan_py.testing.fakes.assertions import Check, show, split_check
-from artisan_py.testing.fakes.recorder import Recorder, all_match
+from artisan_py.testing.fakes.recorder import Recorded, Recorder, all_match
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True
@@ -54,8 +54,6 @@ class QueueFake(Recorder):
     def assert_count(self, count: int) -> None:
         self._fail_if(len(self.recorded) != count, f"Expected {count} pushed in all, but found {len(self.recorded)}.")
 
-    def _intercept(self, pending: PendingChain | PendingBatch) -> bool:
-        if taken := self._takes_any(pending):
-            for entry in list(self._checked(pending)):
-                self.record(entry)
-        return (self._outer is not None and self._outer(pending)) or taken
+    def record_flow(self, flow: PendingChain | PendingBatch, heads: list[Recorded]) -> None:
+        for head in heads:
+            self.record(head)

@@ -1,15 +1,15 @@
 """What `Queue.fake` and `Bus.fake` have in common: they check each job as a dispatch would, and keep it in a list."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from artisan_py import runtime
 from artisan_py.errors import DispatchError
-from artisan_py.model.job import Guards, NewJob
+from artisan_py.model.guards import Guards
+from artisan_py.model.job import NewJob
 from artisan_py.orm.models import Snapshots
-from artisan_py.queue.dispatch.members import Composer
+from artisan_py.queue.dispatch.receiver import Receiver
 from artisan_py.queue.flows.pending import Member, PendingBatch, PendingChain
 from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.manager import QueueManager, active_fakes
@@ -45,8 +45,7 @@ class Recorder:
 
     verb: ClassVar[str]
 
-    def __init__(self, manager: QueueManager, only: object, except_: object) -> None:
-        self._manager = manager
+    def __init__(self, only: object, except_: object) -> None:
         self._only = None if only is None else tuple(map(_class_of, assertions.as_list(only)))
         self._except = () if except_ is None else tuple(map(_class_of, assertions.as_list(except_)))
         self.recorded: list[Recorded] = []
@@ -57,14 +56,17 @@ class Recorder:
         self._entered = False
 
     def __enter__(self) -> Self:
-        self._bus, self._entered = runtime.application().bus, True
-        self._outer, self._bus.intercept = self._bus.intercept, self._intercept
+        self._entered = True
         active_fakes.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         active_fakes.remove(self)
-        self._bus.intercept = self._outer
+
+    def receiver(self, queue: QueueManager) -> Receiver:
+        from artisan_py.testing.fakes.receiver import FakeReceiver
+
+        return FakeReceiver(queue)
 
     @property
     def fakes_everything(self) -> bool:
@@ -83,27 +85,12 @@ class Recorder:
         self.recorded.append(entry)
         return True
 
-    def _intercept(self, pending: PendingChain | PendingBatch) -> bool:
+    def takes_flow(self, flow: PendingChain | PendingBatch) -> bool:
+        return self.fakes_everything or any(self.takes(type(job)) for line in lines_of(flow) for job in line)
+
+    def record_flow(self, flow: PendingChain | PendingBatch, heads: list[Recorded]) -> None:
+        """`heads` are the jobs that would be queued at once."""
         raise NotImplementedError
-
-    def _takes_any(self, pending: PendingChain | PendingBatch) -> bool:
-        if self.fakes_everything:
-            return True
-        return any(self.takes(type(job)) for line in lines_of(pending) for job in line)
-
-    def _checked(self, pending: PendingChain | PendingBatch) -> Iterator[Recorded]:
-        """An entry for each job that would be queued at once."""
-        composer = Composer(self._manager)
-        composer.references = self._manager.fake_references()
-        if isinstance(pending, PendingBatch):
-            composer.options(pending)
-        for member, line in zip(_members(pending), lines_of(pending), strict=True):
-            if isinstance(pending, PendingChain):
-                rows = list(composer.chain(pending))
-            else:
-                rows = list(composer.members([member], "", pending.queue, pending.delay))
-            if line:
-                yield Recorded(line[0], rows[0], chain=line[1:])
 
     def _find(self, wanted: object, check: Check | None, *, is_sync: bool = False) -> list[Recorded]:
         self._require_use()
@@ -143,11 +130,11 @@ def all_match(jobs: Sequence[object], wanted: Sequence[object]) -> bool:
 
 def lines_of(pending: PendingChain | PendingBatch) -> list[list[Job]]:
     """The chains in it, with a single job as a chain of one."""
-    members: Iterable[Any] = (each.jobs if isinstance(each, PendingChain) else each for each in _members(pending))
+    members: Iterable[Any] = (each.jobs if isinstance(each, PendingChain) else each for each in members_of(pending))
     return [list(member) if isinstance(member, list | tuple) else [member] for member in members]
 
 
-def _members(pending: PendingChain | PendingBatch) -> Sequence[Member]:
+def members_of(pending: PendingChain | PendingBatch) -> Sequence[Member]:
     return [pending] if isinstance(pending, PendingChain) else pending.jobs
 
 

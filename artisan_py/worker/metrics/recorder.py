@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from artisan_py.errors import DatabaseUnavailableError
-from artisan_py.model.job import Outcome, Settlement
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import clock, metrics
 from artisan_py.worker.loop import Reporter

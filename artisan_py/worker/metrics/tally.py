@@ -6,7 +6,8 @@ import os
 from collections import defaultdict
 from typing import Any
 
-from artisan_py.model.job import Claim, Settlement
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Settlement
 from artisan_py.worker.loop import Reporter
 
 Row = tuple[str, str]

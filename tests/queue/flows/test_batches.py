@@ -251,12 +251,9 @@ def test_retrying_an_unknown_batch_is_an_error(project):
 
 
 @pytest.mark.only("sqlite")
-def test_an_interceptor_sees_and_swallows(app):
-    swallowed = []
-    app.bus.intercept = lambda pending: not swallowed.append(pending)
-    Bus.chain(Step(text) for text in "ab").dispatch(queue="slow")
-    batch = Bus.batch([steps("ab")]).name("Import").then(Step("then")).dispatch().add([Step("c")])
-    chain, pending = swallowed
-    assert (chain.jobs, chain.queue) == (steps("ab"), "slow")
+def test_a_fake_swallows_a_batch_and_what_is_added_to_it(app):
+    with Bus.fake() as fake:
+        batch = Bus.batch([steps("ab")]).name("Import").then(Step("then")).dispatch().add([Step("c")])
+    [pending] = fake.batched()
     assert (pending.jobs, pending.then_callbacks) == ([steps("ab"), Step("c")], [Step("then")])
     assert (batch.name, batch.total_jobs, rows("jobs"), rows("job_batches")) == ("Import", 3, 0, 0)

@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import select, text
 
 from artisan_py import DB, Bus, WithoutOverlapping
+from artisan_py.storage.keys.expiry import hold_without_job
 from tests.queue.flows.jobs import Step, broken, counts, failed_jobs, seen, steps, with_callbacks
 
 pytestmark = pytest.mark.only("postgres")
@@ -64,7 +65,7 @@ def test_a_retry_does_not_revive_members_that_were_still_being_made(app, work, b
 def test_workers_that_drop_members_of_the_same_batches_do_not_deadlock(app, project):
     members = [Droppable(str(number)) for number in range(200)]
     keys = [job.middleware()[0].stored_key(job) for job in members]
-    app.database.write(lambda connection: app.queue.store.keys.hold_without_job(connection, -1, keys, 600))
+    hold_without_job(app.queue.store, -1, keys, 600, {})
     with DB.transaction():
         batches, chance = [Bus.batch([]).dispatch() for _ in range(4)], random.Random(1)
         for member in members:

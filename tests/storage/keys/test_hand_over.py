@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import delete, select, text
 
 from artisan_py import DB, Artisan, DispatchError, Job, Middleware, Queue, ShouldBeUnique, WithoutOverlapping
-from artisan_py.model.job import Outcome, Settlement
+from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.jobs.claim import Claims
-from artisan_py.storage.keys.lost_wakeups import StrandedLines
+from artisan_py.storage.keys.lost_wakeups import LostWakeUps
 from artisan_py.storage.reports.keys import held_keys
 from artisan_py.storage.workers.register import WorkerStore
 from tests.storage.test_plans import Effort
@@ -56,9 +56,9 @@ class Writes(Keyed):
 @pytest.fixture
 def turn(app):
     """Finishes the given claims, and returns all that can then start."""
-    WorkerStore(app.queue.settler).register(1, "test", 1, ["default"], 9, 20)
-    claims = Claims(app.queue.settler, 1)
-    yield lambda *done: claims.turn([], [Settlement(one, Outcome.DONE) for one in done], ["default"], 9).claims
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 9, 20)
+    claims = Claims(app.queue.store, 1)
+    yield lambda *done: claims.turn([Settlement(one, Outcome.DONE) for one in done], ["default"], 9).claims
     claims.close()
 
 
@@ -102,7 +102,7 @@ def test_a_job_that_is_lost_between_its_claim_and_its_keys_is_left_alone(app, tu
 
     tables, job_id = app.database.tables, job.dispatch()
     with ThreadPoolExecutor() as threads, DB.engine().begin() as connection:
-        app.queue.store.keys.lock(connection, connection.scalars(select(tables.job_keys.c.key)))
+        app.database.backend.lock(connection, connection.scalars(select(tables.job_keys.c.key)))
         started = threads.submit(turn)
         wait_until(lambda: Queue.find(job_id).state == "running")
         connection.exec_driver_sql(meanwhile)
@@ -125,7 +125,7 @@ def test_keys_that_read_alike_are_waited_for_apart(app, turn):
     ahead, both = Keyed.dispatch([one]), Keyed.dispatch([one, other])
     assert (turn(), turn()) == ([], [])
     settlement = Settlement(second, Outcome.DONE)
-    app.database.write(lambda connection: app.queue.settler.settle(connection, [settlement], 1))
+    app.queue.store.change(lambda transitions: transitions.settle([settlement], 1))
     assert Queue.find(both).state == "waiting"
     [third] = turn(first)
     assert [third.id, turn(third)[0].id] == [ahead, both]
@@ -155,13 +155,13 @@ def test_a_job_is_not_dropped_for_a_key_that_is_only_waited_for(app, turn):
 def test_a_stranded_line_is_listed_and_woken_without_being_read(app, turn):
     Queue.bulk([Keyed()] * 2000)
     [holder] = turn()
-    net = StrandedLines(app.queue.store)
+    net = LostWakeUps(app.queue.store)
     assert not net.wake()
     strand(app, holder)
     Artisan.call("queue:locks")
     assert "1999 waiting" in Artisan.output()
     assert "held by nobody" in Artisan.output()
-    if not app.database.is_postgres:
+    if not app.database.backend.spans_hosts:
         with app.database.connect() as connection:
             effort = Effort(connection)
             assert net._find(connection)
@@ -174,7 +174,7 @@ def test_a_worker_wakes_a_stranded_line_whose_key_has_room(app, turn, work):
     Queue.bulk([Keyed("k", 2)] * 4)
     holders = turn()
     strand(app, holders[0])
-    assert StrandedLines(app.queue.store).wake()
+    assert LostWakeUps(app.queue.store).wake()
     strand(app, holders[1], *turn())
     work()
     assert Queue.size() == 0

@@ -5,36 +5,21 @@ psycopg's own pipeline always waits after it has sent a commit, and the loop has
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, event
 
-from artisan_py.storage.backends import engines
+from artisan_py.descriptors import readable
+from artisan_py.storage.backends.backend import Answer
+from artisan_py.storage.backends.statements import pipelines
 
 _LONGEST_WAIT, _FULL_BUFFER_PAUSE = 60.0, 0.001
 
-_collecting: dict[Connection, "Pipeline"] = {}
 
-
-class Reply:
-    """The answer to one statement. Reading it sends whatever has been collected, and waits."""
-
+@dataclass
+class _Reply:
     result: Any = None
-
-    def __init__(self, pipeline: "Pipeline") -> None:
-        self._pipeline = pipeline
-
-    @property
-    def rowcount(self) -> int:
-        return int(self._received().command_tuples)
-
-    def fetchall(self) -> list[Any]:
-        return self._pipeline.rows_of(self._received())
-
-    def _received(self) -> Any:
-        if self.result is None:
-            self._pipeline.finish()
-        return self.result
 
 
 class Pipeline:
@@ -48,26 +33,22 @@ class Pipeline:
         self._wire = driver.pgconn
         self._converter = psycopg.adapt.Transformer(driver)
         self._names: dict[str, bytes] = {}
-        self._awaited: list[Reply] = []
+        self._awaited: list[_Reply] = []
         self._is_sent = False
         event.listen(connection, "before_cursor_execute", lambda *_: self.finish())
-
-    @staticmethod
-    def of(connection: Connection) -> "Pipeline | None":
-        return _collecting.get(connection)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
         """A stretch in which `Prepared` statements join the pipeline. Core's wait for it first, so the order holds."""
-        _collecting[self._connection] = self
+        pipelines[self._connection] = self.add
         try:
             yield
             self.finish()
         finally:
-            del _collecting[self._connection]
+            del pipelines[self._connection]
 
-    def add(self, sql: str, values: Sequence[object] = ()) -> Reply:
-        """`sql` has its parameters as $1, $2 and so on."""
+    def add(self, sql: str, values: Sequence[object] = ()) -> Answer:
+        """`sql` has its parameters as $1, $2 and so on. Asking for the answer sends all so far, and waits."""
         wire, binary = self._wire, self._psycopg.pq.Format.BINARY
         if self._is_sent:
             self.finish()
@@ -78,7 +59,8 @@ class Pipeline:
             wire.send_query_params(sql.encode(), texts, result_format=binary)
         else:
             wire.send_query_prepared(self._names.get(sql) or self._prepare(sql), texts, result_format=binary)
-        return self._await_reply()
+        self._awaited.append(reply := _Reply())
+        return lambda: self._rows_of(reply)
 
     def send(self) -> None:
         """Let the server start, without waiting for it. Outside BEGIN, what is sent together commits together."""
@@ -87,7 +69,7 @@ class Pipeline:
             self._is_sent = True
             while self._wire.flush():
                 # The server may be unable to read on until its answers are taken.
-                engines.readable([self._wire.socket], _FULL_BUFFER_PAUSE)
+                readable([self._wire.socket], _FULL_BUFFER_PAUSE)
                 self._wire.consume_input()
 
     def finish(self) -> None:
@@ -104,24 +86,22 @@ class Pipeline:
         while notification := self._wire.notifies():
             self._wire.notify_handler(notification)
 
-    def rows_of(self, result: Any) -> list[Any]:
-        self._converter.set_pgresult(result)
-        return self._converter.load_rows(0, result.ntuples, tuple)
+    def _rows_of(self, reply: _Reply) -> list[Any]:
+        if reply.result is None:
+            self.finish()
+        self._converter.set_pgresult(reply.result)
+        return self._converter.load_rows(0, reply.result.ntuples, tuple)
 
     def _prepare(self, sql: str) -> bytes:
         name = self._names[sql] = b"artisan_%d" % len(self._names)
         self._wire.send_prepare(name, sql.encode())
-        self._await_reply()
+        self._awaited.append(_Reply())
         return name
-
-    def _await_reply(self) -> Reply:
-        self._awaited.append(reply := Reply(self))
-        return reply
 
     def _next_result(self) -> Any:
         wire = self._wire
         while wire.is_busy():
-            engines.readable([wire.socket], _LONGEST_WAIT)
+            readable([wire.socket], _LONGEST_WAIT)
             wire.consume_input()
         result = wire.get_result()
         if result is not None and result.status == self._psycopg.pq.ExecStatus.FATAL_ERROR:

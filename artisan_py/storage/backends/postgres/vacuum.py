@@ -7,7 +7,7 @@ import time
 
 from sqlalchemy import Connection, column, func, select, table
 
-from artisan_py.storage.database import Database
+from artisan_py.storage.schema import Tables
 
 MOST_DEAD_ROWS = 20_000
 # A vacuum reads whole indexes, so a large backlog gets fewer of them.
@@ -15,18 +15,16 @@ _REST_PER_SECOND_SPENT = 9
 
 
 class Vacuum:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        quote = database.engine.dialect.identifier_preparer.format_table
-        self._left = {quote(database.tables.jobs): 0, quote(database.tables.job_keys): 0}
+    def __init__(self, tables: Tables) -> None:
+        self._left = {f'"{table.name}"': 0 for table in (tables.jobs, tables.job_keys)}
         """The dead rows that the last vacuum had to leave, for the sake of some old transaction."""
         self._rests_until = 0.0
 
-    def run_if_due(self) -> None:
+    def run_if_due(self, connection: Connection) -> None:
         started = time.monotonic()
         if started >= self._rests_until:
             try:
-                self._database.read(self.clear)
+                self.clear(connection)
             finally:
                 self._rests_until = time.monotonic() + _REST_PER_SECOND_SPENT * (time.monotonic() - started)
 

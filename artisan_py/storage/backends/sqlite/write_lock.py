@@ -1,54 +1,67 @@
-"""Waiting for a connection or for SQLite's write lock: long, interruptible, and not on a job's clock."""
+"""Waiting for SQLite's write lock: long, interruptible, and not on a job's clock."""
 
 import logging
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+from sqlalchemy import Connection
+
+from artisan_py import bridge
 from artisan_py.errors import DatabaseUnavailableError
-from artisan_py.model.scope import job_scope
+from artisan_py.model.scope import off_the_clock
+from artisan_py.storage.backends import urls
+
+T = TypeVar("T")
 
 # SQLite's own busy handler hears no signal, so it waits in slices this short.
 BUSY_SLICE = 0.05
 LOCK_PATIENCE = 120.0
 _WARN_AFTER = 5.0
-_NO_CLOCK = nullcontext()
 
 logger = logging.getLogger("artisan_py")
 
 
-def off_the_clock() -> AbstractContextManager[None]:
-    scope = job_scope.get()
-    return scope.off_the_clock() if scope else _NO_CLOCK
+def holds_write_lock(connection: Connection) -> bool:
+    driver: Any = connection.connection.driver_connection
+    return bool(driver.in_transaction)
 
 
-def is_busy(error: BaseException) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+def take_write_lock(connection: Connection, before_waiting: Callable[[], None]) -> None:
+    """Begin a transaction as a writer. A plain BEGIN fails at once when it has to upgrade."""
+    if holds_write_lock(connection):
+        return
+    cursor = connection.connection.cursor()
+    begin = partial(cursor.execute, "BEGIN IMMEDIATE")
+    # A connection to a database in memory may be bound to its thread.
+    if connection.dialect.is_async or urls.sqlite_file(connection.engine.url) is None:
+        when_free(begin)
+    else:
+        bridge.blocking(when_free, begin, before_waiting)
+    cursor.close()
 
 
-def execute_when_free(
-    cursor: Any, statement: str, on_busy: Callable[[], None] = lambda: None, parameters: object = ()
-) -> None:
-    """Run a SQLite statement that needs the write lock. `on_busy` may raise to end a hopeless wait."""
+def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = lambda: None) -> T:
+    """Run a statement that needs the write lock. `before_waiting` may raise to end a hopeless wait."""
     started, warned = time.monotonic(), False
-    while True:
-        try:
-            cursor.execute(statement, parameters)
-            return
-        except sqlite3.OperationalError as error:
-            if not is_busy(error):
-                raise
-        on_busy()
-        waited = time.monotonic() - started
-        if waited > LOCK_PATIENCE:
-            raise DatabaseUnavailableError(
-                f"Another connection has held SQLite's write lock for over {LOCK_PATIENCE:.0f} s. "
-                "Commit or roll back the transaction that holds it."
-            )
-        if waited > _WARN_AFTER and not warned:
-            warned = True
-            logger.warning("Waiting for SQLite's write lock, which another connection has held for %.0f s.", waited)
-        # Switching to WAL reports a busy database at once, without the handler's pause.
-        time.sleep(0.001)
+    with off_the_clock():
+        while True:
+            try:
+                return statement()
+            except sqlite3.OperationalError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+            before_waiting()
+            waited = time.monotonic() - started
+            if waited > LOCK_PATIENCE:
+                raise DatabaseUnavailableError(
+                    f"Another connection has held SQLite's write lock for over {LOCK_PATIENCE:.0f} s. "
+                    "Commit or roll back the transaction that holds it."
+                )
+            if waited > _WARN_AFTER and not warned:
+                warned = True
+                logger.warning("Waiting for SQLite's write lock, which another connection has held for %.0f s.", waited)
+            # Switching to WAL reports a busy database at once, without the handler's pause.
+            time.sleep(0.001)

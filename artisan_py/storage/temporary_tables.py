@@ -1,8 +1,7 @@
-"""For tests: the queue's tables, made without running the migrations and dropped afterwards."""
+"""Tables that do not outlive a test or a process, and so are made without running the migrations."""
 
-from sqlalchemy import Column, MetaData, String, Table, insert, text
+from sqlalchemy import Column, MetaData, String, Table, insert
 
-from artisan_py.orm import joining
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import REVISION
 
@@ -13,16 +12,12 @@ def create_tables(database: Database) -> None:
         database.tables.metadata.create_all(connection, checkfirst=False)
         version.create(connection)
         connection.execute(insert(version).values(version_num=REVISION))
+    database.has_tables = True
 
 
 def drop_tables(database: Database) -> None:
-    # A test that failed halfway may have left a transaction whose locks would block this.
-    for caller in joining.writers(database.identity, pending=False):
-        if not caller.bind.dialect.is_async:
-            (caller.session or caller.connection()).rollback()
     with database.translating_errors(), database.engine.connect() as connection, database.transaction(connection):
-        if database.is_postgres:
-            connection.execute(text("SET LOCAL lock_timeout = '10s'"))
+        database.backend.limit_waits(connection, 10)
         database.tables.metadata.drop_all(connection)
         _version_table(database).drop(connection, checkfirst=True)
 

@@ -1,0 +1,86 @@
+"""How an attempt ends."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from artisan_py.model import records
+from artisan_py.model.flows import Link
+from artisan_py.model.job import Claim
+
+
+class Verdict(NamedTuple):
+    """A decision about a job by someone who runs no job code. The next worker to claim the job carries it out."""
+
+    kind: str
+    """One of "timeout", "crash", "cancel" and "skip"."""
+    message: str
+    stack: str = ""
+
+    def dump(self) -> str:
+        return records.dump(self)
+
+    @classmethod
+    def load(cls, text: str) -> "Verdict":
+        return records.read(cls, json.loads(text))
+
+
+CANCELLED = Verdict("cancel", "The job was cancelled.")
+BATCH_CANCELLED = Verdict("skip", "its batch was cancelled")
+DUPLICATE = Verdict("skip", "a duplicate of a unique job")
+CLEARED = "cleared"
+"""The reason of a job that `queue:clear` removed."""
+
+
+class Failure(NamedTuple):
+    exception: str
+    message: str
+    traceback: str
+
+
+class Outcome(Enum):
+    DONE = "DONE"
+    SKIPPED = "SKIPPED"
+    RETRY = "RETRY"
+    RELEASED = "RELEASED"
+    FAIL = "FAIL"
+
+
+@dataclass(slots=True)
+class Settlement:
+    """An outcome, with all that must be stored for it."""
+
+    claim: Claim
+    outcome: Outcome
+    entered: bool = True
+    """Whether `handle` was entered. A claim counts an attempt in advance, which is otherwise taken back."""
+    delay: float | None = None
+    """How long a job that goes back waits, at the end of its queue. None gives it its old place."""
+    reason: str | None = None
+    failure: Failure | None = None
+    crashed: bool = False
+    verdict: str | None = None
+    has_status: bool = False
+    result: tuple[str, float] | None = None
+    """The encoded return value, and for how long to keep it."""
+    links: Sequence[Link] = ()
+    """They count only if this attempt ends the job without failing it. Any other would add them again."""
+    ends_chain: bool = False
+    """Whether the links behind this job are dropped with it."""
+
+    @property
+    def goes_back(self) -> bool:
+        return self.outcome is Outcome.RETRY or self.outcome is Outcome.RELEASED
+
+    @property
+    def is_in_flow(self) -> bool:
+        """Whether a chain or batch has to hear of it."""
+        return bool(self.claim.batch_id or self.claim.chain_id or self.links)
+
+    def is_plain(self) -> bool:
+        """Whether deleting the row is all there is to do."""
+        claim = self.claim
+        more = claim.guards or claim.batch_id or claim.chain_id or self.links or self.has_status or self.result
+        return not more and self.outcome is Outcome.DONE and claim.attempts == 1

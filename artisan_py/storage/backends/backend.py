@@ -1,0 +1,162 @@
+"""What the queue needs from a database. Other code asks a backend what it can do, and never for its name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from sqlalchemy import CTE, URL, ColumnElement, Connection, Select, Subquery, Table
+from sqlalchemy.types import TypeEngine
+
+from artisan_py.model.job import Claim
+from artisan_py.storage.schema import Tables
+
+if TYPE_CHECKING:
+    from artisan_py.storage.backends.statements import Prepared
+
+T = TypeVar("T")
+Answer = Callable[[], list[Any]]
+"""The rows of a statement. A backend may wait for them only once they are asked for."""
+Columns = dict[str, type[TypeEngine[Any]]]
+
+
+class Backend(ABC):
+    now: ClassVar[ColumnElement[float]]
+    """Seconds since 1970 on the database's clock."""
+    row_address: ClassVar[ColumnElement[Any]]
+    """Names one row of any table, for as long as nobody changes it."""
+    keeps_snapshot: ClassVar[ColumnElement[bool]]
+    """Whether the transaction is blind to what others have committed since it began."""
+    has_one_writer: ClassVar[bool]
+    """Whether a transaction that writes keeps all other writers out."""
+    spans_hosts: ClassVar[bool]
+    """Whether workers may be on other hosts, where only a lapsed lease shows their death."""
+    migrates_itself: ClassVar[bool]
+    corruption: ClassVar[type[Exception] | None] = None
+    """The very class of the error that a damaged database raises."""
+
+    def __init__(self, url: URL, tables: Tables) -> None:
+        self.url, self.tables = url, tables
+        self.before_waiting: Callable[[], None] = lambda: None
+        """Called while another writer is in the way. It raises if the wait could never end."""
+
+    # Statements
+
+    @abstractmethod
+    def upsert(self, table: Table) -> Any:
+        """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
+
+    def rarely(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+        """A condition that few rows meet, whatever the statistics say."""
+        return condition
+
+    @abstractmethod
+    def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
+        """`IN`, always by looking each value up."""
+
+    @abstractmethod
+    def for_each(self, rows: CTE, values: Select[Any]) -> Select[Any]:
+        """All that `values` gives for each of `rows`. As a join, the planner could begin at the wrong end."""
+
+    @abstractmethod
+    def json_rows(self, text: ColumnElement[str], columns: Columns) -> Subquery:
+        """A JSON list of lists as a table."""
+
+    @abstractmethod
+    def json_lookup(self, text: ColumnElement[str], key: ColumnElement[Any], columns: Columns) -> tuple[Any, list[Any]]:
+        """For a JSON object of lists: the condition that it has `key`, and the columns of the list under that key."""
+
+    # Transactions and locks
+
+    @abstractmethod
+    def begin(self, connection: Connection, worker_id: int | None) -> None:
+        """Begin a transaction that will write, on a connection of our own."""
+
+    @abstractmethod
+    def join(self, connection: Connection) -> None:
+        """Make the caller's open transaction ready for our writes."""
+
+    @abstractmethod
+    def run_alone(self, statement: Callable[[], T]) -> T:
+        """Run one statement that commits by itself."""
+
+    def limit_waits(self, connection: Connection, seconds: float) -> None:
+        """Keep this transaction from waiting long for a row and, if its process freezes, from keeping its own."""
+        return
+
+    def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
+        """Lock numbers until the transaction ends, all at once and in order. Any true answer is `keeps_snapshot`."""
+        return list
+
+    def lock_migrations(self, connection: Connection) -> None:
+        return
+
+    @abstractmethod
+    def along_indexes(self, connection: Connection) -> AbstractContextManager[object]:
+        """A stretch of reads that walk indexes in their order, whatever the statistics say."""
+
+    # Workers
+
+    def wake_up(self) -> "Prepared | None":
+        """The statement that tells idle workers of new jobs, if one is needed now."""
+        return None
+
+    @abstractmethod
+    def turns(self, connection: Connection, worker_id: int) -> "Turns": ...
+
+    @abstractmethod
+    def listener(self, connection: Connection) -> "Listener": ...
+
+    @abstractmethod
+    def liveness_folder(self) -> Path | None:
+        """Where all that share the database can keep their lock files, if there is such a place."""
+
+    def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
+        return
+
+    def vacuum(self, connection: Connection) -> None:
+        """Clear finished jobs out of the indexes, if that is due."""
+        return
+
+
+class Turns(ABC):
+    """The transactions of a worker's own connection."""
+
+    overlaps: ClassVar[bool] = False
+    """Whether the worker can get on with jobs while the database works."""
+
+    @abstractmethod
+    def turn(self, *, is_plain: bool) -> AbstractContextManager[object]:
+        """A transaction. One that `is_plain` only deletes and claims, and may commit with its claim."""
+
+    @abstractmethod
+    def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
+        """`meanwhile` is called while the database works."""
+
+    def lock_guards(self, numbers: Collection[int], job_ids: Collection[int], *, may_go_on: bool) -> Collection[int]:
+        """Lock the guards of claimed jobs, in a new transaction unless `may_go_on`. Returns the jobs still ours."""
+        return job_ids
+
+
+class Listener(ABC):
+    """Hears hints that there may be new work. Polling is the truth: a lost hint costs time, never a job."""
+
+    hints_mean_work: ClassVar[bool]
+    """Whether a hint is about jobs, and not about just any commit."""
+    retry_after: ClassVar[float]
+    """How long to wait before claiming a due job that was locked."""
+
+    @abstractmethod
+    def patience(self) -> float:
+        """How long the next wait may last before the worker looks without a hint."""
+
+    @abstractmethod
+    def before_looking(self) -> None: ...
+
+    @abstractmethod
+    def wait(self, timeout: float, interrupt: int) -> bool:
+        """Wait until there is a hint, `interrupt` is readable or the time is up. Says whether there was a hint."""
+
+    def close(self) -> None:
+        return

@@ -1,0 +1,148 @@
+"""Postgres: many writers, on many hosts."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    CTE,
+    BigInteger,
+    Boolean,
+    ColumnElement,
+    Connection,
+    Double,
+    Select,
+    Subquery,
+    Table,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    column,
+    func,
+    select,
+    table,
+)
+from sqlalchemy import literal_column as sql
+from sqlalchemy.dialects.postgresql import JSONB, insert
+
+from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, T, Turns
+from artisan_py.storage.backends.postgres import wakeups
+from artisan_py.storage.backends.postgres.turns import PostgresTurns, connection_tag
+from artisan_py.storage.backends.postgres.vacuum import Vacuum
+from artisan_py.storage.backends.statements import Prepared, constant
+
+_MIGRATION_LOCK = 0x6172746973616E
+
+
+class PostgresBackend(Backend):
+    # Times come back as tokens and cursors, and under `extra_float_digits = 0` only 15 digits survive the trip.
+    now = sql("(round(date_part('epoch', statement_timestamp()) * 1e5) / 1e5)", Double)
+    row_address = sql("ctid")
+    keeps_snapshot = sql("(current_setting('transaction_isolation') IN ('repeatable read', 'serializable'))", Boolean)
+    has_one_writer, spans_hosts, migrates_itself = False, True, False
+    _quiet_until = 0.0
+
+    def upsert(self, table: Table) -> Any:
+        return insert(table)
+
+    def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
+        # The planner could turn IN around, and scan the column's table.
+        return column == any_(func.array(values.correlate(None).scalar_subquery()))
+
+    def for_each(self, rows: CTE, values: Select[Any]) -> Select[Any]:
+        return select(func.unnest(func.array(values.correlate(rows).scalar_subquery()))).select_from(rows)
+
+    def json_rows(self, text: ColumnElement[str], columns: Columns) -> Subquery:
+        row = func.jsonb_array_elements(cast(text, JSONB)).column_valued()
+        fields = zip(columns, _fields(row, columns), strict=True)
+        return select(*(field.label(name) for name, field in fields)).subquery()
+
+    def json_lookup(self, text: ColumnElement[str], key: ColumnElement[Any], columns: Columns) -> tuple[Any, list[Any]]:
+        # As a subquery the text is parsed once, and not for each row.
+        parsed = select(
+            select(cast(text, JSONB).label("rows")).cte("given").prefix_with("MATERIALIZED")
+        ).scalar_subquery()
+        keys = select(cast(func.jsonb_object_keys(parsed), key.type))
+        return self.among(key, keys), _fields(parsed.op("->")(cast(key, Text)), columns)
+
+    def begin(self, connection: Connection, worker_id: int | None) -> None:
+        tag = f"; SET LOCAL application_name = '{connection_tag(worker_id)}'" if worker_id else ""
+        # Our statements rely on seeing what was committed just before them, whatever the server's default is.
+        driver: Any = connection.connection.driver_connection
+        driver.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{tag}", prepare=False)
+
+    def join(self, connection: Connection) -> None:
+        """Any transaction will do as it is."""
+
+    def run_alone(self, statement: Callable[[], T]) -> T:
+        return statement()
+
+    def limit_waits(self, connection: Connection, seconds: float) -> None:
+        limits = {"lock_timeout": f"{seconds * 1000:.0f}ms", "idle_in_transaction_session_timeout": "3s"}
+        connection.execute(select(*(func.set_config(name, value, True) for name, value in limits.items())))
+
+    def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
+        if not (ordered := sorted(set(numbers))):
+            return list
+        answer = self._locking.ask(connection, {"numbers": ordered})
+        return lambda: [row[0] for row in answer()]
+
+    def lock_migrations(self, connection: Connection) -> None:
+        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+    @contextmanager
+    def along_indexes(self, connection: Connection) -> Iterator[None]:
+        # A queue grows faster than the statistics follow, and a million rows would then be sorted for one page.
+        connection.exec_driver_sql("BEGIN")
+        try:
+            for setting in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"):
+                connection.exec_driver_sql(f"SET LOCAL {setting} = off")
+            yield
+        finally:
+            connection.rollback()
+
+    def wake_up(self) -> Prepared | None:
+        if (now := time.monotonic()) < self._quiet_until:
+            return None
+        self._quiet_until = now + wakeups.QUIET_AFTER_RING
+        return self._notifying
+
+    def turns(self, connection: Connection, worker_id: int) -> Turns:
+        return PostgresTurns(self, connection, worker_id)
+
+    def listener(self, connection: Connection) -> Listener:
+        return wakeups.PostgresListener(wakeups.channel(self.tables), connection)
+
+    def liveness_folder(self) -> None:
+        return None
+
+    def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
+        activity = table("pg_stat_activity", column("pid"), column("application_name"), column("usename"))
+        # Ending the connection of another role would be an error, unless ours has that right.
+        allowed = func.pg_has_role(activity.c.usename, "USAGE") | func.pg_has_role("pg_signal_backend", "USAGE")
+        tagged = activity.c.application_name == connection_tag(worker_id)
+        connection.execute(select(func.pg_terminate_backend(activity.c.pid)).where(tagged, allowed))
+
+    def vacuum(self, connection: Connection) -> None:
+        self._vacuum.run_if_due(connection)
+
+    @cached_property
+    def _vacuum(self) -> Vacuum:
+        return Vacuum(self.tables)
+
+    @cached_property
+    def _locking(self) -> Prepared:
+        numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
+        return Prepared(select(self.keeps_snapshot, func.pg_advisory_xact_lock(numbers)))
+
+    @cached_property
+    def _notifying(self) -> Prepared:
+        return Prepared(select(func.pg_notify(wakeups.channel(self.tables), "")))
+
+
+def _fields(row: ColumnElement[Any], columns: Columns) -> list[Any]:
+    return [cast(row.op("->>")(constant(at)), kind) for at, kind in enumerate(columns.values())]

@@ -1,0 +1,112 @@
+"""A worker's turn on Postgres. Its statements travel together, so that plain jobs take one round trip."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from sqlalchemy import ARRAY, BigInteger, Connection, Text, Update, any_, bindparam, func, select
+from sqlalchemy import literal_column as sql
+
+from artisan_py.model.job import Claim
+from artisan_py.storage.backends.backend import Backend, Turns
+from artisan_py.storage.backends.claim_statements import FREE, WORKER, as_claim, claiming, due, may_claim
+from artisan_py.storage.backends.postgres.pipeline import Pipeline
+from artisan_py.storage.backends.statements import Prepared
+
+# A queue's size swings between none and millions faster than statistics follow, so leave the planner no choice.
+_PLAN_SETTINGS = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+PLAN_LIFETIME = 1.0
+
+
+def connection_tag(worker_id: int) -> str:
+    """Marks a transaction as this worker's, so that a takeover can end it."""
+    return f"artisan-py:{worker_id}"
+
+
+class PostgresTurns(Turns):
+    overlaps = True
+
+    def __init__(self, backend: Backend, connection: Connection, worker_id: int) -> None:
+        self._backend, self._connection, self._worker_id = backend, connection, worker_id
+        self._pipeline, self._claiming = Pipeline(connection), Prepared(_claiming(backend))
+        jobs, numbers = backend.tables.jobs, bindparam("numbers", type_=ARRAY(BigInteger))
+        ours = select(jobs.c.id).where(jobs.c.id == any_(numbers), jobs.c.worker_id == WORKER)
+        self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True))
+        trying = func.pg_try_advisory_xact_lock(func.unnest(numbers).column_valued())
+        self._trying = Prepared(select(func.bool_and(trying)))
+        self._in_transaction, self._plans_expire_at = False, time.monotonic() + PLAN_LIFETIME
+        # Behind a pooler a setting lasts only as long as a transaction.
+        self._pooled = connection.info["pooled"]
+        tag = {"application_name": connection_tag(worker_id)}
+        self._set_locally = _setting(tag | _PLAN_SETTINGS if self._pooled else tag, local=True)
+        if not self._pooled:
+            isolation = {"default_transaction_isolation": "read committed"}
+            self._pipeline.add(_setting(_PLAN_SETTINGS | isolation, local=False))
+            self._pipeline.finish()
+
+    @contextmanager
+    def turn(self, *, is_plain: bool) -> Iterator[None]:
+        with self._pipeline.collecting():
+            if self._pooled or not is_plain:
+                self._begin()
+            yield
+            self._commit()
+
+    def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
+        rows = self._claiming.ask(
+            self._connection, {"worker": self._worker_id, "queues": ",".join(queues), "free": free}
+        )
+        self._pipeline.send()
+        meanwhile()
+        return list(map(as_claim, sorted(rows())))
+
+    def lock_guards(self, numbers: Collection[int], job_ids: Collection[int], *, may_go_on: bool) -> Collection[int]:
+        connection = self._connection
+        # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
+        may_go_on = may_go_on and self._in_transaction
+        if may_go_on and (not numbers or self._trying.ask(connection, {"numbers": sorted(numbers)})()[0][0]):
+            return job_ids
+        self._commit()
+        self._begin()
+        self._backend.lock(connection, numbers)
+        # Between the two transactions the jobs may have been taken over or cleared.
+        ours = self._confirming.ask(connection, {"numbers": list(job_ids), "worker": self._worker_id})
+        return {job_id for (job_id,) in ours()}
+
+    def _begin(self) -> None:
+        self._pipeline.add("BEGIN ISOLATION LEVEL READ COMMITTED")
+        self._pipeline.add(self._set_locally)
+        if not self._pooled and time.monotonic() > self._plans_expire_at:
+            # While `job_keys` is nearly empty its indexes cost alike, and a plan from then may walk the wrong one.
+            self._pipeline.add("DISCARD PLANS")
+            self._plans_expire_at = time.monotonic() + PLAN_LIFETIME
+        self._in_transaction = True
+
+    def _commit(self) -> None:
+        if self._in_transaction:
+            self._pipeline.add("COMMIT")
+            self._in_transaction = False
+
+
+def _claiming(backend: Backend) -> Update:
+    """Claims from `queues`, a list with commas."""
+    jobs, names = backend.tables.jobs, func.string_to_array(bindparam("queues", type_=Text), sql("','"))
+    queues = func.unnest(names).table_valued("name").render_derived("queues")
+    candidate = jobs.alias("candidate")
+    ready = due(backend, candidate, queues.c.name, candidate.c.id)
+    heads = ready.limit(FREE).with_for_update(skip_locked=True).correlate(queues).lateral("heads")
+    chosen = select(heads.c.id).select_from(queues.join(heads, sql("true")))
+    return claiming(backend).where(
+        backend.among(jobs.c.id, chosen.where(may_claim(backend, queues.c.name)).limit(FREE))
+    )
+
+
+def _setting(settings: dict[str, str], *, local: bool) -> str:
+    return "SELECT " + ", ".join(f"set_config('{name}', '{value}', {local})" for name, value in settings.items())

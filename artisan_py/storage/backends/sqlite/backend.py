@@ -1,0 +1,69 @@
+"""SQLite: one writer at a time, on one host."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import CTE, ColumnElement, Connection, Double, Select, Subquery, Table, Text, cast, false, func, select
+from sqlalchemy import literal_column as sql
+from sqlalchemy.dialects.sqlite import insert
+
+from artisan_py.storage.backends.backend import Backend, Columns, Listener, T, Turns
+from artisan_py.storage.backends.sqlite.turns import SqliteTurns
+from artisan_py.storage.backends.sqlite.wakeups import SqliteListener
+from artisan_py.storage.backends.sqlite.write_lock import take_write_lock, when_free
+
+
+class SqliteBackend(Backend):
+    now = sql("((julianday('now') - 2440587.5) * 86400.0)", Double)
+    row_address = sql("rowid")
+    keeps_snapshot = false()
+    corruption = sqlite3.DatabaseError
+    has_one_writer, spans_hosts, migrates_itself = True, False, True
+
+    def upsert(self, table: Table) -> Any:
+        return insert(table)
+
+    def rarely(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+        return func.unlikely(condition)
+
+    def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
+        return column.in_(values.correlate(None))
+
+    def for_each(self, rows: CTE, values: Select[Any]) -> Select[Any]:
+        listed = select(func.json_group_array(*values.correlate(rows).subquery().c)).scalar_subquery()
+        return select(func.json_each(listed).table_valued("value", joins_implicitly=True).c.value).select_from(rows)
+
+    def json_rows(self, text: ColumnElement[str], columns: Columns) -> Subquery:
+        row = func.json_each(text).table_valued("value").c.value
+        fields = (func.json_extract(row, sql(f"'$[{at}]'"), type_=kind) for at, kind in enumerate(columns.values()))
+        return select(*(field.label(name) for name, field in zip(columns, fields, strict=True))).subquery()
+
+    def json_lookup(self, text: ColumnElement[str], key: ColumnElement[Any], columns: Columns) -> tuple[Any, list[Any]]:
+        keys = select(cast(func.json_each(text).table_valued("key").c.key, key.type))
+        paths = [sql("'$.'", Text) + cast(key, Text) + sql(f"'[{at}]'", Text) for at in range(len(columns))]
+        fields = [func.json_extract(text, path, type_=kind) for path, kind in zip(paths, columns.values(), strict=True)]
+        return self.among(key, keys), fields
+
+    def begin(self, connection: Connection, worker_id: int | None) -> None:
+        take_write_lock(connection, self.before_waiting)
+
+    def join(self, connection: Connection) -> None:
+        take_write_lock(connection, self.before_waiting)
+
+    def run_alone(self, statement: Callable[[], T]) -> T:
+        return when_free(statement, self.before_waiting)
+
+    def along_indexes(self, connection: Connection) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def turns(self, connection: Connection, worker_id: int) -> Turns:
+        return SqliteTurns(self, connection, worker_id)
+
+    def listener(self, connection: Connection) -> Listener:
+        return SqliteListener(self.url.database or "", connection)
+
+    def liveness_folder(self) -> Path | None:
+        return Path(f"{self.url.database}-workers") if self.url.database else None

@@ -1,0 +1,124 @@
+"""Every change of a job's state passes through here, for a list of jobs at a time.
+
+Keys, chains and batches act on the changes in the same transaction. Wake-ups and events follow its commit.
+Locks come in one order: keys, jobs, batches. After settling a batch's member, wait for no other lock.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
+
+from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.model.guards import Guards, Key
+from artisan_py.model.job import Claim, NewJob, Queued
+from artisan_py.model.outcome import Settlement
+from artisan_py.storage.backends.backend import Answer
+from artisan_py.storage.flows import advancing
+
+if TYPE_CHECKING:
+    from artisan_py.storage.jobs.store import JobStore
+
+
+class Transitions:
+    """What one transaction does to jobs."""
+
+    connection: Connection
+    has_readied = False
+    """Whether there is work that idle workers should hear of."""
+
+    def __init__(self, store: "JobStore", connection: Connection | None = None) -> None:
+        self.store = store
+        if connection is not None:
+            self.connection = connection
+        self.queued: list[Queued] = []
+        """Empty unless the store's audience wants them, since a bulk may hold millions."""
+        self.cancelled: list[Claim] = []
+        self._woken: list[Answer] = []
+        self._freed: list[tuple[Answer, list[Key]]] = []
+
+    def enqueue(
+        self, jobs: Sequence[NewJob], *, ids: Sequence[int] = (), exclusive: bool = False
+    ) -> Sequence[int | None]:
+        """Queue the jobs in order, and return their ids: None for a duplicate. `ids` are those of retried jobs.
+
+        It waits for no other transaction, unless it is `exclusive`: then it sees a twin that is queued just now.
+        """
+        store, connection = self.store, self.connection
+        guards = {at: Guards.load(job.guards) for at, job in enumerate(jobs) if job.guards}
+        uniques = {at: each.unique for at, each in guards.items() if each.unique}
+        if uniques and exclusive:
+            store.database.backend.lock(connection, (unique.number for unique in uniques.values()))
+        duplicates = store.uniqueness.duplicates(connection, uniques) if uniques else ()
+        found: Sequence[int | None]
+        if duplicates:
+            places = [at for at in range(len(jobs)) if at not in duplicates]
+            new_ids = iter(
+                store.inserter.insert(connection, [jobs[at] for at in places], ids and [ids[at] for at in places])
+            )
+            found = [None if at in duplicates else next(new_ids) for at in range(len(jobs))]
+        else:
+            found = store.inserter.insert(connection, jobs, ids)
+        if guards:
+            keyed = [(job_id, jobs[at].queue, each.keys) for at, each in guards.items() if (job_id := found[at])]
+            store.keys.join_lines(connection, keyed)
+        self.has_readied |= len(jobs) > len(duplicates)
+        if store.audience and store.audience.wants_queued():
+            self.queued += map(Queued, found, jobs)
+        return found
+
+    def start(self, claims: list[Claim], worker_id: int) -> tuple[list[Claim], list[Settlement]]:
+        """Of claimed jobs whose guards are locked: those that may start, and those that were turned away.
+
+        The rest now wait for a key.
+        """
+        admitted, turned_away = self.store.admission.admit(self.connection, claims)
+        self.settle(turned_away, worker_id)
+        return admitted, turned_away
+
+    def settle(self, settlements: Sequence[Settlement], worker_id: int | None) -> Callable[[], Collection[int]]:
+        """Store the outcomes. Answers with the ids of the jobs that were still this worker's."""
+        if not settlements:
+            return tuple
+        store, connection = self.store, self.connection
+        keyed = [
+            (one, keys) for one in settlements if one.claim.guards and (keys := Guards.load(one.claim.guards).keys)
+        ]
+        if freed := [key for _, keys in keyed for key in keys]:
+            self._freed.append((store.database.backend.lock(connection, (key.number for key in freed)), freed))
+        stored = store.settler.store(connection, settlements, worker_id)
+        if freed:
+            store.keys.leave(connection, [one.claim.id for one, _ in keyed if not one.goes_back])
+            store.keys.step_back(
+                connection, [one.claim.id for one, _ in keyed if one.goes_back and one.claim.id in stored()]
+            )
+            self._woken += store.keys.wake(connection, freed)
+        if unusual := [one for one in settlements if not one.is_plain()]:
+            self.has_readied |= any(one.goes_back for one in unusual)
+            if in_flows := [one for one in unusual if one.is_in_flow and one.claim.id in stored()]:
+                advancing.follow(self, in_flows)
+        return stored
+
+    def wake(self, keys: Iterable[Key]) -> int:
+        """Make the heads of the keys' lines ready, and count them."""
+        keys = list(keys)
+        self.store.database.backend.lock(self.connection, (key.number for key in keys))
+        answers = self.store.keys.wake(self.connection, keys)
+        self._woken += answers
+        return sum(len(answer()) for answer in answers)
+
+    def wake_workers(self, claimed: Iterable[Claim] = ()) -> None:
+        """Call it after the commit. `claimed` are the jobs that the caller has taken for itself."""
+        for keeps_snapshot, keys in self._freed:
+            # An old snapshot hid the jobs that began to wait meanwhile. What is lost here, `LostWakeUps` makes up for.
+            if any(keeps_snapshot()):
+                with suppress(DatabaseUnavailableError):
+                    self.store.change(lambda again: again.wake(keys))  # noqa: B023  (called at once)
+        woken = self._woken and {job_id for answer in self._woken for (job_id,) in answer()}
+        if self.has_readied or (woken and not {claim.id for claim in claimed}.issuperset(woken)):
+            self.store.ring()
+
+    def announce(self) -> None:
+        if self.store.audience and (self.queued or self.cancelled):
+            self.store.audience.hear(self)

@@ -1,0 +1,211 @@
+"""A run in one of a worker's slots: under a deadline, and with tries to spend."""
+
+import asyncio
+import contextvars
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, suppress
+from typing import NoReturn
+
+from sqlalchemy import Engine
+from sqlalchemy.orm import Session
+
+from artisan_py import bridge
+from artisan_py.errors import ClaimLostError, JobCancelledError, JobCrashedError, JobTimeoutError
+from artisan_py.model.guards import Guards
+from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Outcome, Settlement, Verdict
+from artisan_py.orm.job_session import ClaimGuard, roll_back_leftovers
+from artisan_py.queue.manager import QueueManager
+from artisan_py.queue.options import Exponential
+from artisan_py.queue.run import failures
+from artisan_py.queue.run.attempt import Attempts
+from artisan_py.queue.run.handler import Handler
+from artisan_py.queue.run.run import Run
+from artisan_py.worker.board import FINISHED, HOLDS_KEY, IS_ASYNC, Slot
+
+logger = logging.getLogger("artisan_py.worker")
+
+_AFTER_LOST_CONNECTION = Exponential(1, max=300)
+_HELPER_INTERVAL = 0.01
+
+
+class Host:
+    """What all the runs of one loop share."""
+
+    def __init__(self, queue: QueueManager, defaults: failures.Defaults, worker_id: int) -> None:
+        self.store, self.source, self.attempts = (
+            queue.store,
+            queue.sessions.source,
+            Attempts(queue.performer, queue.events),
+        )
+        self.defaults, self.worker_id, self.process = defaults, worker_id, os.getpid()
+        self.stack_of: Callable[[int], str] = lambda thread: ""
+        self.passes_on: tuple[type[BaseException], ...] = ()
+        """What ends the worker and not just the job, where the worker shares its caller's process."""
+
+
+class SlotRun(Run):
+    is_stored = False
+    """Whether the outcome is committed. If not, the loop commits it with its next claim."""
+    is_reported = False
+    has_follow_up = False
+    """Whether it needs its slot once more, after the commit."""
+    seconds: float | None = None
+    """None if this run only carried out a verdict on an earlier one."""
+    helper_threads: Collection[int] = ()
+    bind: Engine | None = None
+    _guard: ClaimGuard | None = None
+    _is_running = False
+
+    def __init__(self, host: Host, claim: Claim, slot: Slot, handler: Handler) -> None:
+        self.claim = claim._replace(attempts=claim.attempts - 1) if claim.verdict else claim
+        self.slot, self.handler, self.worker_id, self._host = slot, handler, host.worker_id, host
+        self.context = contextvars.Context()
+
+    def execute(self) -> None:
+        """Call it in `context`: once for the attempt, and again if a follow-up had to wait for the loop's commit."""
+        attempts, guards = self._host.attempts, self.claim.guards
+        self._is_running = True
+        try:
+            if not self.is_stored:
+                self._start_clock(HOLDS_KEY if guards and Guards.load(guards).keys else 0)
+                attempts.make(self)
+                self.seconds = None if self.claim.verdict else time.monotonic() - self._started
+                self.has_follow_up = attempts.has_follow_up(self)
+            if self.is_stored and self.has_follow_up:
+                self.has_follow_up = False
+                self._start_clock(FINISHED)
+                self._log_exception()
+                attempts.follow_up(self)
+        finally:
+            self._is_running = False
+            self.slot.stop()
+
+    def vacate(self) -> None:
+        self.slot.vacate()
+        # The context leads back to this run, which would keep the job until the collector comes.
+        self.job = None
+        del self.context
+
+    def new_session(self) -> Session:
+        if not self._is_running:
+            raise ClaimLostError(
+                f"{self.name} has ended, and its session with it. Await a job's tasks before it returns."
+            )
+        session = self._host.source.job_session(self.bind)
+        if not self.is_stored:
+            self._guard = ClaimGuard(session, self._host.store, self.claim, self._host.worker_id)
+        return session
+
+    def surroundings(self) -> AbstractContextManager[object] | None:
+        return self._host.source.job_context()
+
+    def off_the_clock(self) -> AbstractContextManager[None]:
+        return self.slot.paused()
+
+    def finish(self) -> None:
+        if verdict := self.slot.finish():
+            raise self._explain(None, verdict)
+
+    def commit(self) -> None:
+        assert self._guard is not None
+        roll_back_leftovers(self.claim.name, self.opened_session)
+        if transitions := self._guard.commit_with(self.settlement):
+            self.is_stored, self.queued = True, transitions.queued
+            transitions.wake_workers()
+
+    def conclude(self, error: BaseException) -> None:
+        if os.getpid() != self._host.process:
+            _end_forked_process(error)
+        if isinstance(error, self._host.passes_on):
+            raise error
+        self._outlast_helper_threads()
+        verdict = self.slot.finish()
+        self.slot.restart()
+        self.clean_up()
+        if not self.is_stored:
+            self._judge(self._explain(error, verdict))
+
+    def clean_up(self) -> None:
+        if self.opened_session:
+            if self._guard:
+                self._guard.remove()
+            super().clean_up()
+        roll_back_leftovers(self.claim.name)
+
+    def _start_clock(self, flags: int) -> None:
+        timeout, self._started = self.handler.options.timeout, time.monotonic()
+        timeout = self._host.defaults.timeout if timeout is None else timeout
+        self.slot.start(timeout, self.handler.is_async * IS_ASYNC | flags, self._started)
+
+    def _explain(self, error: BaseException | None, verdict: Verdict | None) -> BaseException:
+        """A job that overran has timed out, whatever it raised or returned after that."""
+        if isinstance(error, JobTimeoutError | JobCancelledError | JobCrashedError):
+            return error.with_traceback(None)
+        if verdict is None:
+            assert error is not None
+            return error
+        stack = failures.stack_of(error) if error is not None else self._host.stack_of(threading.get_ident())
+        return failures.error_for(verdict._replace(stack=stack))
+
+    def _judge(self, error: BaseException) -> None:
+        claim, entered, self.exception = self.claim, self.entered, None
+        if isinstance(error, ClaimLostError):
+            # Should a job raise this itself, it is still ours, and failing it is right.
+            self.hopeless = True
+        elif self._lost_its_connection(error):
+            first_line = failures.describe(error).message.partition("\n")[0]
+            reason = f"lost its database connection: {first_line}"
+            # It may be the job that breaks its connection, each time. Then it must slow down, and be heard of.
+            repeats = claim.attempts - claim.exceptions - claim.crashes if entered else 1
+            if repeats > 2:
+                logger.error("%s (job %s) keeps losing its database connection.", self.name, claim.id, exc_info=error)
+            self.settlement = Settlement(
+                claim, Outcome.RELEASED, entered, _AFTER_LOST_CONNECTION.delay(repeats), reason
+            )
+            return
+        if self.outcome is Outcome.FAIL and self.error is not None:
+            error, self.hopeless = self.error, True
+        now, delay = claim.started_at + time.monotonic() - self._started, None
+        if not (self.hopeless or isinstance(error, JobCancelledError | JobCrashedError)):
+            delay = failures.retry_delay(claim, self.handler.options, self._host.defaults, error, now)
+        outcome, self.exception = Outcome.FAIL if delay is None else Outcome.RETRY, error
+        self.settlement = Settlement(claim, outcome, entered, delay, failure=failures.describe(error))
+
+    def _lost_its_connection(self, error: BaseException) -> bool:
+        if isinstance(error, JobTimeoutError | JobCancelledError):
+            return False
+        ours = (self._host.source.identity, self._host.store.database.identity)
+        return failures.is_waiting_trouble(error) or not self.lost_connections.isdisjoint(ours)
+
+    def _log_exception(self) -> None:
+        if (error := self.exception) is not None and not isinstance(error, JobCancelledError):
+            what = "failed" if self.settlement.outcome is Outcome.FAIL else "raised, and will be retried"
+            # The exception's own code runs as it is formatted, and so do the application's handlers.
+            with suppress(Exception):
+                details = type(error), error, error.__traceback__
+                logger.error("%s (job %s) %s.", self.name, self.claim.id, what, exc_info=details)
+
+    def _outlast_helper_threads(self) -> None:
+        """Cancelling an async job does not stop what it gave to `asyncio.to_thread`, so until that ends it is stuck."""
+        while (
+            (threads := list(self.helper_threads)) and (reading := self.slot.read()) and reading.due < time.monotonic()
+        ):
+            self.slot.follow(threads[0])
+            with suppress(asyncio.CancelledError):
+                bridge.sleep(_HELPER_INTERVAL)
+
+
+def _end_forked_process(error: BaseException) -> NoReturn:
+    """A process that a job forked has unwound into the worker's code, and must not go on as a second worker."""
+    code = error.code if isinstance(error, SystemExit) else failures.describe(error).traceback
+    with suppress(Exception):
+        if not isinstance(code, int | None):
+            print(code, file=sys.stderr)
+        sys.stdout.flush()
+    os._exit(code if isinstance(code, int) else int(code is not None))
