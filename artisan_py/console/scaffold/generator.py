@@ -1,6 +1,7 @@
 """Writes one new module into the project, and reads the project only as text, so its code may be broken."""
 
 import ast
+import re
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from artisan_py.console.scaffold.names import Name, pascal_case
 from artisan_py.console.scaffold.source_files import SourceClass, source_classes
 from artisan_py.console.scaffold.stubs import render
 from artisan_py.errors import ArtisanError
-from artisan_py.queue import lifecycle
 
 _NEITHER_EVENTS_NOR_MODELS = {"commands", "jobs", "listeners", "observers", "providers"}
 
@@ -53,7 +53,9 @@ class Generator:
             ]
             matches = _matching(candidates, qualifiers, wanted)
         if not matches and kind == "event":
-            built_in = [SourceClass("artisan_py", name) for name in dir(artisan_py) if name in vars(lifecycle)]
+            # Read as text, since importing them would load SQLAlchemy.
+            public = Path(artisan_py.__file__).with_suffix(".pyi").read_text()
+            built_in = [SourceClass("artisan_py", name) for name in re.findall(r"lifecycle import (\w+)", public)]
             matches = _matching(built_in, qualifiers, wanted)
         if len(matches) == 1:
             return matches[0]
