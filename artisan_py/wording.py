@@ -7,9 +7,8 @@ def duration(seconds: float | None) -> str:
     """At most two units, as in `850 ms`, `4.2 s` or `3 h 5 min`."""
     if seconds is None:
         return "-"
-    seconds = max(seconds, 0)
     if seconds < 0.9995:
-        return f"{seconds * 1000:.{2 if seconds < 0.01 else 3}g} ms" if seconds >= 1e-6 else "0 s"
+        return f"{seconds * 1000:.3g} ms" if seconds >= 0.001 else f"{seconds * 1000:.2f} ms" if seconds > 0 else "0 s"
     if seconds < 59.5:
         return f"{seconds:.2g} s"
     minutes, rest = divmod(round(seconds), 60)

@@ -26,7 +26,6 @@ from artisan_py.orm.transactions import Callback, Work, autocommits, open_work, 
 from artisan_py.storage.backends import engines, urls
 from artisan_py.storage.backends.postgres.turns import connection_tag
 from artisan_py.storage.backends.sqlite.write_lock import holds_write_lock
-from artisan_py.storage.backends.statements import UNTRACKED
 
 logger = logging.getLogger("artisan_py")
 
@@ -160,7 +159,7 @@ def _is_managed(connection: Connection) -> bool:
 def _before_statement(
     connection: Connection, cursor: Any, statement: str, parameters: Any, context: Any, many: bool
 ) -> tuple[str, Any]:
-    if UNTRACKED in connection.get_execution_options():
+    if engines.UNTRACKED in connection.get_execution_options():
         return statement, parameters
     sqlite = connection.dialect.name == "sqlite"
     writes = _is_write(statement, sqlite)

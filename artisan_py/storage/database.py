@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ParamSpec, TypeVar
 
 from sqlalchemy import URL, ColumnElement, Connection, Engine
@@ -16,7 +16,7 @@ from artisan_py.model.scope import job_scope
 from artisan_py.storage import migrate
 from artisan_py.storage.backends import engines, urls
 from artisan_py.storage.backends.choice import backend_for
-from artisan_py.storage.backends.statements import constant
+from artisan_py.storage.backends.statements import OwnConnection, constant
 from artisan_py.storage.schema import REVISION, State, Tables
 
 P = ParamSpec("P")
@@ -77,10 +77,10 @@ class Database:
         return self.write(limited)
 
     def write_alone(self, statement: Callable[[Connection], T]) -> T:
-        """`write` for one prepared statement, which needs no transaction around it and so leaves no row locked."""
+        """`write` for one prepared statement, which needs no transaction, from a caller that is in none."""
         if self.in_memory:
             return self.write(statement)
-        return self.read(lambda connection: self.backend.run_alone(lambda: statement(connection)))
+        return bridge.blocking(self._use, lambda connection: self.backend.run_alone(partial(statement, connection)))
 
     def off_loop(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         # An engine in memory may give each thread a database of its own.
@@ -122,7 +122,7 @@ class Database:
         """A connection of our own. It autocommits outside `transaction`."""
         self.require_tables()
         with self.translating_errors():
-            return self.engine.connect()
+            return self.engine.connect() if self.in_memory else OwnConnection(self.engine)
 
     @contextmanager
     def transaction(self, connection: Connection, worker_id: int | None = None) -> Iterator[None]:

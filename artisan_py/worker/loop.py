@@ -65,7 +65,7 @@ class Loop:
         self._unlaunched: tuple[list[SlotRun], list[SlotRun]] = [], []
         """Plain runs and async ones."""
         self._most_a_turn = len(board.slots)
-        self._halves = False
+        self._halves = queue.store.database.backend.works_apart and len(board.slots) >= _FEWEST_TO_HALVE
         self._stop: Stop | None = None
 
     def run(self, lease: float, conclude: Sequence[int] = ()) -> Stop:
@@ -106,7 +106,7 @@ class Loop:
             self._rest_until = time.monotonic() + self._options.rest
         if finished and self._options.memory and _peak_megabytes() > self._options.memory:
             self._stop = self._stop or Stop.MEMORY
-        room = self._room(sum(not run.has_follow_up for run in finished))
+        room = self._room([run.has_follow_up for run in finished].count(False))
         if not finished and not room:
             self._wait_for_slots()
         elif not self._turn(finished, room) and room and not self._stop:
@@ -150,17 +150,12 @@ class Loop:
     def _ask(self, settlements: list[Settlement], room: int) -> Turn:
         if not (settlements or room):
             return Turn([])
-        slots, started = len(self._board.slots), time.monotonic()
-
-        def turn(claims: Claims) -> Turn:
-            self._halves = claims.turns.overlaps and slots >= _FEWEST_TO_HALVE
-            return claims.turn(settlements, self._queues, room, self._launch)
-
-        try:
-            return self._connection.call(turn)
-        finally:
+        started, slots = time.monotonic(), len(self._board.slots)
+        turn = self._connection.call(Claims.turn, settlements, self._queues, room, self._launch)
+        if self._halves:
             # Half of the slots can work while the database settles the other half. It pays unless commits are slow.
-            self._most_a_turn = (slots + 1) // 2 if self._halves and time.monotonic() - started < _QUICK_TURN else slots
+            self._most_a_turn = (slots + 1) // 2 if time.monotonic() - started < _QUICK_TURN else slots
+        return turn
 
     def _turned_away(self, settlement: Settlement) -> SlotRun:
         run = self._new_run(settlement.claim._replace(attempts=settlement.claim.attempts - 1))

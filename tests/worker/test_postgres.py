@@ -214,5 +214,5 @@ def test_the_clients_encoding_does_not_limit_what_is_stored(project, probes):
 def test_a_connection_that_breaks_under_a_prepared_statement_is_dropped_quietly(app, caplog):
     breaking = Prepared(select(func.pg_terminate_backend(func.pg_backend_pid())))
     with pytest.raises(DatabaseUnavailableError):
-        app.database.read(lambda connection: breaking.ask(connection, {}))
+        app.database.read(lambda connection: breaking.ask(connection))
     assert (Queue.size(), caplog.records) == (0, [])

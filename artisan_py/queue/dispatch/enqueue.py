@@ -24,8 +24,11 @@ class DatabaseReceiver(Receiver):
             caller = self._caller(submission.session, composer.references.sessions)
 
             def insert(transitions: Transitions) -> Receipt:
+                if only is None:
+                    return self._insert(transitions, submission, options, spool)
                 # Only short transactions of our own are exclusive, so producers may wait for each other there.
-                return self._insert(transitions, submission, options, spool, exclusive=bool(only and not caller))
+                [job_id] = transitions.enqueue([only], exclusive=caller is None)
+                return Receipt(int(job_id is not None), job_id)
 
             if caller is None:
                 return store.change(insert, store.database.write_alone if only and not only.guards else None)

@@ -76,11 +76,10 @@ class Receiver(ABC):
         submission: Submission,
         options: BatchOptions | None,
         chunks: Iterable[Sequence[NewJob]],
-        exclusive: bool = False,
     ) -> Receipt:
         store, flow, batch_id = transitions.store, submission.flow, submission.batch_id
         if batch_id is None:
-            started = store.chains.start(transitions, chunks, exclusive=exclusive)
+            started = store.chains.start(transitions, chunks)
             return Receipt(started.pending, started.first_id)
         if options and isinstance(flow, PendingBatch):
             store.batches.create(transitions, batch_id, flow.batch_name, options, chunks)

@@ -32,6 +32,8 @@ class Backend(ABC):
     """Whether a transaction that writes keeps all other writers out."""
     spans_hosts: ClassVar[bool]
     """Whether workers may be on other hosts, where only a lapsed lease shows their death."""
+    works_apart: ClassVar[bool]
+    """Whether a worker can get on with jobs while the database works."""
     migrates_itself: ClassVar[bool]
     corruption: ClassVar[type[Exception] | None] = None
     """The very class of the error that a damaged database raises."""
@@ -65,7 +67,7 @@ class Backend(ABC):
 
     @abstractmethod
     def json_lookup(self, text: ColumnElement[str], key: ColumnElement[Any], columns: Columns) -> tuple[Any, list[Any]]:
-        """For a JSON object of lists: the condition that it has `key`, and the columns of the list under that key."""
+        """For a JSON object of lists, or without `columns` a list: whether it has `key`, and the columns under it."""
 
     # Transactions and locks
 
@@ -103,7 +105,7 @@ class Backend(ABC):
         return None
 
     @abstractmethod
-    def turns(self, connection: Connection, worker_id: int) -> "Turns": ...
+    def turns(self, connection: Any, worker_id: int) -> "Turns": ...
 
     @abstractmethod
     def listener(self, connection: Connection) -> "Listener": ...
@@ -123,12 +125,13 @@ class Backend(ABC):
 class Turns(ABC):
     """The transactions of a worker's own connection."""
 
-    overlaps: ClassVar[bool] = False
-    """Whether the worker can get on with jobs while the database works."""
+    @abstractmethod
+    def begin(self, is_plain: bool) -> None:
+        """A turn that `is_plain` only deletes and claims, and may commit with its claim."""
 
     @abstractmethod
-    def turn(self, *, is_plain: bool) -> AbstractContextManager[object]:
-        """A transaction. One that `is_plain` only deletes and claims, and may commit with its claim."""
+    def commit(self) -> None:
+        """After an error the connection is closed instead."""
 
     @abstractmethod
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:

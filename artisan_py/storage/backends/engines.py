@@ -15,13 +15,14 @@ from artisan_py.errors import ConfigurationError
 from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite.write_lock import BUSY_SLICE, when_free
-from artisan_py.storage.backends.statements import UNTRACKED
+from artisan_py.storage.backends.statements import OwnConnection
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
+# Execution options that tell our engines from the application's.
 OURS = "artisan_engine"
-"""The execution option that tells our engines from the application's."""
+UNTRACKED = "artisan_untracked"
 
 _POOL_PATIENCE = 120
 _DEAD_PEER_LIMITS = {
@@ -96,11 +97,11 @@ class SpareConnection:
         try:
             connection = self._kept.pop()
         except IndexError:
-            return self._engine.connect()
+            return OwnConnection(self._engine)
         if self._is_remote and _was_closed(connection.connection.dbapi_connection):
             connection.invalidate()
             connection.close()
-            return self._engine.connect()
+            return OwnConnection(self._engine)
         return connection
 
     def keep(self, connection: Connection) -> None:
@@ -108,7 +109,6 @@ class SpareConnection:
             connection.close()
         else:
             connection.rollback()
-            self._process = os.getpid()
             self._kept.append(connection)
 
     def _close(self, engine: Engine) -> None:
@@ -118,6 +118,7 @@ class SpareConnection:
                 # In a forked child the socket is the parent's, and must not be spoken to.
                 if self._process == os.getpid():
                     connection.invalidate()
+        self._process = os.getpid()
 
 
 def _is_sqlite(url: URL) -> bool:

@@ -60,9 +60,11 @@ class Batches:
         self._batches, self._links = batches, links
         batch_id = bindparam("batch", type_=Text)
         this, counts = batches.c.id == batch_id, (batches.c.pending_jobs, batches.c.failed_jobs, batches.c.cancelled_at)
-        self._lock = Prepared(select(*counts).where(this).with_for_update())
+        self._lock = Prepared(select(*counts).where(this).with_for_update(), "batch")
         self._options = select(batches.c.options).where(this)
-        self._take_additions = Prepared(delete(links).where(links.c.chain_id == batch_id).returning(links.c.job))
+        self._take_additions = Prepared(
+            delete(links).where(links.c.chain_id == batch_id).returning(links.c.job), "batch"
+        )
         cancelled = select(batches.c.id, batches.c.options, batches.c.cancelled_at).where(counts[2].is_not(None))
         among = database.backend.among
         self._cancelled = ForRows(
@@ -82,7 +84,8 @@ class Batches:
                 options=func.coalesce(bindparam("new_options", type_=Text), batches.c.options),
                 cancelled_at=since(batches.c.cancelled_at, "cancelled"),
                 finished_at=since(batches.c.finished_at, "finished"),
-            )
+            ),
+            *("batch", "added", "pending", "failed", "new_options", "cancelled", "finished"),
         )
 
     def create(self, transitions: "Transitions", batch_id: str, name: str, options: BatchOptions, jobs: Chunks) -> None:
@@ -104,7 +107,7 @@ class Batches:
     def cancel(self, transitions: "Transitions", batch_id: str) -> bool:
         """False if this connection sees no such batch."""
         has_additions = select(self._links.c.position).where(self._links.c.chain_id == batch_id).limit(1)
-        for pending, *_ in self._lock.ask(transitions.connection, {"batch": batch_id})():
+        for pending, *_ in self._lock.ask(transitions.connection, batch_id)():
             if pending or transitions.connection.scalar(has_additions) is not None:
                 self.apply(transitions, {batch_id: BatchChange(cancels=True)})
             return True
@@ -131,10 +134,10 @@ class Batches:
 
     def apply(self, transitions: "Transitions", changes: Mapping[str, BatchChange]) -> None:
         """Call it last in a transaction, and once. Nothing here waits for any lock but the batches', in order."""
-        connection, ordered = transitions.connection, [{"batch": batch_id} for batch_id in sorted(changes)]
+        connection, ordered = transitions.connection, sorted(changes)
         rows = [self._lock.ask(connection, batch) for batch in ordered]
         additions = [self._take_additions.ask(connection, batch) for batch in ordered]
-        for batch_id, row, added in zip(sorted(changes), rows, additions, strict=True):
+        for batch_id, row, added in zip(ordered, rows, additions, strict=True):
             # A batch that has no row was pruned, and its jobs go on by themselves.
             for pending, failed, cancelled_at in row():
                 change = changes[batch_id]
@@ -173,9 +176,9 @@ class Batches:
                 for job in (options.callbacks.pop(moment, ()) if is_due else ())
             ]
             transitions.enqueue(callbacks)
-        counts = {"added": change.total, "pending": pending, "failed": failed}
-        state = {"new_options": options and options.dump(), "cancelled": cancelled, "finished": not pending}
-        self._update.ask(connection, {"batch": batch_id, **counts, **state})
+        self._update.ask(
+            connection, batch_id, change.total, pending, failed, options and options.dump(), cancelled, not pending
+        )
 
     def _enforce_halt(self, connection: Connection, batch_id: str, options: BatchOptions, change: BatchChange) -> None:
         jobs = self._jobs

@@ -35,9 +35,7 @@ class Chains:
         self._drop = of_chains(self._dropping)
         self._take_all = of_chains(lambda row: self._dropping(row).returning(*links.c))
 
-    def start(
-        self, transitions: "Transitions", chunks: Iterable[Sequence[NewJob]], *, exclusive: bool = False
-    ) -> Started:
+    def start(self, transitions: "Transitions", chunks: Iterable[Sequence[NewJob]]) -> Started:
         """Queue single jobs and the heads of chains. A chain's links come in a row, followed by its callbacks."""
         total = skipped = 0
         first_id = last_chain = None
@@ -51,7 +49,7 @@ class Chains:
                 else:
                     heads.append(job)
                 last_chain = job.chain_id
-            ids = transitions.enqueue(heads, exclusive=exclusive)
+            ids = transitions.enqueue(heads)
             self._keep.ask(transitions.connection, kept)
             total, skipped = total + len(ids), skipped + ids.count(None)
             first_id = first_id or next(filter(None, ids), None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from artisan_py.model.guards import Guards
@@ -10,6 +11,8 @@ from artisan_py.model.outcome import Settlement
 from artisan_py.storage.backends.claim_statements import claiming
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
+
+_GUARDS, _BATCH = attrgetter("guards"), attrgetter("batch_id")
 
 
 class Turn(NamedTuple):
@@ -49,19 +52,20 @@ class Claims:
         free: int,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> Turn:
-        """`queues` are in order of priority. `meanwhile` is called while the database works, if it does so apart."""
-        transitions = Transitions(self._store, self.connection)
-        turned_away: list[Settlement] = []
+        """`queues` are in order of priority, and `meanwhile` is called before any wait. After an error, close it."""
+        transitions, worker_id = Transitions(self._store, self.connection), self._worker_id
+        turned_away: Sequence[Settlement] = ()
         if not (is_plain := all(map(Settlement.is_plain, finished))):
             meanwhile()  # Settling these may have to wait.
-        with self.turns.turn(is_plain=is_plain):
-            settled = transitions.settle(finished, self._worker_id)
-            claims = fetched = self.turns.claim(queues, free, meanwhile) if free else []
-            if guarded := [claim for claim in claims if claim.guards]:
-                gone = self._lock_guards(guarded, finished)
-                claims, turned_away = transitions.start([one for one in claims if one.id not in gone], self._worker_id)
+        self.turns.begin(is_plain)
+        settled = transitions.settle(finished, worker_id)
+        claims = fetched = self.turns.claim(queues, free, meanwhile) if free else []
+        if any(map(_GUARDS, claims)):
+            gone = self._lock_guards(list(filter(_GUARDS, claims)), finished)
+            claims, turned_away = transitions.start([claim for claim in claims if claim.id not in gone], worker_id)
+        self.turns.commit()
         transitions.wake_workers(claims)
-        if any(claim.batch_id for claim in claims):
+        if any(map(_BATCH, claims)):
             claims = self._store.batches.with_halts(self.connection, claims)
         return Turn(claims, len(fetched), settled(), turned_away, transitions.queued)
 

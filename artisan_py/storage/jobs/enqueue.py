@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from sqlalchemy import BigInteger, Connection, Double, Insert, Text, insert, select
@@ -28,14 +29,14 @@ class Inserter:
     def insert(self, connection: Connection, jobs: Sequence[NewJob], ids: Sequence[int] = ()) -> Sequence[int]:
         """Returns the jobs' ids, in order."""
         rows: Sequence[Sequence[object]] = jobs
-        if ids or any(job.guards for job in jobs):
+        if ids or any(map(attrgetter("guards"), jobs)):
             uniques = (Guards.load(job.guards).unique for job in jobs)
             rows = [
                 (*job, unique and unique.number, unique and unique.seconds, *ids[at : at + 1])
                 for at, (job, unique) in enumerate(zip(jobs, uniques, strict=True))
             ]
         inserted = self._inserts[3 if ids else 0 if rows is jobs else 2].ask(connection, rows)
-        return ids or sorted([job_id for (job_id,) in inserted()])
+        return ids or sorted(map(itemgetter(0), inserted()))
 
     def _insert(self, further: int, row: Any) -> Insert:
         jobs, now = self._database.tables.jobs, self._database.now

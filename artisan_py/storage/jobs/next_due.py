@@ -40,7 +40,7 @@ class Forecaster:
             # The row without a queue's name is the worker's own.
             select(cast(null(), Text), cast(workers.c.stopping, Integer)).where(workers.c.id == bindparam("worker")),
         )
-        self._outlook = Prepared(outlook)
+        self._outlook = Prepared(outlook, "worker")
 
         names = queue_names(database, State.WAITING)
         waiting = select(names.c.name).where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
@@ -51,13 +51,13 @@ class Forecaster:
         self._expected = Prepared(union_all(waiting, stranded))
 
     def outlook(self, connection: Connection, worker_id: int) -> Outlook:
-        due_in = dict(self._outlook.ask(connection, {"worker": worker_id})())
+        due_in = dict(self._outlook.ask(connection, worker_id)())
         stopping = due_in.pop(None, None)
         return Outlook(stopping is not None, bool(stopping), due_in)
 
     def expects_more(self, connection: Connection, queues: Sequence[str]) -> bool:
         """Whether due jobs on these queues wait only for a key, or for the takeover of a worker that seems dead."""
-        found = {queue for (queue,) in self._expected.ask(connection, {})()}
+        found = {queue for (queue,) in self._expected.ask(connection)()}
         return bool(found) if ALL_QUEUES in queues else not found.isdisjoint(queues)
 
     def _is_paused(self, queue: Any) -> Any:

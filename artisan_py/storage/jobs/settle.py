@@ -1,7 +1,6 @@
 """Storing outcomes: the one DELETE from the jobs table, and the way back into the queue."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from typing import Any
 
 from sqlalchemy import (
@@ -29,6 +28,7 @@ from artisan_py.storage.schema import DESCRIPTION, State
 
 # Well under the clocks' resolution. A time that travels as JSON may come back with another last digit.
 _SAME_INSTANT = 2e-6
+_WORKER = bindparam("worker", type_=BigInteger)
 _FAILURE: dict[str, Any] = {"unentered": Integer, "kind": Text, "text": Text, "trace": Text}
 _RETURN: dict[str, Any] = {"delay": Double, "tried": Integer, "crashed": Integer, "verdict": Text, "reason": Text}
 
@@ -37,9 +37,14 @@ class Settler:
     def __init__(self, database: Database) -> None:
         self._database, self._jobs = database, database.tables.jobs
         jobs, statuses, backend = database.tables.jobs, database.tables.job_statuses, database.backend
-        claimed = partial(ForJobs, backend, jobs.c.id, started=Double)
+
+        def claimed(build: Callable[[Any], Any], **columns: Any) -> ForJobs:
+            return ForJobs(backend, jobs.c.id, build, "worker", started=Double, **columns)
+
         self._confirm = claimed(lambda row: select(jobs.c.id).where(self._is_ours(row)).with_for_update())
         self._delete = claimed(lambda row: delete(jobs).where(self._is_ours(row)).returning(jobs.c.id))
+        deleting = delete(jobs).where(jobs.c.worker_id == _WORKER).returning(jobs.c.id)
+        self._delete_plain = ForJobs(backend, jobs.c.id, lambda row: deleting.where(row.matches), "worker")
         self._fail = claimed(self._failing, **_FAILURE)
         self._requeue = claimed(self._requeuing, **_FAILURE, **_RETURN, unique=BigInteger)
         self._drop_status = ForJobs(backend, statuses.c.job_id, lambda row: delete(statuses).where(row.matches))
@@ -49,7 +54,14 @@ class Settler:
 
     def confirm(self, connection: Connection, claim: Claim, worker_id: int | None) -> bool:
         """Whether the job is still this worker's. If so it stays so until the transaction ends."""
-        return bool(self._confirm.ask(connection, [_token(claim)], worker=worker_id)())
+        return bool(self._confirm.ask(connection, [_token(claim)], worker_id)())
+
+    def delete(
+        self, connection: Connection, plain: Sequence[Settlement], worker_id: int | None
+    ) -> Callable[[], set[int]]:
+        """For jobs that are done. A worker never claims a job anew while it holds it, so its id is token enough."""
+        deleted = self._delete_plain.ask(connection, [(one.claim.id,) for one in plain], worker_id)
+        return lambda: {job_id for (job_id,) in deleted()}
 
     def store(
         self, connection: Connection, settlements: Sequence[Settlement], worker_id: int | None
@@ -63,10 +75,10 @@ class Settler:
                 (back if one.goes_back else failing).append(one)
         tokens = [(one.claim.id, one.claim.started_at or 0) for one in ended]
         if failing:
-            failed = {job_id for (job_id,) in self._fail.ask(connection, [*map(_failure, failing)], worker=worker_id)()}
+            failed = {job_id for (job_id,) in self._fail.ask(connection, [*map(_failure, failing)], worker_id)()}
             tokens += [_token(one.claim) for one in failing if one.claim.id in failed]
-        deleted = self._delete.ask(connection, tokens, worker=worker_id)
-        requeued = self._requeue.ask(connection, [*map(_return, back)], worker=worker_id) if back else list
+        deleted = self._delete.ask(connection, tokens, worker_id)
+        requeued = self._requeue.ask(connection, [*map(_return, back)], worker_id) if back else list
         ours: set[int] = set()
 
         def stored() -> Collection[int]:
@@ -86,7 +98,7 @@ class Settler:
     def _is_ours(self, row: Any) -> Any:
         """The claim token. A job that was taken over, cleared or claimed anew no longer matches it."""
         jobs = self._jobs
-        is_workers = jobs.c.worker_id.is_not_distinct_from(bindparam("worker", type_=BigInteger))
+        is_workers = jobs.c.worker_id.is_not_distinct_from(_WORKER)
         return row.matches & is_workers & (func.abs(func.coalesce(jobs.c.started_at, 0) - row.started) < _SAME_INSTANT)
 
     def _failing(self, row: Any) -> Any:

@@ -61,4 +61,4 @@ class JobStore:
         """Tell idle workers to look again."""
         if (statement := self.database.backend.wake_up()) is not None:
             with suppress(DatabaseUnavailableError):
-                self.database.read(lambda connection: statement.ask(connection, {}))
+                self.database.read(lambda connection: statement.ask(connection))

@@ -6,6 +6,7 @@ Locks come in one order: keys, jobs, batches. After settling a batch's member, w
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
@@ -46,24 +47,12 @@ class Transitions:
         It waits for no other transaction, unless it is `exclusive`: then it sees a twin that is queued just now.
         """
         store, connection = self.store, self.connection
-        guards = {at: Guards.load(job.guards) for at, job in enumerate(jobs) if job.guards}
-        uniques = {at: each.unique for at, each in guards.items() if each.unique}
-        if uniques and exclusive:
-            store.database.backend.lock(connection, (unique.number for unique in uniques.values()))
-        duplicates = store.uniqueness.duplicates(connection, uniques) if uniques else ()
         found: Sequence[int | None]
-        if duplicates:
-            places = [at for at in range(len(jobs)) if at not in duplicates]
-            new_ids = iter(
-                store.inserter.insert(connection, [jobs[at] for at in places], ids and [ids[at] for at in places])
-            )
-            found = [None if at in duplicates else next(new_ids) for at in range(len(jobs))]
+        if any(map(attrgetter("guards"), jobs)):
+            found = self._enqueue_guarded(jobs, ids, exclusive)
         else:
             found = store.inserter.insert(connection, jobs, ids)
-        if guards:
-            keyed = [(job_id, jobs[at].queue, each.keys) for at, each in guards.items() if (job_id := found[at])]
-            store.keys.join_lines(connection, keyed)
-        self.has_readied |= len(jobs) > len(duplicates)
+        self.has_readied |= any(found)
         if store.audience and store.audience.wants_queued():
             self.queued += map(Queued, found, jobs)
         return found
@@ -79,9 +68,9 @@ class Transitions:
 
     def settle(self, settlements: Sequence[Settlement], worker_id: int | None) -> Callable[[], Collection[int]]:
         """Store the outcomes. Answers with the ids of the jobs that were still this worker's."""
-        if not settlements:
-            return tuple
         store, connection = self.store, self.connection
+        if all(map(Settlement.is_plain, settlements)):
+            return store.settler.delete(connection, settlements, worker_id)
         keyed = [
             (one, keys) for one in settlements if one.claim.guards and (keys := Guards.load(one.claim.guards).keys)
         ]
@@ -94,10 +83,9 @@ class Transitions:
                 connection, [one.claim.id for one, _ in keyed if one.goes_back and one.claim.id in stored()]
             )
             self._woken += store.keys.wake(connection, freed)
-        if unusual := [one for one in settlements if not one.is_plain()]:
-            self.has_readied |= any(one.goes_back for one in unusual)
-            if in_flows := [one for one in unusual if one.is_in_flow and one.claim.id in stored()]:
-                advancing.follow(self, in_flows)
+        self.has_readied |= any(one.goes_back for one in settlements)
+        if in_flows := [one for one in settlements if one.is_in_flow and one.claim.id in stored()]:
+            advancing.follow(self, in_flows)
         return stored
 
     def wake(self, keys: Iterable[Key]) -> int:
@@ -122,3 +110,15 @@ class Transitions:
     def announce(self) -> None:
         if self.store.audience and (self.queued or self.cancelled):
             self.store.audience.hear(self)
+
+    def _enqueue_guarded(self, jobs: Sequence[NewJob], ids: Sequence[int], exclusive: bool) -> list[int | None]:
+        store, connection, guards = self.store, self.connection, [Guards.load(job.guards) for job in jobs]
+        uniques = {at: each.unique for at, each in enumerate(guards) if each.unique}
+        if exclusive:
+            store.database.backend.lock(connection, (unique.number for unique in uniques.values()))
+        duplicates = store.uniqueness.duplicates(connection, uniques)
+        places = [at for at in range(len(jobs)) if at not in duplicates]
+        new_ids = store.inserter.insert(connection, [jobs[at] for at in places], ids and [ids[at] for at in places])
+        found = dict(zip(places, new_ids, strict=True))
+        store.keys.join_lines(connection, [(job_id, jobs[at].queue, guards[at].keys) for at, job_id in found.items()])
+        return list(map(found.get, range(len(jobs))))

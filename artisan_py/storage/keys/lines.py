@@ -47,7 +47,7 @@ class Keys:
         in_line = partial(ForRows, self._backend, job=BigInteger, number=BigInteger, queue=Text)
         of_jobs = partial(ForJobs, self._backend, keys.c.job_id)
         self._join = in_line(self._joining, label=Text, waits=Boolean)
-        self._crowds, self._unparked = in_line(self._counting), in_line(self._finding_unparked)
+        self._crowds, self._unparked = in_line(self._counting, "most"), in_line(self._finding_unparked)
         self._park_followers = in_line(self._parking_followers)
         self._park = ForJobs(self._backend, jobs.c.id, self._parking, label=Text)
         self._hold = of_jobs(self._holding, number=BigInteger, seconds=Double)
@@ -55,7 +55,7 @@ class Keys:
         self._leave = of_jobs(lambda row: delete(keys).where(row.matches, is_gone))
         back = {"held": constant(Hold.IN_LINE), "expires_at": None, "due_at": self._due(keys.c.job_id)}
         self._step_back = of_jobs(lambda row: update(keys).where(row.matches).values(back))
-        self._wake = ForRows(self._backend, self._waking, number=BigInteger)
+        self._wake = ForRows(self._backend, self._waking, "most", number=BigInteger)
 
     def join_lines(self, connection: Connection, jobs: Iterable[tuple[int, str, Sequence[Key]]]) -> None:
         """Needs no lock: the rows only count once their job is committed, and then it is ready, not parked."""
@@ -65,7 +65,7 @@ class Keys:
     def crowds(self, connection: Connection, needs: Sequence[tuple[Claim, Key]]) -> dict[tuple[int, int], Crowd]:
         """By job and key."""
         most = max((key.limit for _, key in needs), default=0)
-        rows = self._crowds.ask(connection, [(claim.id, key.number, claim.queue) for claim, key in needs], most=most)
+        rows = self._crowds.ask(connection, [(claim.id, key.number, claim.queue) for claim, key in needs], most)
         return {(job_id, number): Crowd(*counts) for job_id, number, *counts in rows()}
 
     def hold(self, connection: Connection, jobs: Sequence[tuple[int, Sequence[Key]]]) -> None:
@@ -94,7 +94,7 @@ class Keys:
         numbers = {
             limit: {(key.number,) for key in keys if key.limit == limit} for limit in {key.limit for key in keys}
         }
-        return [self._wake.ask(connection, list(rows), most=limit) for limit, rows in numbers.items()]
+        return [self._wake.ask(connection, list(rows), limit) for limit, rows in numbers.items()]
 
     def _due(self, job_id: Any) -> Any:
         job = self._jobs.alias("job")

@@ -13,7 +13,7 @@ from artisan_py.storage.schema import State
 _LINES_PER_ROUND = 200
 _OLDEST_WAITERS = 20
 _NEVER = 1e300
-_START = {"number": -(2**63), "holds": -1, "in_queue": "", "due": _NEVER}
+_START = (-(2**63), -1, "", _NEVER)
 
 
 class LostWakeUps:
@@ -31,8 +31,10 @@ class LostWakeUps:
             bindparam("due", type_=Double),
         )
         heads = select(*line, keys.c.job_id).where(tuple_(*line, keys.c.due_at) > tuple_(*after))
-        self._next_head = Prepared(heads.order_by(*line, keys.c.due_at, keys.c.job_id).limit(1))
-        self._holders = Prepared(select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)))
+        self._next_head = Prepared(
+            heads.order_by(*line, keys.c.due_at, keys.c.job_id).limit(1), *(one.key for one in after)
+        )
+        self._holders = Prepared(select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)), "number")
         waiters = select(jobs.c.queue, jobs.c.guards).where(jobs.c.state == constant(State.WAITING))
         self._oldest = waiters.order_by(jobs.c.queue, jobs.c.available_at, jobs.c.id).limit(_OLDEST_WAITERS)
         self._position = _START
@@ -56,7 +58,7 @@ class LostWakeUps:
             for key in Guards.load(guards).keys
             if (key.number, job_id) in heads
             and key.label == label
-            and self._holders.ask(connection, {"number": key.number})()[0][0] < key.limit
+            and self._holders.ask(connection, key.number)()[0][0] < key.limit
         }
 
     def _heads(self, connection: Connection) -> set[tuple[int, int]]:
@@ -66,14 +68,13 @@ class LostWakeUps:
             return set()
         found = []
         for number, queue in {(key.number, queue) for queue, guards in oldest for key in Guards.load(guards).keys}:
-            front = {"number": number, "holds": 0, "in_queue": queue, "due": -_NEVER}
-            found += self._next_head.ask(connection, front)()
+            found += self._next_head.ask(connection, number, 0, queue, -_NEVER)()
         for _ in range(_LINES_PER_ROUND):
-            rows = self._next_head.ask(connection, self._position)()
+            rows = self._next_head.ask(connection, *self._position)()
             if not rows:
                 self._position = _START
                 break
             [(number, held, queue, _)] = rows
-            self._position = {"number": number, "holds": held, "in_queue": queue, "due": _NEVER}
+            self._position = number, held, queue, _NEVER
             found += rows
         return {(number, job_id) for number, held, _, job_id in found if not held}

@@ -43,7 +43,7 @@ class PostgresBackend(Backend):
     now = sql("(round(date_part('epoch', statement_timestamp()) * 1e5) / 1e5)", Double)
     row_address = sql("ctid")
     keeps_snapshot = sql("(current_setting('transaction_isolation') IN ('repeatable read', 'serializable'))", Boolean)
-    has_one_writer, spans_hosts, migrates_itself = False, True, False
+    has_one_writer, spans_hosts, works_apart, migrates_itself = False, True, True, False
     _quiet_until = 0.0
 
     def upsert(self, table: Table) -> Any:
@@ -62,6 +62,8 @@ class PostgresBackend(Backend):
         return select(*(field.label(name) for name, field in fields)).subquery()
 
     def json_lookup(self, text: ColumnElement[str], key: ColumnElement[Any], columns: Columns) -> tuple[Any, list[Any]]:
+        if not columns:
+            return self.among(key, select(func.unnest(cast(func.translate(text, "[]", "{}"), ARRAY(BigInteger))))), []
         # As a subquery the text is parsed once, and not for each row.
         parsed = select(
             select(cast(text, JSONB).label("rows")).cte("given").prefix_with("MATERIALIZED")
@@ -88,7 +90,7 @@ class PostgresBackend(Backend):
     def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
         if not (ordered := sorted(set(numbers))):
             return list
-        answer = self._locking.ask(connection, {"numbers": ordered})
+        answer = self._locking.ask(connection, ordered)
         return lambda: [row[0] for row in answer()]
 
     def lock_migrations(self, connection: Connection) -> None:
@@ -111,7 +113,7 @@ class PostgresBackend(Backend):
         self._quiet_until = now + wakeups.QUIET_AFTER_RING
         return self._notifying
 
-    def turns(self, connection: Connection, worker_id: int) -> Turns:
+    def turns(self, connection: Any, worker_id: int) -> Turns:
         return PostgresTurns(self, connection, worker_id)
 
     def listener(self, connection: Connection) -> Listener:
@@ -137,7 +139,7 @@ class PostgresBackend(Backend):
     @cached_property
     def _locking(self) -> Prepared:
         numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
-        return Prepared(select(self.keeps_snapshot, func.pg_advisory_xact_lock(numbers)))
+        return Prepared(select(self.keeps_snapshot, func.pg_advisory_xact_lock(numbers)), "numbers")
 
     @cached_property
     def _notifying(self) -> Prepared:

@@ -3,16 +3,15 @@
 psycopg's own pipeline always waits after it has sent a commit, and the loop has jobs to start just then.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, event
+from sqlalchemy import event
 
 from artisan_py.descriptors import readable
 from artisan_py.storage.backends.backend import Answer
-from artisan_py.storage.backends.statements import pipelines
+from artisan_py.storage.backends.statements import OwnConnection
 
 _LONGEST_WAIT, _FULL_BUFFER_PAUSE = 60.0, 0.001
 
@@ -23,9 +22,12 @@ class _Reply:
 
 
 class Pipeline:
-    """For a connection that is closed after any error, and never rolled back: that would forget its statements."""
+    """For a connection that is closed after any error, and never rolled back: that would forget its statements.
 
-    def __init__(self, connection: Connection) -> None:
+    A statement of Core's waits for the pipeline first, so the order holds.
+    """
+
+    def __init__(self, connection: OwnConnection) -> None:
         import psycopg.adapt
 
         self._psycopg, self._connection, self._is_pooled = psycopg, connection, connection.info["pooled"]
@@ -36,16 +38,6 @@ class Pipeline:
         self._awaited: list[_Reply] = []
         self._is_sent = False
         event.listen(connection, "before_cursor_execute", lambda *_: self.finish())
-
-    @contextmanager
-    def collecting(self) -> Iterator[None]:
-        """A stretch in which `Prepared` statements join the pipeline. Core's wait for it first, so the order holds."""
-        pipelines[self._connection] = self.add
-        try:
-            yield
-            self.finish()
-        finally:
-            del pipelines[self._connection]
 
     def add(self, sql: str, values: Sequence[object] = ()) -> Answer:
         """`sql` has its parameters as $1, $2 and so on. Asking for the answer sends all so far, and waits."""

@@ -1,17 +1,16 @@
 """A worker's turn on Postgres. Its statements travel together, so that plain jobs take one round trip."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 
-from sqlalchemy import ARRAY, BigInteger, Connection, Text, Update, any_, bindparam, func, select
+from sqlalchemy import ARRAY, BigInteger, Text, Update, any_, bindparam, func, select
 from sqlalchemy import literal_column as sql
 
 from artisan_py.model.job import Claim
 from artisan_py.storage.backends.backend import Backend, Turns
 from artisan_py.storage.backends.claim_statements import FREE, WORKER, as_claim, claiming, due, may_claim
 from artisan_py.storage.backends.postgres.pipeline import Pipeline
-from artisan_py.storage.backends.statements import Prepared
+from artisan_py.storage.backends.statements import OwnConnection, Prepared
 
 # A queue's size swings between none and millions faster than statistics follow, so leave the planner no choice.
 _PLAN_SETTINGS = {
@@ -31,16 +30,14 @@ def connection_tag(worker_id: int) -> str:
 
 
 class PostgresTurns(Turns):
-    overlaps = True
-
-    def __init__(self, backend: Backend, connection: Connection, worker_id: int) -> None:
+    def __init__(self, backend: Backend, connection: OwnConnection, worker_id: int) -> None:
         self._backend, self._connection, self._worker_id = backend, connection, worker_id
-        self._pipeline, self._claiming = Pipeline(connection), Prepared(_claiming(backend))
+        self._pipeline, self._claiming = Pipeline(connection), Prepared(_claiming(backend), "worker", "queues", "free")
         jobs, numbers = backend.tables.jobs, bindparam("numbers", type_=ARRAY(BigInteger))
         ours = select(jobs.c.id).where(jobs.c.id == any_(numbers), jobs.c.worker_id == WORKER)
-        self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True))
+        self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True), "numbers", "worker")
         trying = func.pg_try_advisory_xact_lock(func.unnest(numbers).column_valued())
-        self._trying = Prepared(select(func.bool_and(trying)))
+        self._trying = Prepared(select(func.bool_and(trying)), "numbers")
         self._in_transaction, self._plans_expire_at = False, time.monotonic() + PLAN_LIFETIME
         # Behind a pooler a setting lasts only as long as a transaction.
         self._pooled = connection.info["pooled"]
@@ -51,18 +48,18 @@ class PostgresTurns(Turns):
             self._pipeline.add(_setting(_PLAN_SETTINGS | isolation, local=False))
             self._pipeline.finish()
 
-    @contextmanager
-    def turn(self, *, is_plain: bool) -> Iterator[None]:
-        with self._pipeline.collecting():
-            if self._pooled or not is_plain:
-                self._begin()
-            yield
-            self._commit()
+    def begin(self, is_plain: bool) -> None:
+        self._connection.collect = self._pipeline.add
+        if self._pooled or not is_plain:
+            self._begin()
+
+    def commit(self) -> None:
+        self._commit()
+        self._pipeline.finish()
+        self._connection.collect = None
 
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
-        rows = self._claiming.ask(
-            self._connection, {"worker": self._worker_id, "queues": ",".join(queues), "free": free}
-        )
+        rows = self._claiming.ask(self._connection, self._worker_id, ",".join(queues), free)
         self._pipeline.send()
         meanwhile()
         return list(map(as_claim, sorted(rows())))
@@ -71,13 +68,13 @@ class PostgresTurns(Turns):
         connection = self._connection
         # Waiting for more locks while holding some could deadlock, so in that case commit what there is first.
         may_go_on = may_go_on and self._in_transaction
-        if may_go_on and (not numbers or self._trying.ask(connection, {"numbers": sorted(numbers)})()[0][0]):
+        if may_go_on and (not numbers or self._trying.ask(connection, sorted(numbers))()[0][0]):
             return job_ids
         self._commit()
         self._begin()
         self._backend.lock(connection, numbers)
         # Between the two transactions the jobs may have been taken over or cleared.
-        ours = self._confirming.ask(connection, {"numbers": list(job_ids), "worker": self._worker_id})
+        ours = self._confirming.ask(connection, list(job_ids), self._worker_id)
         return {job_id for (job_id,) in ours()}
 
     def _begin(self) -> None:

@@ -21,7 +21,7 @@ class SqliteBackend(Backend):
     row_address = sql("rowid")
     keeps_snapshot = false()
     corruption = sqlite3.DatabaseError
-    has_one_writer, spans_hosts, migrates_itself = True, False, True
+    has_one_writer, spans_hosts, works_apart, migrates_itself = True, False, False, True
 
     def upsert(self, table: Table) -> Any:
         return insert(table)
@@ -42,7 +42,8 @@ class SqliteBackend(Backend):
         return select(*(field.label(name) for name, field in zip(columns, fields, strict=True))).subquery()
 
     def json_lookup(self, text: ColumnElement[str], key: ColumnElement[Any], columns: Columns) -> tuple[Any, list[Any]]:
-        keys = select(cast(func.json_each(text).table_valued("key").c.key, key.type))
+        entry = func.json_each(text).table_valued("key", "value").c
+        keys = select(cast(entry.key, key.type) if columns else entry.value)
         paths = [sql("'$.'", Text) + cast(key, Text) + sql(f"'[{at}]'", Text) for at in range(len(columns))]
         fields = [func.json_extract(text, path, type_=kind) for path, kind in zip(paths, columns.values(), strict=True)]
         return self.among(key, keys), fields

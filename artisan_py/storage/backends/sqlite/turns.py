@@ -1,7 +1,6 @@
 """A worker's turn on SQLite. A claim reads and then marks, since RETURNING would copy each row to a temporary table."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,18 +23,15 @@ class SqliteTurns(Turns):
         as_claimed = {"attempts": jobs.c.attempts + constant(1), "started_at": select(backend.now).scalar_subquery()}
         ready = due(backend, jobs, queue, *(as_claimed.get(name, jobs.c[name]) for name in Claim._fields))
         # As a limit of zero, the condition is evaluated once. In the WHERE clause a pause would scan the backlog.
-        self._read = Prepared(ready.limit(FREE * cast(may_claim(backend, queue), Integer)).offset(constant(0)))
-        self._mark = ForJobs(backend, jobs.c.id, lambda row: marking(backend, bindparam("started")).where(row.matches))
+        ready = ready.limit(FREE * cast(may_claim(backend, queue), Integer)).offset(constant(0))
+        self._read, mark = Prepared(ready, "worker", "in_queue", "free"), marking(backend, bindparam("started"))
+        self._mark = ForJobs(backend, jobs.c.id, lambda row: mark.where(row.matches), "worker", "started")
 
-    @contextmanager
-    def turn(self, *, is_plain: bool) -> Iterator[None]:
+    def begin(self, is_plain: bool) -> None:
         when_free(self._begin, self._backend.before_waiting)
-        try:
-            yield
-            self._cursor.execute("COMMIT")
-        except BaseException:
-            self._connection.connection.rollback()
-            raise
+
+    def commit(self) -> None:
+        self._cursor.execute("COMMIT")
 
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
         connection, worker = self._connection, self._worker_id
@@ -43,8 +39,7 @@ class SqliteTurns(Turns):
         for queue in queues:
             if len(claims) >= free:
                 break
-            ready = self._read.ask(connection, {"worker": worker, "in_queue": queue, "free": free - len(claims)})()
-            if found := list(map(as_claim, ready)):
-                self._mark.ask(connection, [(claim.id,) for claim in found], worker=worker, started=found[0].started_at)
+            if found := list(map(as_claim, self._read.ask(connection, worker, queue, free - len(claims))())):
+                self._mark.ask(connection, [(claim.id,) for claim in found], worker, found[0].started_at)
                 claims += found
         return claims
