@@ -140,7 +140,7 @@ def _drive(coroutine: Coroutine[Any, Any, T]) -> T:
         pending = coroutine.send(None)
         while True:
             try:
-                await_only(_relay(pending))
+                await_only(_yield_to_task(pending))
             except BaseException as error:
                 thrown = error
             else:
@@ -150,10 +150,6 @@ def _drive(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as stop:
         result: T = stop.value
         return result
-
-
-async def _relay(pending: object) -> None:
-    await _yield_to_task(pending)
 
 
 @types.coroutine

@@ -7,8 +7,6 @@ there is nothing to remove when that closes.
 import functools
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -17,7 +15,7 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import InstanceState, Mapper, Session
 
 from artisan_py import runtime
-from artisan_py.orm import joining, model_changes
+from artisan_py.orm import internals, joining, model_changes
 from artisan_py.project import Project
 from artisan_py.queue.observer import Change
 
@@ -101,16 +99,6 @@ def _after_flush(session: Session, context: object) -> None:
             dispatches += [(name, (model,)) for name in names]
         elif changed := model_changes.differences(state, old):
             dispatches += [(name, (model, {key: Change(*pair) for key, pair in changed.items()})) for name in names]
-    with joining.block(session), _free_to_flush(session):
+    with joining.block(session), internals.free_to_flush(session):
         for name, payload in dispatches:
             flush.events.dispatch(name, *payload)
-
-
-@contextmanager
-def _free_to_flush(session: Session) -> Iterator[None]:
-    # The flush has done all its work by now, but SQLAlchemy would refuse the next, which a dispatch may need.
-    session._flushing = False
-    try:
-        yield
-    finally:
-        session._flushing = True

@@ -1,6 +1,5 @@
 """Sessions of the application's own kind, on its own engines. This is the setting `sessions`."""
 
-import copy
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.scope import JobScope, job_scope
-from artisan_py.orm import joining, tracking
+from artisan_py.orm import internals, joining, tracking
 from artisan_py.orm.source import SessionSource, default_session_class
 from artisan_py.storage.backends import engines, urls
 
@@ -42,7 +41,7 @@ class OwnSource(SessionSource):
         if self._instead or self.memory:
             return self._instead.new_async_engine() if self._instead else None
         if self.main.dialect.is_async:
-            return AsyncEngine(_with_new_pool(self.main))
+            return AsyncEngine(internals.with_new_pool(self.main))
         engine = super().new_async_engine()
         if engine:
             _share_sqlite_setup(self.main, engine.sync_engine)
@@ -181,16 +180,6 @@ class _JobRegistry:
 
 def _our_url(engine: Engine) -> URL:
     return urls.parse(engine.url, Path.cwd(), "The application's database URL")
-
-
-def _with_new_pool(engine: Engine) -> Engine:
-    """The engine with all its options and listeners, but none of the connections that belong to another loop."""
-    twin = copy.copy(engine)
-    if proxied := vars(engine).get("_proxied"):
-        vars(twin)["_proxied"] = _with_new_pool(proxied)
-    else:
-        twin.pool = engine.pool.recreate()
-    return twin
 
 
 def _share_sqlite_setup(original: Engine, twin: Engine) -> None:

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.scope import JobScope, job_scope
+from artisan_py.orm import internals
 from artisan_py.orm.application_source import OwnSource, lend_to_jobs, plain_engines
 from artisan_py.orm.source import SessionSource
 from artisan_py.project import Project
@@ -35,7 +36,7 @@ class FlaskApplications:
         if not self._extensions and not self._loaded:
             self._extensions = self._find_extensions()
         if self._extensions:
-            return next(reversed([app for one in self._extensions for app in list(one._app_engines)]), None)
+            return next(reversed([app for one in self._extensions for app in internals.flask_engines(one)]), None)
         # Until the named module is imported, nothing shows whether the application has a database of its own.
         if active and self._module in sys.modules:
             self._loaded = active
@@ -72,8 +73,7 @@ class FlaskApplications:
 class FlaskSource(OwnSource):
     def __init__(self, app: Flask, pool_size: int, instead: SessionSource | None) -> None:
         self._app, self._db = app, app.extensions["sqlalchemy"]
-        # Not `db.engines`: that needs a context, and leaving one runs the application's teardown functions.
-        binds = self._db._app_engines[app]
+        binds = internals.flask_engines(self._db)[app]
         if None not in binds:
             raise ConfigurationError(f"The Flask application [{app.name}] has no SQLALCHEMY_DATABASE_URI. Set it.")
         engines = plain_engines([binds[None], *binds.values()])

@@ -15,14 +15,13 @@ import greenlet
 from sqlalchemy import Connection, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 from sqlalchemy.orm import Session, scoped_session
-from sqlalchemy.orm.session import _sessions
 
 from artisan_py import bridge
-from artisan_py.orm import tracking
+from artisan_py.orm import internals, tracking
 from artisan_py.orm.transactions import open_work, work_of
 from artisan_py.storage.backends.sqlite.write_lock import holds_write_lock
 
-_open_at_import = weakref.WeakSet(session for session in list(_sessions.values()) if session.in_transaction())
+_open_at_import = weakref.WeakSet(session for session in internals.all_sessions() if session.in_transaction())
 _has_looked: ContextVar[bool] = ContextVar("artisan_looked_for_earlier", default=False)
 _anybody_has_looked = False
 
@@ -52,19 +51,12 @@ def _adopt_session(session: Session) -> None:
     transaction = session.get_transaction()
     if transaction is None or session in tracking.session_work:
         return
-    connections = list({entry[0] for entry in transaction._connections.values()})
+    connections = internals.connections_of(transaction)
     tracking.observe(session, connections)
     for connection in connections:
-        work_of(connection).depth = _savepoint_depth(connection)
+        work_of(connection).depth = internals.savepoint_depth(connection)
         if session.is_active and _has_written(connection):
             tracking.note_write(connection)
-
-
-def _savepoint_depth(connection: Connection) -> int:
-    depth, savepoint = 0, connection.get_nested_transaction()
-    while savepoint is not None:
-        depth, savepoint = depth + 1, savepoint._previous_nested
-    return depth
 
 
 def _has_written(connection: Connection) -> bool:

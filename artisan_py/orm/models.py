@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import inspect
-from sqlalchemy.orm import InstanceState, Session, class_mapper, selectinload
+from sqlalchemy.orm import Session, class_mapper, selectinload
 from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
 from artisan_py.errors import DispatchError, ModelNotFoundError, PayloadError
-from artisan_py.orm import joining
+from artisan_py.orm import internals, joining
 from artisan_py.orm.source import SessionSource
 from artisan_py.storage.backends import urls
 
@@ -25,8 +25,7 @@ class References:
         self.sessions: list[Session] = []
 
     def __call__(self, value: object) -> tuple[type, Key] | None:
-        state: InstanceState[Any] | None = getattr(value, "_sa_instance_state", None)
-        if not isinstance(state, InstanceState):
+        if (state := internals.state_of(value)) is None:
             return None
         session, name = state.session, type(value).__name__
         if session is not None:
@@ -45,7 +44,7 @@ class References:
             raise PayloadError(f"this {name} is not saved, so a worker could not load it. Add it to a session first.")
         if None in state.mapper.primary_key_from_instance(value):
             joining.require_usable(bind)
-            if session._flushing:
+            if internals.is_flushing(session):
                 raise DispatchError(f"This {name} gets its key in the flush under way. Dispatch from `after_flush`.")
             session.flush()
         return state.class_, tuple(state.mapper.primary_key_from_instance(value))
@@ -58,7 +57,7 @@ class Snapshots:
         self._columns: list[tuple[object, dict[str, object]]] = []
 
     def take(self, subject: object, depth: int = 4) -> None:
-        if isinstance(state := getattr(subject, "_sa_instance_state", None), InstanceState):
+        if state := internals.state_of(subject):
             self._columns.append((subject, {name: state.dict[name] for name in state.manager.keys() & state.dict}))
         elif depth:
             named = subject if isinstance(subject, dict) else getattr(subject, "__dict__", {})
@@ -75,8 +74,8 @@ class Snapshots:
 
 def sessions_of(subject: object) -> list[Session]:
     """The sessions of the models among an object's own attributes."""
-    states = (getattr(value, "_sa_instance_state", None) for value in getattr(subject, "__dict__", {}).values())
-    return list({state.session for state in states if isinstance(state, InstanceState) and state.session})
+    states = map(internals.state_of, getattr(subject, "__dict__", {}).values())
+    return list({state.session for state in states if state and state.session})
 
 
 def load(session: Session, model: type, key: Key, relationships: Mapping[type, Sequence[str]] = {}) -> object:

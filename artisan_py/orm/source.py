@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool
+from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_session
 from sqlalchemy.orm import Session
 
+from artisan_py.orm import internals
 from artisan_py.storage.backends import engines, urls
 
 
@@ -40,11 +41,7 @@ class SessionSource:
     def async_bind(self) -> Engine:
         """For async code outside a worker. It keeps no connection, since each belongs to the loop that opened it."""
         engine = self.new_async_engine()
-        if engine is None:
-            return self.engine
-        pool = engine.sync_engine.pool
-        engine.sync_engine.pool = NullPool(pool._creator, _dispatch=pool.dispatch, dialect=engine.dialect)
-        return engine.sync_engine
+        return internals.with_new_pool(engine.sync_engine, keeps_connections=False) if engine else self.engine
 
     def new_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
         return default_session_class()(bind or self.engine, **options)

@@ -22,6 +22,7 @@ from sqlalchemy.orm import Session, SessionTransaction
 
 from artisan_py import bridge
 from artisan_py.model.scope import job_scope
+from artisan_py.orm import internals
 from artisan_py.orm.transactions import Callback, Work, autocommits, open_work, take_write_lock, work_of
 from artisan_py.storage.backends import engines, urls
 from artisan_py.storage.backends.postgres.turns import connection_tag
@@ -165,7 +166,7 @@ def _before_statement(
     writes = _is_write(statement, sqlite)
     if sqlite and _is_managed(connection):
         # SQLite has no FOR UPDATE; its write lock gives the same protection.
-        locks = getattr(getattr(context, "invoked_statement", None), "_for_update_arg", None) is not None
+        locks = internals.locks_rows(getattr(context, "invoked_statement", None))
         if statement[:5].lower() == "begin":
             # Many applications send this as each transaction opens. It could not write once another had committed.
             statement = statement if writes else ""
@@ -260,21 +261,15 @@ def _on_session_connection(session: Session, transaction: object, connection: Co
             work.session = record.session
 
 
-@event.listens_for(Session, "after_commit")
-def _on_session_commit(session: Session) -> None:
-    _note_ending(session, "commit")
-
-
-@event.listens_for(Session, "after_rollback")
-def _on_session_rollback(session: Session) -> None:
-    _note_ending(session, "rollback")
-
-
-def _note_ending(session: Session, ending: str) -> None:
+def _note_ending(ending: str, session: Session) -> None:
     record = session_work.get(session)
     # Both events also fire for a savepoint, which leaves the connections' transactions open.
     if record and not any(work.open for work in record.works):
         record.ending = ending
+
+
+event.listen(Session, "after_commit", functools.partial(_note_ending, "commit"))
+event.listen(Session, "after_rollback", functools.partial(_note_ending, "rollback"))
 
 
 @event.listens_for(Session, "after_transaction_end")
@@ -294,16 +289,12 @@ def _on_session_end(session: Session, transaction: SessionTransaction) -> None:
 
 
 def _run_outside_block(session: Session, work: Work) -> None:
-    # Inside `with session.begin()`, SQLAlchemy forbids any use of the session, even reading an expired attribute.
-    block, session._trans_context_manager = session._trans_context_manager, None
     scope = job_scope.get()
-    try:
+    with internals.outside_its_block(session):
         if scope and scope.opened_session is session:
             work.run_callbacks(functools.partial(_run_apart_from_job, session))
         else:
             work.run_callbacks()
-    finally:
-        session._trans_context_manager = block
 
 
 def _run_apart_from_job(session: Session, callback: Callback) -> None:

@@ -193,7 +193,7 @@ class _Encoder:
             raise _unsupported(value, "but not one of its declared members")
         if issubclass(kind, tzinfo):
             raise _unsupported(value, "a time zone of another library", "Use zoneinfo.ZoneInfo or datetime.timezone")
-        if "_sa_instance_state" in getattr(value, "__dict__", ()):
+        if hasattr(type(value), "__mapper__"):
             raise _unsupported(value, "a database model", "Store its key instead")
         shape = shape_of(kind)
         if shape.refusal and (plain := next((base for base in (list, set, dict) if issubclass(kind, base)), None)):

@@ -1,9 +1,10 @@
 """Laravel's frequencies. Each sets some fields of a cron expression and keeps the others, so they combine."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, time, tzinfo
-from typing import Self
+from typing import Self, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
 from artisan_py.errors import ConfigurationError
@@ -14,6 +15,12 @@ Day = int | str
 
 _FIELDS = ("second", "minute", "hour", "day", "month", "weekday")
 _DAY_NAMES = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+
+Task = TypeVar("Task", bound="Frequencies")
+
+
+def _setting(**fields: object) -> Callable[[Task], Task]:
+    return lambda task: task._set(**fields)
 
 
 class Frequencies:
@@ -29,53 +36,22 @@ class Frequencies:
         self.timing = replace(self.timing, zone=zone if isinstance(zone, tzinfo) else _zone_named(zone))
         return self
 
-    def every_second(self) -> Self:
-        return self._set(second="*")
-
-    def every_two_seconds(self) -> Self:
-        return self._set(second="*/2")
-
-    def every_five_seconds(self) -> Self:
-        return self._set(second="*/5")
-
-    def every_ten_seconds(self) -> Self:
-        return self._set(second="*/10")
-
-    def every_fifteen_seconds(self) -> Self:
-        return self._set(second="*/15")
-
-    def every_twenty_seconds(self) -> Self:
-        return self._set(second="*/20")
-
-    def every_thirty_seconds(self) -> Self:
-        return self._set(second="*/30")
-
-    def every_minute(self) -> Self:
-        return self._set(minute="*")
-
-    def every_two_minutes(self) -> Self:
-        return self._set(minute="*/2")
-
-    def every_three_minutes(self) -> Self:
-        return self._set(minute="*/3")
-
-    def every_four_minutes(self) -> Self:
-        return self._set(minute="*/4")
-
-    def every_five_minutes(self) -> Self:
-        return self._set(minute="*/5")
-
-    def every_ten_minutes(self) -> Self:
-        return self._set(minute="*/10")
-
-    def every_fifteen_minutes(self) -> Self:
-        return self._set(minute="*/15")
-
-    def every_thirty_minutes(self) -> Self:
-        return self._set(minute="*/30")
-
-    def hourly(self) -> Self:
-        return self._set(minute=0)
+    every_second = _setting(second="*")
+    every_two_seconds = _setting(second="*/2")
+    every_five_seconds = _setting(second="*/5")
+    every_ten_seconds = _setting(second="*/10")
+    every_fifteen_seconds = _setting(second="*/15")
+    every_twenty_seconds = _setting(second="*/20")
+    every_thirty_seconds = _setting(second="*/30")
+    every_minute = _setting(minute="*")
+    every_two_minutes = _setting(minute="*/2")
+    every_three_minutes = _setting(minute="*/3")
+    every_four_minutes = _setting(minute="*/4")
+    every_five_minutes = _setting(minute="*/5")
+    every_ten_minutes = _setting(minute="*/10")
+    every_fifteen_minutes = _setting(minute="*/15")
+    every_thirty_minutes = _setting(minute="*/30")
+    hourly = _setting(minute=0)
 
     def hourly_at(self, minute: int, *more: int) -> Self:
         return self._set(minute=_listed(minute, *more))
@@ -142,32 +118,15 @@ class Frequencies:
         """Days of the week, by name or by number. Sunday is 0."""
         return self._set(weekday=_listed(*map(_weekday, (day, *more))))
 
-    def weekdays(self) -> Self:
-        return self.days("1-5")
-
-    def weekends(self) -> Self:
-        return self.days(6, 0)
-
-    def mondays(self) -> Self:
-        return self.days(1)
-
-    def tuesdays(self) -> Self:
-        return self.days(2)
-
-    def wednesdays(self) -> Self:
-        return self.days(3)
-
-    def thursdays(self) -> Self:
-        return self.days(4)
-
-    def fridays(self) -> Self:
-        return self.days(5)
-
-    def saturdays(self) -> Self:
-        return self.days(6)
-
-    def sundays(self) -> Self:
-        return self.days(0)
+    weekdays = _setting(weekday="1-5")
+    weekends = _setting(weekday="6,0")
+    mondays = _setting(weekday=1)
+    tuesdays = _setting(weekday=2)
+    wednesdays = _setting(weekday=3)
+    thursdays = _setting(weekday=4)
+    fridays = _setting(weekday=5)
+    saturdays = _setting(weekday=6)
+    sundays = _setting(weekday=0)
 
     def _set(self, **changes: object) -> Self:
         fields = dict(zip(reversed(_FIELDS), reversed(self.timing.expression.split()), strict=False)) | changes

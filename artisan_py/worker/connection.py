@@ -1,5 +1,7 @@
 """The loop's connection to the database, mended when it breaks."""
 
+import logging
+import random
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -11,9 +13,12 @@ from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
 from artisan_py.worker.board import Board
-from artisan_py.worker.outages import Outage
 
 T = TypeVar("T")
+
+logger = logging.getLogger("artisan_py.worker")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class GaveUp(Exception):
@@ -26,7 +31,7 @@ class WorkerConnection:
         self._board, self._may_quit = board, may_quit
         self._forecaster = Forecaster(self._database)
         self._claims: Claims | None = None
-        self._outage = Outage()
+        self._failures = 0
         self.retried = False
         """Whether the last call failed at first, perhaps after its commit."""
 
@@ -39,9 +44,9 @@ class WorkerConnection:
             except Exception as error:
                 self._back_off(error)
                 continue
-            if self._outage.failures:
-                self._outage.end()
-                self._board.in_trouble = False
+            if self._failures:
+                logger.warning("The database is back.")
+                self._failures = self._board.in_trouble = 0
             return result
 
     def outlook(self) -> Outlook:
@@ -61,7 +66,7 @@ class WorkerConnection:
 
     def _connect(self) -> Claims:
         self._claims = claims = Claims(self._store, self._worker_id)
-        if self._outage.failures:
+        if self._failures:
             # A claim may have been committed whose reply never came.
             held = {reading.job_id for reading in self._board.readings()}
             WorkerStore(self._store).take_back(self._worker_id, recovery.never_started, lambda claim: claim.id in held)
@@ -76,4 +81,7 @@ class WorkerConnection:
         self._board.in_trouble = True
         if self._may_quit():
             raise GaveUp from None
-        time.sleep(self._outage.note(trouble))
+        if not self._failures:
+            logger.warning("%s. The worker keeps trying.", str(trouble).rstrip("."))
+        time.sleep(min(_FIRST_PAUSE * 2.0 ** min(self._failures, 10), _LONGEST_PAUSE) * random.uniform(0.7, 1))
+        self._failures += 1

@@ -1,7 +1,6 @@
 """Where jobs run: in threads (the loop's own, if there is one slot), or as tasks on one event loop."""
 
 import asyncio
-import itertools
 import socket
 import threading
 import time
@@ -65,30 +64,22 @@ class Threads:
         self._runs: SimpleQueue[SlotRun | None] = SimpleQueue()
         self._idle: list[None] = []
         self._count = 0
-        self._names = map("artisan-job-{}".format, itertools.count(1))
 
     def start(self, runs: Sequence[SlotRun]) -> None:
         ready = min(len(runs), len(self._idle))
         del self._idle[:ready]
         for run in runs:
             self._runs.put(run)
-        self._count += len(runs) - ready
-        self._spawn(len(runs) - ready)
+        for _ in range(len(runs) - ready):
+            self._count += 1
+            threading.Thread(target=self._work, name=f"artisan-job-{self._count}", daemon=True).start()
 
     def close(self) -> None:
         for _ in range(self._count):
             self._runs.put(None)
 
-    def _spawn(self, count: int) -> None:
-        """Starting a thread waits until it runs, for a millisecond on a busy machine, so each new one starts others."""
-        while count:
-            delegated = (count - 1) // 2
-            threading.Thread(target=self._work, args=[delegated], name=next(self._names), daemon=True).start()
-            count -= delegated + 1
-
-    def _work(self, to_spawn: int) -> None:
+    def _work(self) -> None:
         try:
-            self._spawn(to_spawn)
             while run := self._runs.get():
                 run.context.run(run.execute)
                 self._idle.append(None)

@@ -29,7 +29,7 @@ logger = logging.getLogger("artisan_py.worker")
 Judge = Callable[[Claim], Settlement]
 
 _ROUND_INTERVAL = 1.0
-_STRANDED_INTERVAL = 3.0
+_LOST_WAKE_UP_INTERVAL = 3.0
 _CHORE_INTERVAL = 60.0
 
 
@@ -47,18 +47,22 @@ class Upkeep:
         self._thread = threading.Thread(target=self._serve, name="artisan-upkeep", daemon=True)
         self._beat_at = self._beating_since = time.monotonic()
         self._unheld_since: dict[ClaimToken, float] = {}
+        self._started = 0.0
         self._stopped = threading.Event()
 
     def start(self) -> None:
         """Recover what dead workers left, then carry on in the background."""
         self._sweep()
         expire_holds(self._jobs)
-        if not self._database.in_memory:
-            self._thread.start()
-            # Each apart, so that a lock on `jobs` stops no heartbeat, and a long clean-up no recovery.
-            threading.Thread(target=self._keep_beating, name="artisan-heartbeat", daemon=True).start()
-            threading.Thread(target=self._do_chores, name="artisan-chores", daemon=True).start()
-            threading.Thread(target=self._keep_vacuuming, name="artisan-vacuum", daemon=True).start()
+        if self._database.in_memory:
+            return
+        self._thread.start()
+        # Without leases a heartbeat only feeds `queue:health`, and each one wakes the idle workers.
+        self._repeat("heartbeat", self._interval if self._uses_leases else self._lease / 4, self._beat)
+        self._repeat("expiry", self._interval, partial(expire_holds, self._jobs))
+        self._repeat("lost-wake-ups", _LOST_WAKE_UP_INTERVAL, self._lost_wake_ups.wake)
+        self._repeat("chores", _CHORE_INTERVAL, *self._chores, self._locks.prune)
+        self._repeat("vacuum", _ROUND_INTERVAL, self._vacuum_if_busy)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -120,30 +124,21 @@ class Upkeep:
                 return
             request()
 
-    def _keep_beating(self) -> None:
-        # Without leases a heartbeat only feeds `queue:health`, and each one wakes the idle workers.
-        interval = self._interval if self._uses_leases else self._lease / 4
-        while not self._stopped.wait(interval):
-            _carefully(self._beat)
+    def _repeat(self, name: str, interval: float, *tasks: Callable[[], object]) -> None:
+        """Each in a thread of its own, so that a lock on `jobs` stops no heartbeat, and a long clean-up no recovery."""
 
-    def _do_chores(self) -> None:
-        chores_at = stranded_at = 0.0
-        while not self._stopped.wait(self._interval):
-            _carefully(partial(expire_holds, self._jobs))
-            if time.monotonic() > stranded_at:
-                stranded_at = time.monotonic() + _STRANDED_INTERVAL
-                _carefully(self._lost_wake_ups.wake)
-            if time.monotonic() > chores_at:
-                chores_at = time.monotonic() + _CHORE_INTERVAL
-                for chore in (*self._chores, self._locks.prune):
-                    _carefully(chore)
+        def repeat(pause: float = self._interval) -> None:
+            while not self._stopped.wait(pause):
+                pause = interval
+                for task in tasks:
+                    _carefully(task)
 
-    def _keep_vacuuming(self) -> None:
-        started = 0.0
-        while not self._stopped.wait(_ROUND_INTERVAL):
-            before, started = started, sum(board.jobs_started for board, _ in list(self._members.values()))
-            if started != before:
-                _carefully(partial(self._database.read, self._database.backend.vacuum))
+        threading.Thread(target=repeat, name=f"artisan-{name}", daemon=True).start()
+
+    def _vacuum_if_busy(self) -> None:
+        before, self._started = self._started, sum(board.jobs_started for board, _ in list(self._members.values()))
+        if self._started != before:
+            self._database.read(self._database.backend.vacuum)
 
     def _beat(self) -> None:
         sent_at = time.monotonic()

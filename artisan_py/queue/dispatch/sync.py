@@ -36,7 +36,7 @@ class SyncReceiver(Receiver):
         temporary_tables.create_tables(database)
         self._due: dict[str | None, deque[int]] = {}
         self._ended_at: deque[float] = deque(maxlen=_REMEMBERED)
-        return JobStore(database, _Unheard())
+        return JobStore(database)
 
     def receive(self, submission: Submission) -> Receipt:
         composer = self.composer()
@@ -97,16 +97,6 @@ class SyncReceiver(Receiver):
         batches = self.store.batches
         options = self.store.database.read(lambda connection: batches.options(connection, claim.batch_id or ""))
         return bool(options and options.allow_failures)
-
-
-class _Unheard:
-    """A job that runs at once was never queued, so nobody hears that it was."""
-
-    def wants_queued(self) -> bool:
-        return True
-
-    def hear(self, transitions: Transitions) -> None:
-        pass
 
 
 def _ids(transitions: Transitions) -> list[int]:

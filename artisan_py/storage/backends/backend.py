@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -75,28 +75,26 @@ class Backend(ABC):
     def begin(self, connection: Connection, worker_id: int | None) -> None:
         """Begin a transaction that will write, on a connection of our own."""
 
-    @abstractmethod
     def join(self, connection: Connection) -> None:
         """Make the caller's open transaction ready for our writes."""
 
-    @abstractmethod
     def run_alone(self, statement: Callable[[], T]) -> T:
         """Run one statement that commits by itself."""
+        return statement()
 
     def limit_waits(self, connection: Connection, seconds: float) -> None:
         """Keep this transaction from waiting long for a row and, if its process freezes, from keeping its own."""
-        return
 
     def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
         """Lock numbers until the transaction ends, all at once and in order. Any true answer is `keeps_snapshot`."""
         return list
 
     def lock_migrations(self, connection: Connection) -> None:
-        return
+        """Keep others from migrating until the transaction ends."""
 
-    @abstractmethod
     def along_indexes(self, connection: Connection) -> AbstractContextManager[object]:
         """A stretch of reads that walk indexes in their order, whatever the statistics say."""
+        return nullcontext()
 
     # Workers
 
@@ -110,16 +108,15 @@ class Backend(ABC):
     @abstractmethod
     def listener(self, connection: Connection) -> "Listener": ...
 
-    @abstractmethod
     def liveness_folder(self) -> Path | None:
         """Where all that share the database can keep their lock files, if there is such a place."""
+        return None
 
     def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
-        return
+        """So that a worker which was taken for dead can change nothing, and holds no lock."""
 
     def vacuum(self, connection: Connection) -> None:
         """Clear finished jobs out of the indexes, if that is due."""
-        return
 
 
 class Turns(ABC):
@@ -162,4 +159,4 @@ class Listener(ABC):
         """Wait until there is a hint, `interrupt` is readable or the time is up. Says whether there was a hint."""
 
     def close(self) -> None:
-        return
+        """Free what it holds beside the connection."""

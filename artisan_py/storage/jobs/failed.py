@@ -45,19 +45,9 @@ class FailedJobs:
         self._failed = failed = self._database.tables.failed_jobs
         self._window = case((failed.c.retry_until > failed.c.created_at, failed.c.retry_until - failed.c.created_at))
 
-    def retry(
-        self,
-        ids: Iterable[int] | None = None,
-        *,
-        queue: str | None = None,
-        batch_id: str | None = None,
-        name: str | None = None,
-        exception: str | None = None,
-    ) -> RetryReport:
+    def retry(self, ids: Iterable[int] | None = None, **selectors: str | None) -> RetryReport:
         """Queue the jobs again under their ids and in that order, with counters and `retry_until` starting afresh."""
-        chosen = matching(
-            self._database, queue=queue, batch_id=batch_id, name=name, exception=exception
-        ) & self._older_than(0)
+        chosen = matching(self._database, **selectors) & self._older_than(0)
         report = RetryReport()
 
         def retry(chunk: list[int]) -> None:
@@ -77,19 +67,9 @@ class FailedJobs:
             retry(chunk)
         return report
 
-    def forget(
-        self,
-        ids: Iterable[int] | None = None,
-        *,
-        queue: str | None = None,
-        batch_id: str | None = None,
-        name: str | None = None,
-        exception: str | None = None,
-        older_than: float = 0,
-    ) -> int:
+    def forget(self, ids: Iterable[int] | None = None, *, older_than: float = 0, **selectors: str | None) -> int:
         """Delete the jobs, if they failed at least `older_than` seconds ago, and return how many there were."""
-        chosen = matching(self._database, queue=queue, batch_id=batch_id, name=name, exception=exception)
-        chosen &= self._older_than(older_than)
+        chosen = matching(self._database, **selectors) & self._older_than(older_than)
         return sum(self._change(chunk, chosen, self._discard) for chunk in self._chunks(ids, chosen))
 
     def _older_than(self, seconds: float) -> Condition:

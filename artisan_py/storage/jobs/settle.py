@@ -59,8 +59,12 @@ class Settler:
     def delete(
         self, connection: Connection, plain: Sequence[Settlement], worker_id: int | None
     ) -> Callable[[], set[int]]:
-        """For jobs that are done. A worker never claims a job anew while it holds it, so its id is token enough."""
-        deleted = self._delete_plain.ask(connection, [(one.claim.id,) for one in plain], worker_id)
+        """`store` for jobs that only need deleting."""
+        if len(plain) == 1:
+            deleted = self._delete.ask(connection, [_token(plain[0].claim)], worker_id)
+        else:
+            # Only its loop settles several, and that claims none of them anew meanwhile: its id is token enough.
+            deleted = self._delete_plain.ask(connection, [(one.claim.id,) for one in plain], worker_id)
         return lambda: {job_id for (job_id,) in deleted()}
 
     def store(

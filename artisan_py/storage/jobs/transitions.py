@@ -34,7 +34,7 @@ class Transitions:
         if connection is not None:
             self.connection = connection
         self.queued: list[Queued] = []
-        """Empty unless the store's audience wants them, since a bulk may hold millions."""
+        """Left empty if the store's audience does not want them, since a bulk may hold millions."""
         self.cancelled: list[Claim] = []
         self._woken: list[Answer] = []
         self._freed: list[tuple[Answer, list[Key]]] = []
@@ -53,7 +53,7 @@ class Transitions:
         else:
             found = store.inserter.insert(connection, jobs, ids)
         self.has_readied |= any(found)
-        if store.audience and store.audience.wants_queued():
+        if store.audience is None or store.audience.wants_queued():
             self.queued += map(Queued, found, jobs)
         return found
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from artisan_py.errors import DispatchError
+from artisan_py.orm import internals
 from artisan_py.payload.shapes import shape_of
 
 Check = Callable[..., object]
@@ -21,7 +22,7 @@ def name_of(wanted: object) -> str:
 
 def show(value: object) -> str:
     """A value with its fields, even if its class has no `__repr__`. Showing never queries a database."""
-    if state := getattr(value, "_sa_instance_state", None):
+    if state := internals.state_of(value):
         return f"{type(value).__name__}({', '.join(map(repr, state.identity or ()))})"
     if type(value) in (list, tuple):
         return f"[{', '.join(map(show, value))}]"  # type: ignore[call-overload]
@@ -34,7 +35,7 @@ def show(value: object) -> str:
 
 
 def _show_field(value: object) -> str:
-    return show(value) if hasattr(value, "_sa_instance_state") else repr(value)
+    return show(value) if internals.state_of(value) else repr(value)
 
 
 def fields_of(value: object) -> dict[str, object]:

@@ -1,14 +1,14 @@
 """Postgres: many writers, on many hosts."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import (
     ARRAY,
     CTE,
+    URL,
     BigInteger,
     Boolean,
     ColumnElement,
@@ -29,11 +29,12 @@ from sqlalchemy import (
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
-from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, T, Turns
+from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, Turns
 from artisan_py.storage.backends.postgres import wakeups
 from artisan_py.storage.backends.postgres.turns import PostgresTurns, connection_tag
 from artisan_py.storage.backends.postgres.vacuum import Vacuum
 from artisan_py.storage.backends.statements import Prepared, constant
+from artisan_py.storage.schema import Tables
 
 _MIGRATION_LOCK = 0x6172746973616E
 
@@ -44,7 +45,13 @@ class PostgresBackend(Backend):
     row_address = sql("ctid")
     keeps_snapshot = sql("(current_setting('transaction_isolation') IN ('repeatable read', 'serializable'))", Boolean)
     has_one_writer, spans_hosts, works_apart, migrates_itself = False, True, True, False
-    _quiet_until = 0.0
+
+    def __init__(self, url: URL, tables: Tables) -> None:
+        super().__init__(url, tables)
+        numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
+        self._locking = Prepared(select(self.keeps_snapshot, func.pg_advisory_xact_lock(numbers)), "numbers")
+        self._notifying = Prepared(select(func.pg_notify(wakeups.channel(tables), "")))
+        self._vacuum, self._quiet_until = Vacuum(tables), 0.0
 
     def upsert(self, table: Table) -> Any:
         return insert(table)
@@ -76,12 +83,6 @@ class PostgresBackend(Backend):
         # Our statements rely on seeing what was committed just before them, whatever the server's default is.
         driver: Any = connection.connection.driver_connection
         driver.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{tag}", prepare=False)
-
-    def join(self, connection: Connection) -> None:
-        """Any transaction will do as it is."""
-
-    def run_alone(self, statement: Callable[[], T]) -> T:
-        return statement()
 
     def limit_waits(self, connection: Connection, seconds: float) -> None:
         limits = {"lock_timeout": f"{seconds * 1000:.0f}ms", "idle_in_transaction_session_timeout": "3s"}
@@ -119,9 +120,6 @@ class PostgresBackend(Backend):
     def listener(self, connection: Connection) -> Listener:
         return wakeups.PostgresListener(wakeups.channel(self.tables), connection)
 
-    def liveness_folder(self) -> None:
-        return None
-
     def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
         activity = table("pg_stat_activity", column("pid"), column("application_name"), column("usename"))
         # Ending the connection of another role would be an error, unless ours has that right.
@@ -131,19 +129,6 @@ class PostgresBackend(Backend):
 
     def vacuum(self, connection: Connection) -> None:
         self._vacuum.run_if_due(connection)
-
-    @cached_property
-    def _vacuum(self) -> Vacuum:
-        return Vacuum(self.tables)
-
-    @cached_property
-    def _locking(self) -> Prepared:
-        numbers = func.unnest(bindparam("numbers", type_=ARRAY(BigInteger))).column_valued()
-        return Prepared(select(self.keeps_snapshot, func.pg_advisory_xact_lock(numbers)), "numbers")
-
-    @cached_property
-    def _notifying(self) -> Prepared:
-        return Prepared(select(func.pg_notify(wakeups.channel(self.tables), "")))
 
 
 def _fields(row: ColumnElement[Any], columns: Columns) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +55,6 @@ class SqliteBackend(Backend):
 
     def run_alone(self, statement: Callable[[], T]) -> T:
         return when_free(statement, self.before_waiting)
-
-    def along_indexes(self, connection: Connection) -> AbstractContextManager[object]:
-        return nullcontext()
 
     def turns(self, connection: Connection, worker_id: int) -> Turns:
         return SqliteTurns(self, connection, worker_id)

@@ -1,0 +1,98 @@
+"""The private attributes that we use still mean what we take them to mean."""
+
+import re
+from pathlib import Path
+
+import pytest
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy import NullPool, create_engine, event, inspect, select, text
+from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.orm import Session
+
+from artisan_py.orm import internals
+from tests.support.models import Base, Note
+
+
+@pytest.fixture
+def session(tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path / 'data.sqlite'}")
+    Base.metadata.create_all(engine)
+    with Session(engine) as session:
+        yield session
+    engine.dispose()
+
+
+def test_only_a_model_has_a_state():
+    note = Note()
+    assert (internals.state_of(note), internals.state_of(Note), internals.state_of("text")) == (
+        inspect(note),
+        None,
+        None,
+    )
+
+
+def test_a_session_shows_its_connections_and_savepoints(session):
+    connection = session.connection()
+    assert session in internals.all_sessions()
+    assert internals.connections_of(session.get_transaction()) == {connection}
+    with connection.begin_nested(), connection.begin_nested():
+        assert internals.savepoint_depth(connection) == 2
+
+
+def test_a_locking_read_is_told_from_a_plain_one():
+    assert (internals.locks_rows(select(Note).with_for_update()), internals.locks_rows(select(Note))) == (True, False)
+
+
+def test_a_flush_that_has_done_its_work_can_be_followed_by_another(session):
+    seen = []
+
+    @event.listens_for(session, "after_flush_postexec", once=True)
+    def flush_again(session, context):
+        seen.append(internals.is_flushing(session))
+        session.add(second := Note(title="second"))
+        with internals.free_to_flush(session):
+            session.flush()
+        seen.append(second.id)
+
+    session.add(Note(title="first"))
+    session.flush()
+    assert (seen, internals.is_flushing(session)) == ([True, 2], False)
+
+
+def test_a_session_can_be_used_after_the_transaction_of_its_block(session):
+    with session.begin():
+        session.commit()
+        with pytest.raises(InvalidRequestError):
+            session.scalar(text("SELECT 1"))
+        with internals.outside_its_block(session):
+            assert session.scalar(text("SELECT 1")) == 1
+
+
+@pytest.mark.parametrize("keeps_connections", [True, False])
+@pytest.mark.parametrize("options", [{}, {"logging_token": "ours"}])
+def test_a_twin_engine_has_the_listeners_and_options_but_not_the_connections(session, keeps_connections, options):
+    engine, opened = session.bind.execution_options(**options) if options else session.bind, []
+    event.listen(engine, "connect", lambda *_: opened.append(1))
+    twin = internals.with_new_pool(engine, keeps_connections=keeps_connections)
+    with twin.connect() as connection:
+        assert (opened, dict(connection.get_execution_options())) == ([1], options)
+    assert (twin.pool is engine.pool, isinstance(twin.pool, NullPool)) == (False, not keeps_connections)
+
+
+def test_flasks_engines_are_found_without_a_context():
+    app = Flask("shop")
+    app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite://"
+    db = SQLAlchemy(app)
+    found = internals.flask_engines(db)
+    with app.app_context():
+        assert found == {app: {None: db.engine}}
+
+
+def test_no_other_file_uses_them():
+    home = Path(internals.__file__)
+    private = set(re.findall(r'(?<=[."])_[a-z_]+', home.read_text())) - {"_connections"}
+    others = [file for file in home.parents[1].rglob("*.py") if file != home]
+    pattern = re.compile(rf'(?<!self)[."]({"|".join(private)})\b')
+    assert len(private) > 5
+    assert [(file.name, name) for file in others for name in pattern.findall(file.read_text())] == []
