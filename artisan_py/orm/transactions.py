@@ -151,7 +151,7 @@ def was_begun_by_hand(connection: Connection) -> bool:
 
 
 def autocommits(connection: Connection) -> bool:
-    if connection.get_execution_options().get("isolation_level") == "AUTOCOMMIT":
+    if connection._is_autocommit_isolation():  # Nothing public tells of the level that `create_engine` was given.
         return True
     return getattr(connection.connection.dbapi_connection, "autocommit", False) is True
 
