@@ -1,12 +1,13 @@
 """What a worker asks for each job reads a few rows, however many there are and whatever the statistics say."""
 
+import itertools
 from dataclasses import dataclass
 
 import pytest
 from sqlalchemy import text
 
-from artisan_py import Job, Queue, WithoutOverlapping
-from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py import Bus, Job, Queue, ShouldBeUnique, WithoutOverlapping
+from artisan_py.model.outcome import Failure, Outcome, Settlement
 from artisan_py.storage.backends.postgres import turns
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.jobs.next_due import Forecaster
@@ -14,7 +15,7 @@ from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker.recovery import never_started
 
-ROWS = 600
+ROWS, BACKLOG = 600, 3000
 
 
 @dataclass
@@ -117,3 +118,68 @@ def test_plans_from_when_no_job_had_a_key_do_not_outlast_a_backlog(app, monkeypa
         efforts.append(spent)
     claims.close()
     assert 0 < min(efforts) < 100
+
+
+@dataclass
+class Guarded(Job, ShouldBeUnique):
+    number: int
+
+    def middleware(self):
+        return [WithoutOverlapping(self.number // 2)]
+
+    def handle(self):
+        pass
+
+
+@pytest.mark.parametrize("statistics", ["none", "of an empty table", "of a few rows", "current"])
+def test_a_turn_for_several_jobs_does_not_read_the_backlog(app, dialect, statistics, request):
+    if (dialect, statistics) == ("sqlite", "of a few rows"):
+        request.applymarker(pytest.mark.xfail(reason="SQLite scans a table that it believes to be tiny.", strict=True))
+
+    def analyze(moment):
+        if statistics == moment:
+            app.database.write(lambda connection: connection.execute(text("ANALYZE")))
+
+    def dispatch(numbers):
+        Bus.batch([Guarded(n), Guarded(-n)] for n in numbers).allow_failures().dispatch()
+
+    def turn(claimed):
+        ways = [
+            {"outcome": Outcome.DONE, "result": ("{}", 60)},
+            {"outcome": Outcome.FAIL, "failure": Failure("", "", "")},
+            {"outcome": Outcome.RELEASED, "delay": 60},
+        ]
+        before = effort()
+        done = [Settlement(claim, **way) for claim, way in zip(claimed, itertools.cycle(ways))]
+        return claims.turn(done, ["default"], 12).claims, effort() - before
+
+    analyze("of an empty table")
+    dispatch(range(2, 4))
+    analyze("of a few rows")
+    dispatch(range(4, BACKLOG))
+    analyze("current")
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 12, 20)
+    app.database.engine.dispose()
+    claims = Claims(app.queue.store, 1)
+    effort, claimed, efforts = Effort(claims.connection), [], []
+    for _ in range(6):
+        claimed, spent = turn(claimed)
+        efforts.append(spent)
+    claims.close()
+    assert len(claimed) >= 6
+    assert 0 < min(efforts[-3:]) < BACKLOG / 2
+
+
+@pytest.mark.only("postgres")
+def test_plans_from_an_idle_queue_do_not_make_a_bulk_or_a_clear_scan_the_table(app):
+    def scanned():
+        app.database.read(lambda connection: connection.execute(text("SELECT pg_stat_force_next_flush()")))
+        return app.database.read(lambda c: c.scalar(text("SELECT sum(seq_tup_read) FROM pg_stat_user_tables")))
+
+    app.database.write(lambda c: c.execute(text("ALTER TABLE jobs SET (autovacuum_enabled = false); ANALYZE")))
+    for _ in range(15):  # The driver prepares a statement that it has seen often, and the server then keeps its plan.
+        Queue.bulk([Guarded(1), Guarded(2)])
+        Queue.clear()
+    before = scanned()
+    assert Queue.bulk(map(Guarded, range(BACKLOG))) == Queue.clear() == BACKLOG
+    assert scanned() - before < BACKLOG

@@ -37,6 +37,8 @@ from artisan_py.storage.backends.statements import Prepared, constant
 from artisan_py.storage.schema import Tables
 
 _MIGRATION_LOCK = 0x6172746973616E
+# A plan that was kept while the queue was empty would read the whole backlog for each job of a list.
+_NO_SCANS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 
 
 class PostgresBackend(Backend):
@@ -82,7 +84,7 @@ class PostgresBackend(Backend):
         tag = f"; SET LOCAL application_name = '{connection_tag(worker_id)}'" if worker_id else ""
         # Our statements rely on seeing what was committed just before them, whatever the server's default is.
         driver: Any = connection.connection.driver_connection
-        driver.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{tag}", prepare=False)
+        driver.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_NO_SCANS}{tag}", prepare=False)
 
     def limit_waits(self, connection: Connection, seconds: float) -> None:
         limits = {"lock_timeout": f"{seconds * 1000:.0f}ms", "idle_in_transaction_session_timeout": "3s"}
