@@ -8,6 +8,7 @@ import time
 from collections import deque
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, cast
 
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
@@ -30,13 +31,17 @@ _REMEMBERED = 1000
 
 
 class SyncReceiver(Receiver):
+    def __init__(self, queue: Any) -> None:
+        super().__init__(queue)
+        self._due: dict[str | None, deque[int]] = {}
+        self._ended_at: deque[float] = deque(maxlen=_REMEMBERED)
+
     @cached_property
     def store(self) -> JobStore:
         database = Database(urls.of_file(None))
         temporary_tables.create_tables(database)
-        self._due: dict[str | None, deque[int]] = {}
-        self._ended_at: deque[float] = deque(maxlen=_REMEMBERED)
-        return JobStore(database)
+        # Threads that get here together must all use one store, and since 3.12 `cached_property` has no lock.
+        return cast(JobStore, vars(self).setdefault("store", JobStore(database)))
 
     def receive(self, submission: Submission) -> Receipt:
         composer = self.composer()

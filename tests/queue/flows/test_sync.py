@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from artisan_py import Bus, DispatchError
@@ -52,3 +55,16 @@ def test_a_link_added_outside_a_chain_is_refused_and_not_lost(app):
     actions["a"] = lambda job: job.append_to_chain(Step("b"))
     with pytest.raises(DispatchError, match="no chain to add to"):
         Step("a").dispatch_sync()
+
+
+def test_threads_that_dispatch_the_first_flows_at_once_share_one_store(sync):
+    together = threading.Barrier(8)
+
+    def dispatch(number):
+        together.wait()
+        return Bus.batch([steps([f"{number}a", f"{number}b"])]).dispatch()
+
+    with ThreadPoolExecutor(8) as threads:
+        batches = list(threads.map(dispatch, range(8)))
+    assert sorted(seen) == [f"{number}{link}" for number in range(8) for link in "ab"]
+    assert [counts(batch) for batch in batches] == [(2, 0, 0)] * 8
