@@ -31,6 +31,11 @@ def savepoint_depth(connection: Connection) -> int:
     return depth
 
 
+def is_set_to_autocommit(connection: Connection) -> bool:
+    """By an execution option, or by `create_engine`, whose level nothing public tells."""
+    return connection._is_autocommit_isolation()
+
+
 def locks_rows(statement: object) -> bool:
     return getattr(statement, "_for_update_arg", None) is not None
 

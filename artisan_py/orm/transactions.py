@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
+from artisan_py.orm import internals
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite import write_lock
 
@@ -151,7 +152,7 @@ def was_begun_by_hand(connection: Connection) -> bool:
 
 
 def autocommits(connection: Connection) -> bool:
-    if connection._is_autocommit_isolation():  # Nothing public tells of the level that `create_engine` was given.
+    if internals.is_set_to_autocommit(connection):
         return True
     return getattr(connection.connection.dbapi_connection, "autocommit", False) is True
 

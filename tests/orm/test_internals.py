@@ -40,6 +40,15 @@ def test_a_session_shows_its_connections_and_savepoints(session):
         assert internals.savepoint_depth(connection) == 2
 
 
+def test_autocommit_is_seen_on_the_engine_and_on_the_connection():
+    with create_engine("sqlite://", isolation_level="AUTOCOMMIT").connect() as connection:
+        assert internals.is_set_to_autocommit(connection)
+        assert not internals.is_set_to_autocommit(connection.execution_options(isolation_level="SERIALIZABLE"))
+    with create_engine("sqlite://").connect() as connection:
+        assert not internals.is_set_to_autocommit(connection)
+        assert internals.is_set_to_autocommit(connection.execution_options(isolation_level="AUTOCOMMIT"))
+
+
 def test_a_locking_read_is_told_from_a_plain_one():
     assert (internals.locks_rows(select(Note).with_for_update()), internals.locks_rows(select(Note))) == (True, False)
 
