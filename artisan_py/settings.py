@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +13,56 @@ from artisan_py.errors import ConfigurationError
 from artisan_py.project import Project
 
 
+def _text(value: object) -> str:
+    if not isinstance(value, str | Path):
+        raise ValueError
+    return str(value)
+
+
+def _matching(pattern: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if not re.fullmatch(pattern, text := _text(value).lower()):
+            raise ValueError
+        return text
+
+    return parse
+
+
+def _positive(kind: type[int] | type[float]) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        if not 0 < (number := kind(str(value))) < math.inf:
+            raise ValueError
+        return number
+
+    return parse
+
+
+def _keys(value: object) -> tuple[str, ...]:
+    keys = value if isinstance(value, list | tuple) else _text(value).split(",")
+    return tuple(_text(key) for key in map(_clean, keys) if key is not None)
+
+
+def _setting(parse: Callable[[object], object], expected: str, default: object = None, *, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"parser": (parse, expected, secret)})
+
+
 @dataclass(frozen=True)
 class Settings:
-    database_url: str | None = field(default=None, repr=False)
-    queue_database_url: str | None = field(default=None, repr=False)
-    queue_connection: str = "database"
-    queue_lease: float = 20.0
-    queue_pool_size: int = 10
-    queue_table_prefix: str = ""
-    cache_store: str = "database"
-    redis_url: str | None = field(default=None, repr=False)
-    app_key: str | None = field(default=None, repr=False)
-    app_previous_keys: tuple[str, ...] = field(default=(), repr=False)
-    sessions: str | None = None
-    flask: str | None = None
-    env_file: Path = Path(".env")
+    database_url: str | None = _setting(_text, "a URL, as text", secret=True)
+    queue_database_url: str | None = _setting(_text, "a URL, as text", secret=True)
+    queue_connection: str = _setting(_matching("database|sync"), '"database" or "sync"', "database")
+    queue_lease: float = _setting(_positive(float), "a number of seconds above 0", 20.0)
+    queue_pool_size: int = _setting(_positive(int), "a whole number above 0", 10)
+    queue_table_prefix: str = _setting(
+        _matching("[a-z_][a-z0-9_]{0,23}"), "at most 24 letters, digits and underscores, with no digit first", ""
+    )
+    cache_store: str = _setting(_matching("database|redis"), '"database" or "redis"', "database")
+    redis_url: str | None = _setting(_text, "a URL, as text", secret=True)
+    app_key: str | None = _setting(_text, "text", secret=True)
+    app_previous_keys: tuple[str, ...] = _setting(_keys, "keys separated by commas", (), secret=True)
+    sessions: str | None = _setting(_text, 'text such as "app.db:SessionLocal"')
+    flask: str | None = _setting(_text, 'text such as "blog:create_app"')
+    env_file: Path = _setting(_text, "a path", Path(".env"))  # noqa: RUF009  (it returns a field)
 
     @classmethod
     def load(cls, project: Project, **overrides: object) -> "Settings":
@@ -111,62 +146,16 @@ def _clean(value: object) -> object:
 
 
 def _parse(name: str, value: object, label: str) -> object:
-    parser, expected = _PARSERS[name]
+    parser, expected, secret = _PARSERS[name]
     try:
         return parser(value)
     except (ValueError, OverflowError):
         # Only a short, plain word is repeated: anything else may be a secret, pasted in the wrong place.
-        harmless = not name.endswith(("_url", "_key", "_keys")) and re.fullmatch(r"[\w .,-]{1,30}", str(value))
+        harmless = not secret and re.fullmatch(r"[\w .,-]{1,30}", str(value))
         raise ConfigurationError(f"{label} must be {expected}{f', not {value!r}' if harmless else ''}.") from None
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str | Path):
-        raise ValueError
-    return str(value)
-
-
-def _matching(pattern: str) -> Callable[[object], str]:
-    def parse(value: object) -> str:
-        if not re.fullmatch(pattern, text := _text(value).lower()):
-            raise ValueError
-        return text
-
-    return parse
-
-
-def _positive(kind: type[int] | type[float]) -> Callable[[object], float]:
-    def parse(value: object) -> float:
-        if not 0 < (number := kind(str(value))) < math.inf:
-            raise ValueError
-        return number
-
-    return parse
-
-
-def _keys(value: object) -> tuple[str, ...]:
-    keys = value if isinstance(value, list | tuple) else _text(value).split(",")
-    return tuple(_text(key) for key in map(_clean, keys) if key is not None)
-
-
-_PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
-    "database_url": (_text, "a URL, as text"),
-    "queue_database_url": (_text, "a URL, as text"),
-    "queue_connection": (_matching("database|sync"), '"database" or "sync"'),
-    "queue_lease": (_positive(float), "a number of seconds above 0"),
-    "queue_pool_size": (_positive(int), "a whole number above 0"),
-    "queue_table_prefix": (
-        _matching("[a-z_][a-z0-9_]{0,23}"),
-        "at most 24 letters, digits and underscores, with no digit first",
-    ),
-    "cache_store": (_matching("database|redis"), '"database" or "redis"'),
-    "redis_url": (_text, "a URL, as text"),
-    "app_key": (_text, "text"),
-    "app_previous_keys": (_keys, "keys separated by commas"),
-    "sessions": (_text, 'text such as "app.db:SessionLocal"'),
-    "flask": (_text, 'text such as "blog:create_app"'),
-    "env_file": (_text, "a path"),
-}
+_PARSERS = {setting.name: setting.metadata["parser"] for setting in fields(Settings)}
 _NOT_VARIABLES = ("sessions", "flask", "env_file")
 _VARIABLES = [name.upper() for name in _PARSERS if name not in _NOT_VARIABLES]
 _OUR_LINE = re.compile(rf"^[ \t]*(?:(?:export|set)[ \t]+)?({'|'.join(_VARIABLES)})\b[ \t]*\S", re.M | re.I)
