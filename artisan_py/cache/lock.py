@@ -103,8 +103,7 @@ class Lock:
     async def __aenter__(self) -> Self:
         return await bridge.run_async(self.__enter__)
 
-    async def __aexit__(self, *_: object) -> None:
-        await bridge.run_async(self.__exit__)
+    __aexit__ = bridge.async_form(__exit__)
 
     def _try_once(self) -> bool:
         # A token for each acquisition, so that threads which share this object still exclude each other.

@@ -133,8 +133,7 @@ class Throttle:
     def __exit__(self, *_: object) -> None:
         """A hit counts until its window ends, however the block does."""
 
-    async def __aenter__(self) -> None:
-        await bridge.run_async(self.__enter__)
+    __aenter__ = bridge.async_form(__enter__)
 
     async def __aexit__(self, *_: object) -> None:
         pass

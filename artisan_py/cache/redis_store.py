@@ -67,9 +67,6 @@ class _Keyspace:
             if not cursor:
                 return
 
-    def prune(self) -> int:
-        return 0  # Redis removes expired keys itself
-
     def _run(self, script: str, keys: Sequence[str], *arguments: str | int) -> Any:
         return self._call("EVAL", script, len(keys), *(self._prefix + key for key in keys), *arguments)
 

@@ -11,31 +11,28 @@ from artisan_py.storage.cache.values import DatabaseValues
 from artisan_py.storage.database import Database
 
 
-class Entries(Protocol):
-    def flush(self) -> None: ...
-    def prune(self) -> int: ...
-
-
-class Values(Entries, Protocol):
+class Values(Protocol):
     def get(self, key: str) -> str | None: ...
     def has(self, key: str) -> bool: ...
     def put(self, key: str, text: str, ttl: float | None) -> None: ...
     def add(self, key: str, text: str, ttl: float | None) -> bool: ...
     def pull(self, key: str) -> str | None: ...
     def forget(self, key: str) -> bool: ...
+    def flush(self) -> None: ...
 
     def increment(self, key: str, by: int) -> int | None:
         """None, with nothing changed, unless both the value and the sum are 64-bit integers."""
 
 
-class Locks(Entries, Protocol):
+class Locks(Protocol):
     def acquire(self, key: str, owner: str, seconds: float, replacing: str) -> bool:
         """Take a lock that is free, or that the owner `replacing` holds."""
 
     def release(self, key: str, owner: str) -> bool: ...
+    def flush(self) -> None: ...
 
 
-class Limits(Entries, Protocol):
+class Limits(Protocol):
     def charge(self, windows: Sequence[Window]) -> float:
         """Count a hit in every window and return 0, or in none and return the seconds until all have room."""
 
@@ -49,11 +46,9 @@ class Store:
     locks: Locks
     limits: Limits
     caller_blocks_writers: Callable[[], bool]
+    prune: Callable[[], int] = lambda: 0
+    """Deletes whatever has expired, and counts it. Redis does that itself."""
     close: Callable[[], None] = lambda: None
-
-    def prune(self) -> int:
-        """Delete whatever has expired, and count it."""
-        return self.values.prune() + self.locks.prune() + self.limits.prune()
 
 
 def open_store(settings: Settings, database: Database) -> Store:
@@ -63,7 +58,8 @@ def open_store(settings: Settings, database: Database) -> Store:
         return database.held_connection() is not None
 
     if settings.cache_store != "redis":
-        return Store(DatabaseValues(database), DatabaseLocks(database), DatabaseLimits(database), blocks_writers)
+        tables = DatabaseValues(database), DatabaseLocks(database), DatabaseLimits(database)
+        return Store(*tables, blocks_writers, prune=lambda: sum(table.prune() for table in tables))
 
     from artisan_py.cache.redis_server import RedisServer
     from artisan_py.cache.redis_store import RedisLimits, RedisLocks, RedisValues
@@ -75,5 +71,5 @@ def open_store(settings: Settings, database: Database) -> Store:
         RedisLocks(server, prefix + "lock:"),
         RedisLimits(server, prefix + "limit:"),
         blocks_writers,
-        server.close,
+        close=server.close,
     )

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from typing import TypeVar
 
-from sqlalchemy import Connection, Table, delete, select
+from sqlalchemy import Connection, Double, Table, bindparam, delete, select
 
 from artisan_py.storage.database import Database
 
@@ -21,6 +21,10 @@ class ExpiringRows:
         self._database = database
         self._table = table
         self._expired = table.c.expires_at <= database.now
+        self._this = table.c.key == bindparam("name")
+        self._upsert = database.backend.upsert(table).values(
+            key=bindparam("name"), expires_at=database.now + bindparam("ttl", type_=Double)
+        )
 
     def flush(self) -> None:
         self._database.write(lambda connection: connection.execute(delete(self._table)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Double, bindparam, case, delete, or_, select, update
+from sqlalchemy import Connection, bindparam, case, delete, or_, select, update
 
 from artisan_py.storage.cache.expiry import ExpiringRows
 from artisan_py.storage.database import Database
@@ -19,11 +19,8 @@ class DatabaseLimits(ExpiringRows):
     def __init__(self, database: Database) -> None:
         table = database.tables.rate_limits
         super().__init__(database, table)
-        this = table.c.key == bindparam("name")
         remaining = table.c.expires_at - database.now
-        insert = database.backend.upsert(table).values(
-            key=bindparam("name"), hits=1, expires_at=database.now + bindparam("ttl", type_=Double)
-        )
+        insert = self._upsert.values(hits=1)
         # A window whose only hit was refunded has not begun.
         over = or_(self._expired, table.c.hits == 0)
         self._hit = insert.on_conflict_do_update(
@@ -33,9 +30,9 @@ class DatabaseLimits(ExpiringRows):
                 "expires_at": case((over, insert.excluded.expires_at), else_=table.c.expires_at),
             },
         ).returning(table.c.hits, remaining)
-        self._refund = update(table).where(this).values(hits=table.c.hits - 1)
-        self._full = select(remaining).where(this, table.c.hits >= bindparam("allow"), ~self._expired)
-        self._clear = delete(table).where(this)
+        self._refund = update(table).where(self._this).values(hits=table.c.hits - 1)
+        self._full = select(remaining).where(self._this, table.c.hits >= bindparam("allow"), ~self._expired)
+        self._clear = delete(table).where(self._this)
 
     def charge(self, windows: Sequence[Window]) -> float:
         def hit_all_or_refund(connection: Connection) -> float:

@@ -1,8 +1,9 @@
 """The `cache` table."""
 
 import re
+from functools import partial
 
-from sqlalchemy import Connection, Double, bindparam, case, delete, null, or_, select, update
+from sqlalchemy import Connection, bindparam, case, delete, null, or_, select, update
 
 from artisan_py.storage.cache.expiry import ExpiringRows
 from artisan_py.storage.database import Database
@@ -15,28 +16,22 @@ class DatabaseValues(ExpiringRows):
     def __init__(self, database: Database) -> None:
         table = database.tables.cache
         super().__init__(database, table)
-        this = table.c.key == bindparam("name")
         live = or_(table.c.expires_at.is_(None), ~self._expired)
-        insert = database.backend.upsert(table).values(
-            key=bindparam("name"), value=bindparam("text"), expires_at=database.now + bindparam("ttl", type_=Double)
-        )
+        insert = self._upsert.values(value=bindparam("text"))
+        upsert = partial(insert.on_conflict_do_update, index_elements=["key"])
         replace = {"value": insert.excluded.value, "expires_at": insert.excluded.expires_at}
         restart_if_expired = {
             "value": case((self._expired, insert.excluded.value), else_=table.c.value),
             "expires_at": case((self._expired, null()), else_=table.c.expires_at),
         }
-        self._get = select(table.c.value).where(this, live)
-        self._has = select(table.c.key).where(this, live)
-        self._put = insert.on_conflict_do_update(index_elements=["key"], set_=replace)
-        self._add = insert.on_conflict_do_update(index_elements=["key"], set_=replace, where=self._expired).returning(
-            table.c.key
-        )
-        self._pull = delete(table).where(this, live).returning(table.c.value)
-        self._forget = delete(table).where(this, live)
-        self._lock_counter = insert.on_conflict_do_update(index_elements=["key"], set_=restart_if_expired).returning(
-            table.c.value
-        )
-        self._set_counter = update(table).where(this).values(value=bindparam("text"))
+        self._get = select(table.c.value).where(self._this, live)
+        self._has = select(table.c.key).where(self._this, live)
+        self._put = upsert(set_=replace)
+        self._add = upsert(set_=replace, where=self._expired).returning(table.c.key)
+        self._pull = delete(table).where(self._this, live).returning(table.c.value)
+        self._forget = delete(table).where(self._this, live)
+        self._lock_counter = upsert(set_=restart_if_expired).returning(table.c.value)
+        self._set_counter = update(table).where(self._this).values(value=bindparam("text"))
 
     def get(self, key: str) -> str | None:
         text: str | None = self._database.read(lambda connection: connection.scalar(self._get, {"name": key}))
