@@ -3,7 +3,7 @@
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
@@ -87,7 +87,7 @@ class Application:
             self.project, self._no_root = Project.find(root), error
         self.settings = Settings.load(self.project, **settings)
         self.container: Container = SessionContainer(lambda: self.sessions)
-        self.events = Dispatcher(self.container, self._enqueue, self._after_commit)
+        self.events = Dispatcher(self.container, lambda *call: self.queue.push_listener(*call), self._after_commit)
         self.building = threading.RLock()
         self.is_isolated = False
         """Whether a test has given it a database that the settings do not name."""
@@ -220,9 +220,6 @@ class Application:
 
         chores = [self.queue.operations.prune_statuses, self.cache_store.prune]
         return Upkeep(self.queue.store, self.settings.queue_lease, chores)
-
-    def _enqueue(self, listener: Any, method: str, arguments: Sequence[object]) -> None:
-        self.queue.push_listener(listener, method, arguments)
 
     def _after_commit(self, callback: Callable[[], object], subject: object) -> None:
         self.sessions.after_commit(callback, models.sessions_of(subject))

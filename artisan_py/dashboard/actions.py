@@ -14,6 +14,7 @@ from starlette.routing import Route
 from artisan_py.dashboard import access, rendering
 from artisan_py.dashboard.application import Source
 from artisan_py.errors import DispatchError
+from artisan_py.monitor import Control
 from artisan_py.wording import counted, queues_named
 
 Form = dict[str, str]
@@ -22,56 +23,58 @@ _OWN_PAGE = re.compile(r"(/|(/[\w-]+)+)(\?[\w%+=&.~-]*)?", re.ASCII)
 _GONE = "Nothing was changed: there is no such failed job any more."
 
 
-class Actions:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+def routes(source: Source) -> list[Route]:
+    return [_route(source, action) for action in (pause, resume, cancel, retry, forget)]
 
-    def routes(self) -> list[Route]:
-        return [self._route(action) for action in (self.pause, self.resume, self.cancel, self.retry, self.forget)]
 
-    def pause(self, form: Form) -> str:
-        self._source.app.monitor.control.pause(queue := _field(form, "queue"))
-        return f"Paused {queues_named(queue)}. Jobs that are running will finish."
+def pause(control: Control, form: Form) -> str:
+    control.pause(queue := _field(form, "queue"))
+    return f"Paused {queues_named(queue)}. Jobs that are running will finish."
 
-    def resume(self, form: Form) -> str:
-        self._source.app.monitor.control.resume(queue := _field(form, "queue"))
-        return f"Resumed {queues_named(queue)}."
 
-    def cancel(self, form: Form) -> str:
-        job_id = _job_id(form)
-        return {
-            "cancelled": f"Cancelled job {job_id}. It is among the failures, and can be retried from there.",
-            "stopping": f"Asked its worker to stop job {job_id}.",
-            None: f"Nothing was changed: job {job_id} has already ended.",
-        }[self._source.app.monitor.control.cancel(job_id)]
+def resume(control: Control, form: Form) -> str:
+    control.resume(queue := _field(form, "queue"))
+    return f"Resumed {queues_named(queue)}."
 
-    def retry(self, form: Form) -> str:
-        report = self._source.app.monitor.control.retry(**_chosen(form))
-        sentences = [f"Queued {counted(report.retried, 'job')} again."] if report.retried else []
-        if twins := len(report.duplicates):
-            sentences.append(f"Left {counted(twins, 'job')} failed: a unique job's twin is already queued.")
-        if reasons := list(report.refused.values()):
-            sentences.append(f"Left {counted(len(reasons), 'job')} failed: {reasons[0]:.200}")
-        return " ".join(sentences) or _GONE
 
-    def forget(self, form: Form) -> str:
-        count = self._source.app.monitor.control.forget(**_chosen(form))
-        return f"Forgot {counted(count, 'job')}." if count else _GONE
+def cancel(control: Control, form: Form) -> str:
+    job_id = _job_id(form)
+    return {
+        "cancelled": f"Cancelled job {job_id}. It is among the failures, and can be retried from there.",
+        "stopping": f"Asked its worker to stop job {job_id}.",
+        None: f"Nothing was changed: job {job_id} has already ended.",
+    }[control.cancel(job_id)]
 
-    def _route(self, action: Callable[[Form], str]) -> Route:
-        async def endpoint(request: Request) -> Response:
-            form = await access.trusted_form(request)
-            try:
-                notice = await run_in_threadpool(action, form)
-            except DispatchError as error:
-                raise HTTPException(400, str(error)) from None
-            self._source.counts.expire()
-            back = form.get("back", "/")
-            response = RedirectResponse(rendering.root_of(request) + (back if _OWN_PAGE.fullmatch(back) else "/"), 303)
-            rendering.set_cookie(request, response, rendering.NOTICE_COOKIE, quote(notice), max_age=30)
-            return response
 
-        return Route(f"/actions/{action.__name__}", endpoint, methods=["POST"])
+def retry(control: Control, form: Form) -> str:
+    report = control.retry(**_chosen(form))
+    sentences = [f"Queued {counted(report.retried, 'job')} again."] if report.retried else []
+    if twins := len(report.duplicates):
+        sentences.append(f"Left {counted(twins, 'job')} failed: a unique job's twin is already queued.")
+    if reasons := list(report.refused.values()):
+        sentences.append(f"Left {counted(len(reasons), 'job')} failed: {reasons[0]:.200}")
+    return " ".join(sentences) or _GONE
+
+
+def forget(control: Control, form: Form) -> str:
+    count = control.forget(**_chosen(form))
+    return f"Forgot {counted(count, 'job')}." if count else _GONE
+
+
+def _route(source: Source, action: Callable[[Control, Form], str]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        form = await access.trusted_form(request)
+        try:
+            notice = await run_in_threadpool(lambda: action(source.app.monitor.control, form))
+        except DispatchError as error:
+            raise HTTPException(400, str(error)) from None
+        source.counts.expire()
+        back = form.get("back", "/")
+        response = RedirectResponse(rendering.root_of(request) + (back if _OWN_PAGE.fullmatch(back) else "/"), 303)
+        rendering.set_cookie(request, response, rendering.NOTICE_COOKIE, quote(notice), max_age=30)
+        return response
+
+    return Route(f"/actions/{action.__name__}", endpoint, methods=["POST"])
 
 
 def _field(form: Form, name: str) -> str:

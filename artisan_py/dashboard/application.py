@@ -5,14 +5,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cached_property
-from typing import Generic, TypeVar
 
 from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.errors import DiscoveryError
 from artisan_py.monitor.queues import Counts
-
-T = TypeVar("T")
 
 _OLDEST_GIVEN = 90.0
 # A reading is kept for this many times as long as it took, which bounds the load that viewers put on the database.
@@ -20,17 +17,17 @@ _REST_FACTOR = 10
 _LONGEST_REST = 30.0
 
 
-class Recent(Generic[T]):
+class Recent:
     """A slow reading that all viewers share. While a new one takes long, they get the one before."""
 
-    def __init__(self, read: Callable[[], T], patience: float = 0.1) -> None:
+    def __init__(self, read: Callable[[], Counts], patience: float = 0.1) -> None:
         self._read, self._patience = read, patience
         self._lock = threading.Lock()
-        self._reading: Future[tuple[T, float]] | None = None
-        self._last: tuple[T, float] | None = None
+        self._reading: Future[tuple[Counts, float]] | None = None
+        self._last: tuple[Counts, float] | None = None
         self._expires_at = 0.0
 
-    def at_hand(self) -> tuple[T, float] | None:
+    def at_hand(self) -> tuple[Counts, float] | None:
         """A reading and its age in seconds, or None if there is no recent one yet."""
         reading = self._current()
         found = reading.result() if wait([reading], self._patience).done else self._last
@@ -38,7 +35,7 @@ class Recent(Generic[T]):
             return None
         return found[0], age
 
-    def get(self) -> T:
+    def get(self) -> Counts:
         return (self.at_hand() or self._current().result())[0]
 
     def expire(self) -> None:
@@ -46,14 +43,14 @@ class Recent(Generic[T]):
         with self._lock:
             self._reading = None
 
-    def _current(self) -> Future[tuple[T, float]]:
+    def _current(self) -> Future[tuple[Counts, float]]:
         with self._lock:
             if self._reading is None or (self._reading.done() and time.monotonic() >= self._expires_at):
                 self._reading = Future()
                 threading.Thread(target=self._take, args=[self._reading], name="artisan-counts", daemon=True).start()
             return self._reading
 
-    def _take(self, reading: Future[tuple[T, float]]) -> None:
+    def _take(self, reading: Future[tuple[Counts, float]]) -> None:
         started = time.monotonic()
         try:
             value = self._read()
@@ -70,7 +67,7 @@ class Recent(Generic[T]):
 
 class Source:
     def __init__(self) -> None:
-        self.counts: Recent[Counts] = Recent(lambda: self.app.monitor.queues.count())
+        self.counts = Recent(lambda: self.app.monitor.queues.count())
 
     @cached_property
     def app(self) -> Application:

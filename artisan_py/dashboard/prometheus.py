@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -24,9 +24,7 @@ def exposition(overview: Overview, totals: Mapping[tuple[str, str], Sums]) -> by
         def collect(self) -> list[Metric]:
             return [*_gauges(overview), *_counters(totals)]
 
-    registry = CollectorRegistry()
-    registry.register(Reading())
-    return generate_latest(registry)
+    return generate_latest(Reading())
 
 
 def _gauges(overview: Overview) -> Iterator[Metric]:

@@ -11,8 +11,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from artisan_py.dashboard import access, rendering
-from artisan_py.dashboard.actions import Actions
+from artisan_py.dashboard import access, actions, rendering
 from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.pages import Pages
 from artisan_py.errors import ArtisanError, ConfigurationError
@@ -35,7 +34,7 @@ def dashboard(*, password: str | None = None, authorize: access.Authorize | None
 def build(source: Source, password: str | None = None, authorize: access.Authorize | None = None) -> Starlette:
     static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return Starlette(
-        routes=[*Pages(source).routes(), *Actions(source).routes(), static],
+        routes=[*Pages(source).routes(), *actions.routes(source), static],
         middleware=[Middleware(access.Guard, password, authorize)],
         exception_handlers={HTTPException: rendering.problem, ArtisanError: rendering.problem},
     )

@@ -10,7 +10,7 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.events.dispatchable import ShouldDispatchAfterCommit
 from artisan_py.events.listener import Listener
-from artisan_py.events.registry import EventKey, Registration, event_name
+from artisan_py.events.registry import EventKey, Registration, event_name, is_wildcard
 
 if TYPE_CHECKING:
     from artisan_py.container import Container
@@ -67,9 +67,9 @@ class Planner:
 
     def _call(self, event: EventKey, registration: Registration) -> Call:
         listener, name, named = registration.listener, event_name(event), isinstance(event, str)
-        invoke = self._invoker(listener, 2 if registration.wildcard else 0 if named else 1)
+        invoke = self._invoker(listener, 2 if is_wildcard(registration.event) else 0 if named else 1)
         call: Call
-        if registration.wildcard:
+        if is_wildcard(registration.event):
             call = lambda subject: invoke(name, list(subject) if named else [subject])  # noqa: E731
         else:
             call = (lambda payload: invoke(*payload[: listener.most_arguments])) if named else invoke

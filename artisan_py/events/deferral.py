@@ -72,8 +72,7 @@ class Deferral:
     async def __aenter__(self) -> None:
         self.__enter__()
 
-    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        await bridge.run_async(self.__exit__, error_type)
+    __aexit__ = bridge.async_form(__exit__)
 
 
 def _caller() -> object:

@@ -13,8 +13,8 @@ from artisan_py.errors import DispatchError
 from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.deferral import Deferral, HeldEvent
 from artisan_py.events.listener import Listener, describe, dotted_name, has_method
-from artisan_py.events.listing import EventListing, list_events
-from artisan_py.events.registry import EventKey, Registration, Registry, event_keys
+from artisan_py.events.listing import EventListing, list_listener
+from artisan_py.events.registry import EventKey, Registration, Registry, event_keys, event_name
 from artisan_py.hints import is_union
 
 if TYPE_CHECKING:
@@ -166,7 +166,8 @@ class Dispatcher:
 
     def listing(self) -> list[EventListing]:
         """Every class, name and wildcard that is listened to, sorted by name, with its listeners in call order."""
-        return list_events({registration.event for registration in self.registrations()}, self.listeners_for)
+        events = sorted({registration.event for registration in self.registrations()}, key=event_name)
+        return [EventListing(event_name(one), tuple(map(list_listener, self.listeners_for(one)))) for one in events]
 
     def reserve_place(self) -> Callable[[list[Any], Listener], None]:
         """For discovery: a function that registers listeners at this point of the order, whenever it is called."""

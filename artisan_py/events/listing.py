@@ -1,11 +1,10 @@
 """The map of events to listeners, for `event:list` and the dashboard."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from artisan_py.events.listener import Listener
-from artisan_py.events.registry import EventKey, event_name
 
 
 @dataclass(frozen=True)
@@ -23,13 +22,6 @@ class EventListing:
     listeners: tuple[ListenerListing, ...]
 
 
-def list_events(events: Iterable[EventKey], listeners_for: Callable[[EventKey], list[Listener]]) -> list[EventListing]:
-    return [
-        EventListing(event_name(event), tuple(map(_list_listener, listeners_for(event))))
-        for event in sorted(events, key=event_name)
-    ]
-
-
 def mermaid(events: Iterable[EventListing]) -> str:
     """A Mermaid flowchart. Arrows are numbered in call order, and dotted for queued listeners."""
     lines = ["flowchart LR"]
@@ -45,7 +37,7 @@ def mermaid(events: Iterable[EventListing]) -> str:
     return "\n".join(lines)
 
 
-def _list_listener(listener: Listener) -> ListenerListing:
+def list_listener(listener: Listener) -> ListenerListing:
     queue = getattr(listener.owner, "queue", None) if listener.queued else None
     name = listener.name
     if name.endswith("<lambda>") and (code := getattr(listener.function, "__code__", None)):

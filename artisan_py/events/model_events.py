@@ -29,10 +29,6 @@ class _Flush:
     rows: list[tuple[list[str], InstanceState[Any], object, dict[str, object] | None]] = field(default_factory=list)
     """For each observed row: its events' names, its state, its model and, if it is updated, its old values."""
 
-    def names(self, kind: str, state: InstanceState[Any]) -> list[str]:
-        observed = self.events.observed
-        return [observed[kind, base] for base in state.class_.__mro__ if (kind, base) in observed]
-
 
 _flushes: WeakKeyDictionary[Session, _Flush] = WeakKeyDictionary()
 
@@ -49,9 +45,8 @@ def _before_flush(session: Session, *_: object) -> None:
 @functools.cache
 def watch_rows() -> None:
     """Not before there is an observer, since these listeners are called for every row."""
-    event.listen(Mapper, "after_insert", _on_insert, raw=True)
-    event.listen(Mapper, "before_update", _on_update, raw=True)
-    event.listen(Mapper, "before_delete", _on_delete, raw=True)
+    for moment, kind in (("after_insert", "created"), ("before_update", "updated"), ("before_delete", "deleted")):
+        event.listen(Mapper, moment, functools.partial(_note, kind), raw=True)
     event.listen(Session, "after_flush_postexec", _after_flush)
     event.listen(Session, "after_soft_rollback", lambda session, _: _flushes.pop(session, None))
 
@@ -67,25 +62,15 @@ def _look_for_observers(*what_decides_the_root: object) -> bool:
     return folder.is_dir() or folder.with_suffix(".py").is_file()
 
 
-def _observed(kind: str, state: InstanceState[Any]) -> tuple[_Flush, list[str]] | None:
-    flush = _flushes.get(state.session) if state.session else None
-    return (flush, names) if flush and (names := flush.names(kind, state)) else None
-
-
-def _on_insert(mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
-    if found := _observed("created", state):
-        found[0].rows.append((found[1], state, state.obj(), None))
-
-
-def _on_update(mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
-    if found := _observed("updated", state):
-        found[0].rows.append((found[1], state, state.obj(), model_changes.old_values(state, connection)))
-
-
-def _on_delete(mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
-    if found := _observed("deleted", state):
-        model_changes.load_columns(state)
-        found[0].rows.append((found[1], state, state.obj(), None))
+def _note(kind: str, mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
+    if not state.session or not (flush := _flushes.get(state.session)):
+        return
+    observed = flush.events.observed
+    if names := [observed[kind, base] for base in state.class_.__mro__ if (kind, base) in observed]:
+        if kind == "deleted":
+            model_changes.load_columns(state)
+        old = model_changes.old_values(state, connection) if kind == "updated" else None
+        flush.rows.append((names, state, state.obj(), old))
 
 
 def _after_flush(session: Session, context: object) -> None:

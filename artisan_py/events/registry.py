@@ -24,10 +24,6 @@ class Registration:
     position: tuple[int, int]
     discovered: bool
 
-    @property
-    def wildcard(self) -> bool:
-        return is_wildcard(self.event)
-
 
 def is_wildcard(event: EventKey) -> bool:
     return isinstance(event, str) and "*" in event

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from artisan_py.monitor.control import Control
 from artisan_py.monitor.explain import explain
 from artisan_py.monitor.jobs import Jobs
 from artisan_py.monitor.queues import Queues
 from artisan_py.monitor.workers import workers
 from artisan_py.queue.manager import QueueManager
+from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.jobs.failed import RetryReport as RetryReport
-from artisan_py.storage.reports.clock import current_time
+from artisan_py.storage.reports.batches import BatchList
 from artisan_py.storage.reports.job import LARGEST_ID as LARGEST_ID
 from artisan_py.storage.reports.job import StoredJob as StoredJob
 from artisan_py.storage.reports.keys import KeyLine as KeyLine
@@ -23,6 +23,17 @@ from artisan_py.storage.reports.workers import RunningJob as RunningJob
 from artisan_py.storage.workers.register import WorkerStore
 
 
+class Control:
+    """What an operator changes."""
+
+    def __init__(self, queue: QueueManager, register: WorkerStore) -> None:
+        failed = FailedJobs(queue.store)
+        self.pause, self.resume, self.clear = queue.pause, queue.resume, queue.operations.clear
+        self.cancel, self.retry, self.forget = queue.operations.cancel, failed.retry, failed.forget
+        self.prune_batches = BatchList(queue.store.database).prune
+        self.restart_workers = register.request_restart
+
+
 class Monitor:
     def __init__(self, queue: QueueManager) -> None:
         database, register = queue.store.database, WorkerStore(queue.store)
@@ -31,4 +42,4 @@ class Monitor:
         self.jobs = Jobs(database)
         self.explain = partial(explain, database, queue.is_paused)
         self.control = Control(queue, register)
-        self.now = partial(current_time, database)
+        self.now = database.current_time

@@ -46,15 +46,12 @@ class Cipher:
             raise ConfigurationError(
                 "An encrypted job needs `pip install cryptography` (extra [encryption])."
             ) from None
-        keys = [
-            ("APP_KEY", self._settings.app_key),
-            *(("APP_PREVIOUS_KEYS", k) for k in self._settings.app_previous_keys),
-        ]
         fernets = []
-        for setting, key in keys:
+        for index, key in enumerate([self._settings.app_key, *self._settings.app_previous_keys]):
             try:
                 fernets.append(Fernet(key.removeprefix(_PREFIX).replace("+", "-").replace("/", "_")))
             except ValueError:
+                setting = "APP_PREVIOUS_KEYS" if index else "APP_KEY"
                 raise ConfigurationError(
                     f"{setting} must hold 32 bytes in base64, as `artisan-py key:generate` writes them."
                 ) from None

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, ParamSpec, TypeVar
 
-from sqlalchemy import URL, ColumnElement, Connection, Engine
+from sqlalchemy import URL, ColumnElement, Connection, Engine, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -46,6 +46,9 @@ class Database:
 
     def describe(self) -> str:
         return urls.describe(self.url)
+
+    def current_time(self) -> float:
+        return self.read(lambda connection: connection.execute(select(self.now)).scalar_one())
 
     def is_running(self) -> ColumnElement[bool]:
         return self.backend.rarely(self.tables.jobs.c.state == constant(State.RUNNING))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.database import Database
-from artisan_py.storage.reports import clock, metrics
+from artisan_py.storage.reports import metrics
 from artisan_py.worker.loop import Reporter
 from artisan_py.worker.metrics.tally import Collector, Row, Tally
 
@@ -73,7 +73,7 @@ class MetricsRecorder:
     def _time_cut_short_runs(self) -> None:
         while self._cut_short:
             # A claim's times are on the database's clock.
-            offset = clock.current_time(self._database) - time.monotonic()
+            offset = self._database.current_time() - time.monotonic()
             settlement, ended_at = self._cut_short.pop()
             claim = settlement.claim
             outcome = metrics.KILLED if settlement.crashed or settlement.verdict else settlement.outcome.value
