@@ -85,6 +85,8 @@ def find_class(name: str) -> type:
     if module and (cls := _class_in(module, qualified_name)):
         _found[name] = (module_name, module, cls)
         return cls
+    if module_name.startswith("artisan_py.") and (cls := _own_class(qualified_name)):
+        return cls
     if name.replace(":", ".") not in _aliases:
         _load_aliases()
     if cls := _aliases.get(name.replace(":", ".")):
@@ -93,6 +95,13 @@ def find_class(name: str) -> type:
     raise PayloadError(
         f'The class {name} cannot be found: {reason}. If it was moved or renamed, give it aliases = ("{name}",).'
     )
+
+
+def _own_class(name: str) -> type | None:
+    """A class of ours is known by its name alone, so that its file may move between releases."""
+    getattr(sys.modules["artisan_py"], name, None)  # A public name loads its module.
+    ours = [module for path, module in list(sys.modules.items()) if path.startswith("artisan_py.")]
+    return next(filter(None, (_class_in(module, name) for module in ours)), None)
 
 
 def _load_aliases() -> None:

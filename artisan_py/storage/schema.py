@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from artisan_py.storage.backends import ddl
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "artisan_migrations"
 DESCRIPTION = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id")
 """The columns that say what a job is. It keeps them when it fails and is retried."""
