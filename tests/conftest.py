@@ -131,7 +131,8 @@ def work():
     """Work all queues in this process until nothing is due, and return what the worker printed."""
 
     def work(*flags):
-        assert Artisan.call(" ".join(["queue:work --stop-when-empty --queue=*", *flags])) == 0
+        queues = [] if "--queue" in " ".join(flags) else ["--queue=*"]
+        assert Artisan.call(" ".join(["queue:work --stop-when-empty", *queues, *flags])) == 0
         return Artisan.output()
 
     return work

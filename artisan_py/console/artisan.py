@@ -1,12 +1,15 @@
 """Run console commands from code."""
 
 import io
-import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from artisan_py.console.output.capture import capturing
-from artisan_py.errors import ArtisanError
+from artisan_py.durations import Delay, Duration
+
+if TYPE_CHECKING:
+    from artisan_py.orm.joining import AnySession
 
 _last_output: ContextVar[str] = ContextVar("artisan_last_output", default="")
 
@@ -16,18 +19,14 @@ class Artisan:
     def call(command: str, parameters: Mapping[str, object] | None = None) -> int:
         """Run a command in this process and return its exit code. Its exceptions reach the caller.
 
-        In `parameters`, a key that starts with a dash is an option. The other values are the arguments, in order.
+        In `parameters`, a key that starts with a dash is an option. The others are arguments.
         """
         from artisan_py.console import runner
 
-        try:
-            words = shlex.split(command)
-        except ValueError as error:
-            raise ArtisanError(f"The command line [{command}] cannot be read: {error}.") from None
         buffer = io.StringIO()
         try:
             with capturing(buffer):
-                return runner.run([*words, *_as_words(parameters or {})])
+                return runner.run(runner.split(command), parameters)
         except SystemExit as stop:
             if stop.code is None or isinstance(stop.code, int):
                 return stop.code or 0
@@ -41,19 +40,33 @@ class Artisan:
         """What the last `call` of this thread or task wrote."""
         return _last_output.get()
 
+    @staticmethod
+    def queue(
+        command: str,
+        parameters: Mapping[str, object] | None = None,
+        *,
+        queue: str | None = None,
+        delay: Delay | None = None,
+        timeout: Duration | None = None,
+        session: "AnySession | None" = None,
+    ) -> int | None:
+        """Have a worker `call` the command, and return the job's id. An exit code other than 0 fails the attempt."""
+        from artisan_py.console.queued_command import QueuedCommand
 
-def _as_words(parameters: Mapping[str, object]) -> Iterator[str]:
-    arguments: list[str] = []
-    for name, given in parameters.items():
-        for value in given if isinstance(given, list | tuple) else [given]:
-            if value is None:
-                continue
-            if not name.startswith("-"):
-                arguments.append(str(value))
-            elif value is True:
-                yield name
-            elif value is not False:
-                yield from (name, str(value))
-    if arguments:
-        # After `--`, an argument that starts with a dash is still an argument.
-        yield from ("--", *arguments)
+        return QueuedCommand.of(command, parameters or {}, timeout).dispatch(queue=queue, delay=delay, session=session)
+
+    @staticmethod
+    async def aqueue(
+        command: str,
+        parameters: Mapping[str, object] | None = None,
+        *,
+        queue: str | None = None,
+        delay: Delay | None = None,
+        timeout: Duration | None = None,
+        session: "AnySession | None" = None,
+    ) -> int | None:
+        """`queue` for async code."""
+        from artisan_py.console.queued_command import QueuedCommand
+
+        job = QueuedCommand.of(command, parameters or {}, timeout)
+        return await job.adispatch(queue=queue, delay=delay, session=session)

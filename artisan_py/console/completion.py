@@ -3,12 +3,13 @@
 import io
 import os
 import re
-from contextlib import redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from typing import Annotated, Any
 
 import typer
 from typer.main import get_command
 
+from artisan_py.console import global_options
 from artisan_py.console.catalog import PROGRAM, built_in_commands
 from artisan_py.console.project_commands import ProjectCommands
 
@@ -21,10 +22,13 @@ def complete(arguments: list[str]) -> None:
     # The shell would offer whatever a module prints on import.
     with redirect_stdout(io.StringIO()):
         own = ProjectCommands.load_what_works()
-    for command in (*built_in_commands(), *own.commands.values()):
+    for command in built_in_commands():
+        group.add_command(command.parser(), command.name)
+    for name in own.commands:
         # A broken command reports its fault when it is run, not on each press of Tab.
         with suppress(Exception):
-            group.add_command(command.parser(), command.name)
+            group.add_command(own.parser(name), name)
+    global_options.add_to(group, ExitStack())
     if os.environ.get("_ARTISAN_PY_COMPLETE") == "complete_bash":
         _answer_bash(group)
     else:

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from artisan_py.console import runner
 from artisan_py.console.catalog import PROGRAM, UsageError
+from artisan_py.console.output.capture import verbosity
 
 _COMPLETION_OPTIONS = ("--install-completion", "--show-completion")
 
@@ -34,6 +35,8 @@ def run(arguments: Sequence[str]) -> int:
         from artisan_py.console.output.tracebacks import report
 
         return report(error)
+    finally:
+        verbosity().quiet = verbosity().verbose = False
     return code
 
 

@@ -12,8 +12,8 @@ import typer
 from typer.main import get_command_name, solve_typer_info_defaults
 from typer.models import TyperInfo
 
-from artisan_py import runtime
 from artisan_py.console.catalog import PROGRAM, Command, UsageError, built_in_commands, commands_of
+from artisan_py.console.command_functions import runnable
 from artisan_py.console.environment import current_project, prepare_process
 from artisan_py.console.scaffold.source_files import describe_failure, source_files
 from artisan_py.errors import ArtisanError, DiscoveryError
@@ -53,10 +53,10 @@ class ProjectCommands:
         if name not in self.commands:
             raise UsageError(self._explain_missing(name))
         try:
-            parser = self.commands[name].parser()
+            parser = Command(name, runnable(self.commands[name].definition)).parser()
         except Exception as error:
             raise DiscoveryError(f"Typer cannot read the parameters of command [{name}]: {error}") from error
-        _prepare(parser, name)
+        _refuse_project_option(parser, name)
         return parser
 
     def _add(self, modules: list[ModuleType]) -> None:
@@ -124,21 +124,8 @@ def _file_name(module: ModuleType) -> str:
     return module.__name__.rpartition(".")[2]
 
 
-def _prepare(parser: Any, name: str) -> None:
-    """Make every function under `parser` boot the project first, and finish if it is async."""
+def _refuse_project_option(parser: Any, name: str) -> None:
     if any("--project" in parameter.opts for parameter in parser.params):
         raise DiscoveryError(f"Command [{name}] has an option --project, which {PROGRAM} itself takes. Rename it.")
     for subcommand in getattr(parser, "commands", {}).values():
-        _prepare(subcommand, name)
-    if function := parser.callback:
-
-        def run_booted(**arguments: object) -> object:
-            from artisan_py import bridge
-
-            with runtime.application().surroundings():
-                result = function(**arguments)
-                if inspect.iscoroutine(result):
-                    return bridge.wait_for(result, "Use `await asyncio.to_thread(Artisan.call, ...)` here.")
-                return result
-
-        parser.callback = run_booted
+        _refuse_project_option(subcommand, name)

@@ -1,6 +1,6 @@
 """What the commands that operate the queue have in common."""
 
-import sys
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -10,6 +10,7 @@ import typer
 
 from artisan_py import runtime
 from artisan_py.console.output import terminal
+from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
     from artisan_py.monitor import Monitor
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 _CONNECTION = "database:"
 _END_OF_CALENDAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
+ConnectionName = Annotated[
+    str, typer.Argument(metavar="[CONNECTION]", help="As in Laravel. The only one is database.", show_default=False)
+]
 Force = Annotated[bool, typer.Option("--force", help="Do not ask first.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -39,6 +43,19 @@ def heard_by_listeners() -> Iterator[None]:
         yield
 
 
+def check_connection(name: str) -> None:
+    if name.strip().lower() != "database":
+        raise ArtisanError(
+            f"There is no connection [{name}]: the only one is [database]. "
+            f"For a queue of that name, pass {shlex.quote(f'--queue={name.removeprefix(_CONNECTION)}')}."
+        )
+
+
+def words(arguments: list[str]) -> list[str]:
+    """Ids that spaces or commas set apart, each once."""
+    return list(dict.fromkeys(" ".join(arguments).replace(",", " ").lower().split()))
+
+
 def queues_meant(text: str) -> tuple[str, ...]:
     """Laravel's `database:mail` is the queue `mail`, unless a queue in use is really called so."""
     from artisan_py.queue.options import queue_list
@@ -52,7 +69,7 @@ def queues_meant(text: str) -> tuple[str, ...]:
 
 def confirm_at_terminal(question: str, force: bool) -> None:
     """For a command whose arguments already say precisely what is to go, and which scripts must be able to run."""
-    terminal.confirm(question, force or terminal.called_in_process() or sys.stdin is None or not sys.stdin.isatty())
+    terminal.confirm(question, force or not terminal.can_ask())
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,13 +1,19 @@
 """Runs one command line, for the shell and for `Artisan.call` alike."""
 
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack
+from itertools import takewhile
 from typing import Any
 
 import typer
 
+from artisan_py.console import global_options
 from artisan_py.console.catalog import PROGRAM, UsageError, find_built_in, version
 from artisan_py.console.environment import prepare_process
 from artisan_py.console.output import terminal
 from artisan_py.console.output.capture import including_print
+from artisan_py.console.parameters import as_words
 from artisan_py.errors import ArtisanError
 
 _HELP_OPTIONS = ("-h", "--help")
@@ -15,41 +21,63 @@ _HELP_OPTIONS = ("-h", "--help")
 _NEED_NO_SETTINGS = ("make", "stub", "init", "list")
 
 
-def run(arguments: list[str]) -> int:
-    name, *rest = arguments or ["list"]
-    if name in ("-V", "--version"):
-        terminal.line(f"{PROGRAM} {version()}")
-        return 0
-    if name == "help" or name in _HELP_OPTIONS:
-        return _help(rest)
-    if name.startswith("-"):
-        raise UsageError(f"[{name}] is not a global option. A command's options go after its name.")
-    if command := find_built_in(name):
-        if name.partition(":")[0] not in _NEED_NO_SETTINGS and not any(word in _HELP_OPTIONS for word in rest):
-            prepare_process()
-        return _invoke(command.parser(), name, rest)
+def split(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise UsageError(f"The command line [{line}] cannot be read: {error}.") from None
 
-    from artisan_py.console.project_commands import ProjectCommands
 
-    parser = ProjectCommands.load().parser(name)
-    with including_print():
-        return _invoke(parser, name, rest)
+def run(arguments: list[str], parameters: Mapping[str, object] | None = None) -> int:
+    """`parameters` are those of `Artisan.call`."""
+    leading = list(takewhile(global_options.is_global, arguments))
+    name, *rest = arguments[len(leading) :] or ["list"]
+    # Wherever it stands, it must also hold for the error about a line that cannot be read.
+    is_plain = "--no-ansi" in takewhile("--".__ne__, arguments)
+    with ExitStack() as undo:
+        for word in leading + ["--no-ansi"] * is_plain:
+            global_options.apply(word, undo)
+        if name in ("-V", "--version", "help", *_HELP_OPTIONS):
+            for word in filter(global_options.is_global, rest):
+                global_options.apply(word, undo)
+        if name in ("-V", "--version"):
+            terminal.line(f"{PROGRAM} {version()}")
+            return 0
+        if name == "help" or name in _HELP_OPTIONS:
+            return _help([*rest, *as_words(parameters or {})])
+        if name.startswith("-"):
+            raise UsageError(f"[{name}] is not a global option. A command's options go after its name.")
+        if command := find_built_in(name):
+            if name.partition(":")[0] not in _NEED_NO_SETTINGS and not any(word in _HELP_OPTIONS for word in rest):
+                prepare_process()
+            parser = command.parser()
+        else:
+            from artisan_py.console.project_commands import ProjectCommands
+
+            parser = ProjectCommands.load().parser(name)
+            undo.enter_context(including_print())
+        global_options.add_to(parser, undo)
+        rest += as_words(parameters or {}, parser, rest)
+        return _invoke(parser, name, rest, is_built_in=bool(command), color=False if is_plain else None)
 
 
 def _help(arguments: list[str]) -> int:
     from artisan_py.console.output.command_list import print_help
 
-    if arguments and not arguments[0].startswith("-"):
-        return run([*arguments, "--help"])
+    if about := [word for word in arguments if not word.startswith("-")]:
+        return run([*about, "--help"])
     print_help()
     return 0
 
 
-def _invoke(parser: Any, name: str, arguments: list[str]) -> int:
+def _invoke(parser: Any, name: str, arguments: list[str], *, is_built_in: bool, color: bool | None) -> int:
     try:
         # Typer prints a command's help while it parses.
         with including_print():
-            context = parser.make_context(f"{PROGRAM} {name}", arguments, help_option_names=list(_HELP_OPTIONS))
+            names = list(_HELP_OPTIONS)
+            context = parser.make_context(f"{PROGRAM} {name}", [*arguments], help_option_names=names, color=color)
+        if is_built_in:
+            _refuse_repeats(parser.make_parser(context).parse_args(arguments)[2], context.params)
         with context:
             parser.invoke(context)
     except typer.Exit as stop:
@@ -62,3 +90,11 @@ def _invoke(parser: Any, name: str, arguments: list[str]) -> int:
             raise
         raise UsageError(f"{error.format_message()}\nSee `{PROGRAM} {name} --help`.") from None
     return 0
+
+
+def _refuse_repeats(given: list[Any], values: Mapping[str, object]) -> None:
+    """Typer keeps only the last value. A later number is meant to replace an earlier, but a second name to add."""
+    for option in given:
+        if given.count(option) > 1 and isinstance(values.get(option.name), str):
+            advice = " To name several, put commas between them." if "a,b" in (option.help or "") else ""
+            raise UsageError(f"{option.opts[0]} is given more than once.{advice}")

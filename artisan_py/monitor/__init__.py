@@ -6,6 +6,7 @@ from artisan_py.monitor.explain import explain
 from artisan_py.monitor.jobs import Jobs
 from artisan_py.monitor.queues import Queues
 from artisan_py.monitor.workers import workers
+from artisan_py.queue.flows.stored_batches import StoredBatches
 from artisan_py.queue.manager import QueueManager
 from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.jobs.failed import RetryReport as RetryReport
@@ -18,6 +19,7 @@ from artisan_py.storage.reports.listing import ListedJob as ListedJob
 from artisan_py.storage.reports.listing import Position as Position
 from artisan_py.storage.reports.metrics import Period as Period
 from artisan_py.storage.reports.metrics import Sums as Sums
+from artisan_py.storage.reports.migrations import migrations
 from artisan_py.storage.reports.queues import QueueBacklog as QueueBacklog
 from artisan_py.storage.reports.workers import RunningJob as RunningJob
 from artisan_py.storage.workers.register import WorkerStore
@@ -27,11 +29,17 @@ class Control:
     """What an operator changes."""
 
     def __init__(self, queue: QueueManager, register: WorkerStore) -> None:
-        failed = FailedJobs(queue.store)
+        failed, self._batches = FailedJobs(queue.store), StoredBatches(queue, queue.store)
         self.pause, self.resume, self.clear = queue.pause, queue.resume, queue.operations.clear
         self.cancel, self.retry, self.forget = queue.operations.cancel, failed.retry, failed.forget
         self.prune_batches = BatchList(queue.store.database).prune
         self.restart_workers = register.request_restart
+
+    def cancel_batch(self, batch_id: str) -> bool:
+        """False if the batch had nothing left to cancel."""
+        self._batches.cancel(batch_id)
+        batch = self._batches.find(batch_id)
+        return bool(batch and batch.cancelled_at)
 
 
 class Monitor:
@@ -42,4 +50,5 @@ class Monitor:
         self.jobs = Jobs(database)
         self.explain = partial(explain, database, queue.is_paused)
         self.control = Control(queue, register)
+        self.migrations = partial(migrations, database)
         self.now = database.current_time

@@ -1,3 +1,4 @@
+import io
 import logging
 import os
 import subprocess
@@ -20,12 +21,17 @@ class Result:
     err: str
 
 
+class Keyboard(io.StringIO):
+    def isatty(self):
+        return True
+
+
 class Console:
     """A project folder, and the command line run in it."""
 
-    def __init__(self, root, capsys):
+    def __init__(self, root, capsys, monkeypatch):
         self.root = root
-        self._capsys = capsys
+        self._capsys, self._monkeypatch = capsys, monkeypatch
 
     def write(self, path, text=""):
         file = self.root / path
@@ -37,6 +43,12 @@ class Console:
 
     def files(self):
         return {path: path.is_file() and path.read_bytes() for path in self.root.parent.rglob("*")}
+
+    def type(self, *answers):
+        """Put the commands at a terminal, at which these lines are typed."""
+        keyboard = Keyboard("".join(f"{answer}\n" for answer in answers))
+        self._monkeypatch.setattr(sys, "stdin", keyboard)
+        return keyboard
 
     def run(self, *arguments):
         code = main.run(arguments)
@@ -70,7 +82,7 @@ def console(tmp_path, monkeypatch, capsys):
     with mock.patch.dict(os.environ, ARTISAN_PROJECT=str(Path.cwd())):
         for name in ("DATABASE_URL", "QUEUE_DATABASE_URL", "QUEUE_CONNECTION", "CACHE_STORE"):
             os.environ.pop(name, None)
-        yield Console(root, capsys)
+        yield Console(root, capsys, monkeypatch)
     if app := runtime.install(previous):
         app.close()
     for name in _project_modules():

@@ -1,3 +1,4 @@
+import enum
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -79,3 +80,41 @@ def test_a_worker_runs_classes_of_this_process_and_leaves_their_print_alone(cons
         print("DONE" in Artisan.output(), "from the job" in Artisan.output())
     """
     assert console.run("tinker", "--execute", script).out == "from the job\nTrue False\n"
+
+
+COPY = """
+    import typer
+    def copy(source: str, target: str = typer.Argument("."), mode: str = typer.Argument("r"), check: bool = True,
+             owner: str = "me"):
+        print(source, target, mode, check, owner)
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "parameters", "printed"),
+    [
+        ("copy", {"target": "b", "source": "a"}, "a b r True me"),
+        ("copy", {"first": "b", "second": "a"}, "b a r True me"),
+        ("copy a", {"mode": "w", "target": "b"}, "a b w True me"),
+        ("copy a", {"--check": False, "--owner": enum.Enum("Owner", {"ROOT": "root"}).ROOT}, "a . r False root"),
+    ],
+)
+def test_parameters_go_where_their_names_say(console, line, parameters, printed):
+    console.write("app/commands/copy.py", COPY)
+    assert (Artisan.call(line, parameters), Artisan.output()) == (0, f"{printed}\n")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"source": "a", "owner": "you"}, 'as "--owner"'),
+        ({"source": "a", "target": None, "mode": "w"}, r"without \[target\]"),
+        ({"--owner": True, "source": "a"}, "takes a value"),
+        ({"source": "a", "--check": "no"}, "takes True or False"),
+        (["a"], "a mapping"),
+    ],
+)
+def test_parameters_that_would_be_read_as_others_are_refused(console, parameters, message):
+    console.write("app/commands/copy.py", COPY)
+    with pytest.raises(ArtisanError, match=message):
+        Artisan.call("copy", parameters)

@@ -30,6 +30,13 @@ def test_a_command_has_help(console, arguments):
         (["make:event"], "Missing argument"),
         (["make:event", "Paid", "--forse"], "--force"),
         (["--force", "make:event"], "after its name"),
+        (["queue:clear", "--queue=a", "--queue=b"], "more than once. To name several, put commas"),
+        (["queue:flush", "--class=A", "--class=B"], "--class is given more than once"),
+        (["queue:clear", "mail", "--force"], "pass --queue=mail"),
+        (["queue:work", "redis"], "the only one is [database]"),
+        (["queue:listen", "database:mail"], "pass --queue=mail"),
+        (["queue:work", "--once", "--max-jobs=5"], "either it or --max-jobs"),
+        (["init", "--sessions="], "--sessions is empty"),
         (["list", "--project"], "needs a folder"),
         (["make:event", "Paid", "--project=missing"], "not a folder"),
     ],
@@ -70,7 +77,7 @@ def test_the_shell_completes_commands_and_options(console):
     assert offered("app") == ["app:send-report"]
     assert offered("app", ":") == ["send-report"]
     assert offered("make", ":", "ev") == ["event"]
-    assert offered("make", ":", "listener", "--q") == ["--queued"]
+    assert offered("make", ":", "listener", "--q") == ["--queued", "--quiet"]
 
 
 def test_a_closed_pipe_ends_quietly(console):

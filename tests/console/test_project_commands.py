@@ -1,4 +1,9 @@
+from contextlib import nullcontext
+
 import pytest
+from sqlalchemy import text
+
+from artisan_py import Artisan, ArtisanError, Schedule
 
 TYPER = "import typer\ncommands = typer.Typer()\n"
 
@@ -98,3 +103,104 @@ def test_ctrl_c_is_quiet(console):
     console.write("app/commands/report.py", "import signal\ndef report(): signal.raise_signal(signal.SIGINT)")
     result = console.run("report")
     assert (result.code, result.err) == (130, "")
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize(
+    ("value", "code"),
+    [("1", 1), ("42", 42), ("0", 0), ("None", 0), ("256", 255), ("-1", 255), ("True", 0), ("False", 1), ("'text'", 0)],
+)
+def test_the_return_value_is_the_exit_code(console, kind, value, code):
+    console.write("app/commands/report.py", f"{kind} report(): return {value}")
+    assert console.run("report").code == Artisan.call("report") == code
+
+
+def test_a_groups_callback_that_returns_a_code_stops_its_command(console):
+    console.write(
+        "app/commands/users.py",
+        TYPER + "@commands.callback()\ndef first(): return 3\n@commands.command()\ndef add(): print('add')",
+    )
+    result = console.run("users", "add")
+    assert (result.code, result.out) == (3, "")
+
+
+@pytest.mark.parametrize("future", ["", "from __future__ import annotations"])
+def test_services_are_injected_and_the_other_parameters_are_typed(console, future):
+    console.write("app/mail.py", "class Mailer:\n    via = 'plain'\nclass Smtp(Mailer):\n    via = 'smtp'")
+    console.write(
+        "app/providers/mail.py",
+        """
+        from artisan_py import ServiceProvider
+        from app.mail import Mailer, Smtp
+        class Mail(ServiceProvider):
+            def register(self): self.app.bind(Mailer, Smtp)
+        """,
+    )
+    console.write(
+        "app/commands/users.py",
+        f"""
+        {future}
+        import enum, pathlib, typer
+        from typing import Annotated
+        from app.mail import Mailer
+        class Tone(str, enum.Enum):
+            warm = "warm"
+        class Tag:
+            def __init__(self, text): self.text = text
+        users, inner = typer.Typer(name="users"), typer.Typer()
+        users.add_typer(inner, name="inner")
+        @inner.callback()
+        def first(mailer: Mailer): print(mailer.via)
+        @inner.command()
+        def greet(
+            context: typer.Context,
+            mailer: Mailer,
+            file: pathlib.Path,
+            tag: Annotated[Tag, typer.Option("-t", parser=Tag)],
+            tone: Tone = Tone.warm,
+        ):
+            print(context.info_name, mailer.via, file, tag.text, tone.value)
+        """,
+    )
+    result = console.run("users", "inner", "greet", "a.txt", "-t", "new")
+    assert (result.out, result.err) == ("smtp\ngreet smtp a.txt new warm\n", "")
+    assert "mailer" not in console.run("users", "inner", "greet", "--help").out.lower()
+
+
+def test_a_service_that_cannot_be_built_is_named(console):
+    console.write(
+        "app/commands/report.py", "import typing\nclass Mailer(typing.Protocol): ...\ndef report(m: Mailer): ..."
+    )
+    assert "[Mailer] is not instantiable" in console.run("report").err
+
+
+@pytest.mark.parametrize(("kind", "session", "wait"), [("def", "Session", ""), ("async def", "AsyncSession", "await")])
+@pytest.mark.parametrize(("end", "kept"), [("return", [1]), ("raise typer.Exit(2)", [1]), ("raise KeyError", [])])
+def test_an_injected_session_commits_unless_the_command_raises(
+    project, app, sql, committed, kind, session, wait, end, kept
+):
+    sql(text("CREATE TABLE marks (number INTEGER)"))
+    project.write(
+        "app/commands/mark.py",
+        f"""
+        import typer
+        from sqlalchemy import text
+        from sqlalchemy.ext.asyncio import AsyncSession
+        from sqlalchemy.orm import Session
+        {kind} mark(session: {session}):
+            {wait and "await "}session.execute(text("INSERT INTO marks VALUES (1)"))
+            {end}
+        """,
+    )
+    with nullcontext() if kept else pytest.raises(KeyError):
+        Artisan.call("mark")
+    assert committed("SELECT number FROM marks") == kept
+
+
+@pytest.mark.only("sqlite")
+def test_a_scheduled_command_that_returns_1_is_not_done(project, app):
+    project.write("app/commands/report.py", "def report(): return 1")
+    Schedule.command("report").daily()
+    with pytest.raises(ArtisanError, match="ended with exit code 1"):
+        Artisan.call("schedule:test")
+    assert "FAIL" in Artisan.output() and "DONE" not in Artisan.output()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import update
 
-from artisan_py import ArtisanError, Event, Job, Queue, ShouldBeEncrypted
+from artisan_py import ArtisanError, Bus, Event, Job, Queue, ShouldBeEncrypted
 from artisan_py.queue.encryption import generate_key
 from artisan_py.queue.lifecycle import QueueBusy
 from tests.support.projects import CLI
@@ -49,7 +49,7 @@ def test_clear_asks_first_and_takes_only_the_queues_named(artisan):
         Say().dispatch(queue=queue)
     with pytest.raises(ArtisanError, match=r"Delete 1 job from the \[default\] queue\?.*--force"):
         artisan("queue:clear")
-    assert "Cleared 3 jobs from the [a, b] queues." in artisan("queue:clear --queue='a, b' --force")
+    assert "Cleared 3 jobs from the [a, b] queues." in artisan("queue:clear database --queue='a, b' --force")
     assert Queue.size("*") == Queue.size() == 1
 
 
@@ -137,6 +137,21 @@ def test_a_cancelled_job_can_be_retried(artisan, work):
     artisan(f"queue:retry {job_id}")
     work()
     assert Queue.find(job_id).result == "HELLO"
+
+
+@pytest.mark.usefixtures("app")
+def test_a_batch_is_cancelled_and_an_unknown_id_cancels_none(artisan, work):
+    finished = Bus.batch([Say()]).dispatch()
+    work()
+    first, other = (Bus.batch([Say(), Say()]).dispatch() for _ in range(2))
+    with pytest.raises(ArtisanError, match=r"ID \[nope\]"):
+        artisan(f"queue:cancel-batch {first.id} nope")
+    assert not first.fresh().cancelled
+    said = artisan(f"queue:cancel-batch {first.id.upper()},{finished.id}")
+    assert f"[{first.id}] has been cancelled" in said and f"[{finished.id}] has already finished" in said
+    assert "already cancelled" in artisan(f"queue:cancel-batch {first.id}")
+    assert [batch.fresh().cancelled for batch in (first, other, finished)] == [True, False, False]
+    assert work().count("DONE") == 2
 
 
 def test_a_running_worker_is_seen_and_steered(project, app, artisan):

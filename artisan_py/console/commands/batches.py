@@ -3,20 +3,22 @@ from typing import Annotated
 import typer
 
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import heard_by_listeners, monitor
+from artisan_py.console.queue_arguments import heard_by_listeners, monitor, words
 from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
 
+Ids = Annotated[list[str], typer.Argument(help="The ids of the batches.")]
+
 
 @commands.command("queue:retry-batch")
-def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the batches.")]) -> None:
+def retry_batch(ids: Ids) -> None:
     """Retry the failed jobs of a batch."""
     from artisan_py.monitor import Filter
 
     jobs = monitor().jobs
-    wanted = list(dict.fromkeys(batch_id.strip().lower() for batch_id in ids))
+    wanted = words(ids) or ids
     for batch_id in wanted:
         if not jobs.batch(batch_id) and not any(jobs.stream(Filter("failed", selectors={"batch_id": batch_id}))):
             raise ArtisanError(f"Unable to find a batch with ID [{batch_id}].")
@@ -33,6 +35,24 @@ def retry_batch(ids: Annotated[list[str], typer.Argument(help="The ids of the ba
             terminal.error(f"The job [{job_id}] cannot be retried: {reason}")
     if any(report.refused for report in reports.values()):
         raise typer.Exit(1)
+
+
+@commands.command("queue:cancel-batch")
+def cancel_batch(ids: Ids) -> None:
+    """Cancel a batch: its jobs that have not started never do, and running ones finish."""
+    batches = []
+    for batch_id in words(ids) or ids:
+        if not (batch := monitor().jobs.batch(batch_id)):
+            raise ArtisanError(f"Unable to find a batch with ID [{batch_id}].")
+        batches.append(batch)
+    with heard_by_listeners():
+        for batch in batches:
+            if batch.cancelled_at:
+                terminal.info(f"The batch [{batch.id}] is already cancelled.")
+            elif monitor().control.cancel_batch(batch.id):
+                terminal.info(f"The batch [{batch.id}] has been cancelled.")
+            else:
+                terminal.info(f"The batch [{batch.id}] has already finished.")
 
 
 @commands.command("queue:prune-batches")

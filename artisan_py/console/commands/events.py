@@ -26,7 +26,7 @@ def list_events(
 
     if as_json and as_mermaid:
         raise ArtisanError("Pass either --json or --mermaid, not both.")
-    wanted = event.strip().casefold()
+    wanted = event.strip().rpartition("\\")[2].casefold()
     listings = [each for each in runtime.application().events.listing() if wanted in each.event.casefold()]
     if as_json:
         terminal.json_list(asdict(listing) for listing in listings)

@@ -11,20 +11,36 @@ from artisan_py.console.output import terminal
 
 commands = typer.Typer()
 
+_DJANGO = (
+    "This is a Django project, and Django's ORM is not supported: artisan-py works with SQLAlchemy.\n"
+    "It does not read DATABASES or call django.setup(), a job cannot carry a Django model, and a dispatch is not\n"
+    "part of transaction.atomic(), so a job may start before its data is committed, or outlive a rollback."
+)
+
 
 @commands.command("init")
 def init(
     package: Annotated[str | None, typer.Option("--package", help="Your package, such as src/shop.")] = None,
     sessions: Annotated[str | None, typer.Option("--sessions", help="Your sessions, as app.db:SessionLocal.")] = None,
     flask: Annotated[str | None, typer.Option("--flask", help="Your Flask application, as blog:create_app.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Set up a Django project all the same.")] = False,
 ) -> None:
     """Find the project's package, .env and database, and write [tool.artisan] to pyproject.toml."""
     from artisan_py.console.scaffold import init as initializing
+    from artisan_py.console.scaffold.existing_app import uses_django
     from artisan_py.errors import ConfigurationError
 
     root = initializing.project_root()
     file = os.path.relpath(root / "pyproject.toml")
-    if not initializing.is_set_up(root):
+    for option, value in {"--package": package, "--sessions": sessions, "--flask": flask}.items():
+        if value is not None and not value.strip():
+            raise ConfigurationError(f"{option} is empty. Give it a value, or leave it out.")
+    is_new = not initializing.is_set_up(root)
+    if uses_django(root):
+        if is_new and not (force or sessions):
+            raise ConfigurationError(f"{_DJANGO}\nTo use it all the same, set DATABASE_URL and pass --force.")
+        terminal.warn(_DJANGO, stderr=True)
+    if is_new:
         table = initializing.propose(root, package, sessions, flask)
         initializing.append_table(root, table)
         terminal.info(f"Added [tool.artisan] to [{file}].")

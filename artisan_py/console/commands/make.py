@@ -11,22 +11,23 @@ from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
     from artisan_py.console.scaffold.generator import Generator
+    from artisan_py.console.scaffold.source_files import SourceClass
 
 commands = typer.Typer()
 
-Name = Annotated[str, typer.Argument(help="Such as InvoicePaid, invoice_paid or Billing/InvoicePaid.")]
+Name = Annotated[str | None, typer.Argument(help="Such as InvoicePaid, invoice_paid or Billing/InvoicePaid.")]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite what exists.")]
 
 
 @commands.command("make:event")
-def make_event(name: Name, force: Force = False) -> None:
+def make_event(name: Name = None, force: Force = False) -> None:
     """Create an event class."""
     _generator("Event", "events", name).create("event", force)
 
 
 @commands.command("make:listener")
 def make_listener(
-    name: Name,
+    name: Name = None,
     event: Annotated[str | None, typer.Option("--event", "-e", help="The event class to listen for.")] = None,
     queued: Annotated[bool, typer.Option("--queued", help="Run the listener on the queue.")] = False,
     force: Force = False,
@@ -34,8 +35,10 @@ def make_listener(
     """Create an event listener class."""
     generator = _generator("Listener", "listeners", name)
     found = alias = None
+    if name is None and event is None:
+        event = terminal.ask("What event should be listened for? (Optional)") or None
     if event is not None:
-        found = generator.find_class("event", event, f"`{PROGRAM} make:event {shlex.quote(event)}` creates it.")
+        found = _find_or_offer_event(generator, event, force)
         alias = f"{found.name}Event" if found.name in (generator.name.class_name, "ShouldQueue") else None
     generator.create("listener", force, event=found, alias=alias, queued=queued)
     if found is None:
@@ -43,26 +46,26 @@ def make_listener(
 
 
 @commands.command("make:job")
-def make_job(name: Name, force: Force = False) -> None:
+def make_job(name: Name = None, force: Force = False) -> None:
     """Create a job class."""
     _generator("Job", "jobs", name).create("job", force)
 
 
 @commands.command("make:job-middleware")
-def make_job_middleware(name: Name, force: Force = False) -> None:
+def make_job_middleware(name: Name = None, force: Force = False) -> None:
     """Create a job middleware class."""
     _generator("Middleware", "jobs/middleware", name).create("job_middleware", force)
 
 
 @commands.command("make:provider")
-def make_provider(name: Name, force: Force = False) -> None:
+def make_provider(name: Name = None, force: Force = False) -> None:
     """Create a service provider class."""
     _generator("Provider", "providers", name).create("provider", force)
 
 
 @commands.command("make:observer")
 def make_observer(
-    name: Name,
+    name: Name = None,
     model: Annotated[str | None, typer.Option("--model", "-m", help="The model class to observe.")] = None,
     force: Force = False,
 ) -> None:
@@ -71,6 +74,8 @@ def make_observer(
 
     generator = _generator("Observer", "observers", name)
     found, alias, parameter = None, None, "model"
+    if name is None and model is None:
+        model = terminal.ask("What model should be observed? (Optional)") or None
     if model is not None:
         found = generator.find_class("model", model, f"Define it in [{generator.project.package}.models] first.")
         alias = f"{found.name}Model" if found.name in (generator.name.class_name, "Observer") else None
@@ -81,7 +86,7 @@ def make_observer(
 
 @commands.command("make:command")
 def make_command(
-    name: Name,
+    name: Name = None,
     command: Annotated[
         str | None, typer.Option("--command", help="What to type to run it. SendReport gives app:send-report.")
     ] = None,
@@ -119,7 +124,25 @@ def publish_stubs(force: Force = False) -> None:
         terminal.two_columns(f"stubs/{stub.name}", "KEPT (--force overwrites it)", color="yellow")
 
 
-def _generator(label: str, folder: str, name: str) -> "Generator":
+def _find_or_offer_event(listener: "Generator", typed: str, force: bool) -> "SourceClass":
+    from artisan_py.console.scaffold.generator import ClassNotFoundError
+
+    advice = "" if terminal.can_ask() else f"`{PROGRAM} make:event {shlex.quote(typed)}` creates it."
+    try:
+        return listener.find_class("event", typed, advice)
+    except ClassNotFoundError as missing:
+        if not terminal.can_ask():
+            raise
+        terminal.warn(str(missing), stderr=True)
+    event = _generator("Event", "events", typed)
+    listener.check_place(force)
+    event.check_place(force=False)
+    terminal.confirm(f"Create the event [{event.project.relative(event.path)}]?")
+    event.create("event", force=False)
+    return listener.find_class("event", typed, "")
+
+
+def _generator(label: str, folder: str, name: str | None) -> "Generator":
     from artisan_py.console.scaffold.generator import Generator
 
     return Generator(label, folder, name)

@@ -5,7 +5,15 @@ from typing import Annotated
 import typer
 
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import Force, counted, heard_by_listeners, monitor, queues_meant
+from artisan_py.console.queue_arguments import (
+    ConnectionName,
+    Force,
+    check_connection,
+    counted,
+    heard_by_listeners,
+    monitor,
+    queues_meant,
+)
 from artisan_py.errors import ArtisanError
 from artisan_py.wording import queues_named
 
@@ -17,12 +25,14 @@ Everything = Annotated[bool, typer.Option("--all", help="All queues, those that 
 
 @commands.command("queue:clear")
 def clear(
+    connection: ConnectionName = "database",
     queues: Annotated[str, typer.Option("--queue", help="The queues to clear: a,b. '*' is all.")] = "default",
     force: Force = False,
 ) -> None:
     """Delete all the jobs of a queue, delayed and running ones included."""
     from artisan_py.queue.options import queue_list
 
+    check_connection(connection)
     names = queue_list(queues)
     named = queues_named(*names)
     terminal.confirm(f"Delete {counted(sum(map(monitor().queues.size, names)), 'job')} from {named}?", force)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from artisan_py.console.output import terminal
+from artisan_py.console.output.capture import verbosity
 from artisan_py.console.queue_arguments import (
     Force,
     Json,
@@ -16,6 +17,7 @@ from artisan_py.console.queue_arguments import (
     local_time,
     monitor,
     some,
+    words,
 )
 from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError
@@ -55,7 +57,8 @@ def list_failed(
         if listed == 1:
             terminal.line()
         terminal.two_columns(f"{local_time(as_datetime(job.time))} {job.id}", display_name(job.name), detail=job.queue)
-        summary = (job.message or "").strip().partition("\n")[0][:_LONGEST_MESSAGE]
+        message = (job.message or "").strip()
+        summary = message if verbosity().verbose else message.partition("\n")[0][:_LONGEST_MESSAGE]
         terminal.bullet(f"{job.exception}: {summary}" if summary else job.exception)
     if listed:
         terminal.line()
@@ -72,13 +75,13 @@ def retry(
     exception: WithException = None,
 ) -> None:
     """Put failed jobs back on their queues."""
-    selectors, words = _selectors(queue, name, exception), _words(ids or [])
-    if not (words or ranges or selectors):
+    selectors, given = _selectors(queue, name, exception), words(ids or [])
+    if not (given or ranges or selectors):
         raise ArtisanError("Say which jobs to retry: their ids, `all`, --queue, --range, --class or --exception.")
-    named, spans = [_id(word) for word in words if word != "all"], [_range(text) for text in ranges or []]
+    named, spans = [_id(word) for word in given if word != "all"], [_range(text) for text in ranges or []]
     found = monitor().jobs.failed_ids(named, spans)
     missing = [job_id for job_id in dict.fromkeys(named) if job_id not in found]
-    means_all = "all" in words or not (named or spans)
+    means_all = "all" in given or not (named or spans)
     with heard_by_listeners():
         report = monitor().control.retry(None if means_all else found, **selectors)
     _tell(report, missing)
@@ -89,7 +92,7 @@ def retry(
 @commands.command("queue:forget")
 def forget(ids: Annotated[list[str], typer.Argument(help="The ids of failed jobs.")], force: Force = False) -> None:
     """Delete failed jobs by id."""
-    named = dict.fromkeys(map(_id, _words(ids)))
+    named = dict.fromkeys(map(_id, words(ids)))
     if found := monitor().jobs.failed_ids(named):
         confirm_at_terminal(f"Delete {counted(len(found), 'failed job')}?", force)
         count = monitor().control.forget(found)
@@ -132,10 +135,6 @@ def _selectors(queue: str | None, name: str | None, exception: str | None) -> di
 
     given = {"queue": queue and queue_name(queue), "name": name, "exception": exception}
     return {key: text.strip() for key, text in given.items() if text is not None}
-
-
-def _words(arguments: list[str]) -> list[str]:
-    return " ".join(arguments).replace(",", " ").lower().split()
 
 
 def _id(word: str) -> int:

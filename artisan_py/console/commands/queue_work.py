@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from artisan_py.console.queue_arguments import ConnectionName, check_connection
 from artisan_py.console.worker.interpreter import can_supervise, worker_command
+from artisan_py.errors import ArtisanError
 
 commands = typer.Typer()
 
@@ -27,6 +29,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line
 @commands.command("queue:work")
 def work(
     context: typer.Context,
+    connection: ConnectionName = "database",
     queues: Queues = "default",
     once: Annotated[bool, typer.Option("--once", help="Work one job, if one is due, and stop.")] = False,
     stop_when_empty: Annotated[bool, typer.Option("--stop-when-empty", help="Stop when no job is due.")] = False,
@@ -45,12 +48,15 @@ def work(
     as_json: Json = False,
 ) -> None:
     """Work the jobs on a queue."""
-    _start(context.params)
+    if once and max_jobs > 1:
+        raise ArtisanError("--once works one job. Pass either it or --max-jobs.")
+    _start({**context.params})
 
 
 @commands.command("queue:listen")
 def listen(
     context: typer.Context,
+    connection: ConnectionName = "database",
     queues: Queues = "default",
     concurrency: Concurrency = 1,
     tries: Tries = 1,
@@ -67,6 +73,7 @@ def listen(
 
 
 def _start(flags: dict[str, Any]) -> None:
+    check_connection(flags.pop("connection"))
     if not can_supervise():
         from artisan_py.console.worker import start_up
 

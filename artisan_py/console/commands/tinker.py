@@ -19,8 +19,8 @@ def tinker(
 
     if execute is None and called_in_process():
         raise UsageError("Under Artisan.call, tinker needs --execute.")
-    if execute is None and not sys.stdin.isatty():
-        execute = sys.stdin.read()
+    if execute is None and not sys.stdin.isatty() and not (execute := sys.stdin.read()):
+        raise UsageError("There is no code to run, and no prompt to type it at. Pass --execute, or pipe a script in.")
     app = runtime.application()
     with app.surroundings(), main_module(app.project) as module:
         if execute is None:

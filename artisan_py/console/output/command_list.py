@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from artisan_py.console.catalog import PROGRAM, Command, built_in_commands
+from artisan_py.console.global_options import MEANINGS
 from artisan_py.console.output import terminal
 
 _OPTIONS = {
     "--project PATH": "The project's root folder. Works before or after the command.",
+    **MEANINGS,
     "-h, --help": "Show help for a command.",
     "-V, --version": "Show the version.",
     "--install-completion": "Install completion for the current shell.",

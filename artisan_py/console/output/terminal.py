@@ -97,17 +97,29 @@ def json_list(items: Iterable[object]) -> None:
     write("]\n", target)
 
 
+def can_ask() -> bool:
+    return not called_in_process() and sys.stdin is not None and sys.stdin.isatty()
+
+
+def ask(question: str) -> str | None:
+    """None if there is nobody to answer."""
+    if not can_ask():
+        return None
+    write(f"\n  {clean(question)} ", error_stream())
+    return answer.strip() if (answer := sys.stdin.readline()) else None
+
+
+def agrees(question: str) -> bool | None:
+    answer = ask(f"{question} [y/N]")
+    return None if answer is None else answer.lower() in ("y", "yes")
+
+
 def confirm(question: str, force: bool = False) -> None:
     """Return if `force` is set or the user agrees. Otherwise raise, which ends the command with exit code 1."""
-    if force:
-        return
-    answer = ""
-    if not called_in_process() and sys.stdin is not None and sys.stdin.isatty():
-        write(f"\n  {clean(question)} [y/N] ", error_stream())
-        answer = sys.stdin.readline()
-    if not answer:
+    answer = force or agrees(question)
+    if answer is None:
         raise ArtisanError(f"{question} There is no terminal to answer on: pass --force to go ahead.")
-    if answer.strip().lower() not in ("y", "yes"):
+    if not answer:
         raise ArtisanError("Command cancelled.")
 
 

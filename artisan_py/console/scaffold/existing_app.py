@@ -53,6 +53,11 @@ def find_package(root: Path, project_name: str) -> Path:
     return next(home / name for name in names if not (home / f"{name}.py").exists() and not (home / name).is_file())
 
 
+def uses_django(root: Path) -> bool:
+    scripts = [*(root / home / "manage.py" for home in _HOMES), *root.glob("*/manage.py")]
+    return any(os.access(file, os.R_OK) and b"DJANGO_SETTINGS_MODULE" in file.read_bytes() for file in scripts)
+
+
 def find_env_file(root: Path, import_root: Path) -> Path | None:
     folders = [root, import_root]
     # A folder of unrelated projects may have a .env too.

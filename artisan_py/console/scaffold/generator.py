@@ -16,12 +16,20 @@ from artisan_py.errors import ArtisanError
 _NEITHER_EVENTS_NOR_MODELS = {"commands", "jobs", "listeners", "observers", "providers"}
 
 
+class ClassNotFoundError(ArtisanError):
+    """The project has no such event or model."""
+
+
 class Generator:
-    def __init__(self, label: str, folder: str, typed_name: str) -> None:
+    def __init__(self, label: str, folder: str, typed_name: str | None) -> None:
+        if typed_name is None and not (typed_name := terminal.ask(f"What should the {label.lower()} be named?")):
+            raise ArtisanError(f"Missing argument 'NAME': what the {label.lower()} is called, such as NoteArchived.")
         self.label = label
         self.project = current_project()
         base = self.project.package_path / folder
-        self.name = Name.parse(typed_name, within=self.project.relative(base))
+        self.name = Name.parse(
+            typed_name, within=[self.project.relative(base), f"{self.project.package}/{folder}", f"app/{folder}"]
+        )
         self.path = base.joinpath(*self.name.folders, f"{self.name.snake}.py")
 
     def create(self, stub: str, force: bool, **variables: object) -> None:
@@ -30,9 +38,7 @@ class Generator:
         code = render(self.project, stub, {**names, **variables})
         self._refuse_name_clash(code)
         try:
-            self._refuse_shadowing()
-            if self.path.exists() and not force:
-                raise ArtisanError(f"{self.label} [{shown}] already exists. Pass --force to overwrite it.")
+            self.check_place(force)
             self._create_packages()
             self.path.write_text(code, encoding="utf-8", newline="\n")
         except OSError as error:
@@ -40,9 +46,18 @@ class Generator:
             raise ArtisanError(f"{self.label} [{shown}] cannot be written: {error.strerror} ({culprit}).") from error
         terminal.info(f"{self.label} [{shown}] created successfully.")
 
+    def check_place(self, force: bool) -> None:
+        self._refuse_shadowing()
+        if self.path.exists() and not force:
+            shown = self.project.relative(self.path)
+            raise ArtisanError(f"{self.label} [{shown}] already exists. Pass --force to overwrite it.")
+
     def find_class(self, kind: str, typed: str, advice: str) -> SourceClass:
         """The class that `--event` or `--model` names: from its usual folder, else the package, else our own."""
         *qualifiers, wanted = _comparable_parts(typed.strip().removesuffix(".py"))
+        # Laravel's `\App\Events\Paid` and `Illuminate\Queue\Events\JobFailed` name no module of ours.
+        if "\\" in typed:
+            qualifiers = [] if "illuminate" in qualifiers else [one for one in qualifiers if one not in ("", "app")]
         unreadable: list[str] = []
         usual = list(source_classes(self.project, f"{kind}s", unreadable))
         matches = _matching(usual, qualifiers, wanted)
@@ -61,9 +76,9 @@ class Generator:
             return matches[0]
         if matches:
             raise ArtisanError(f"The {kind} [{typed}] is ambiguous. Name one of: {', '.join(map(str, matches))}.")
-        nearest = get_close_matches(pascal_case(typed), {found.name for found in usual})
+        nearest = get_close_matches(pascal_case(typed.rpartition("\\")[2]), {found.name for found in usual})
         suggestion = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
-        raise ArtisanError("\n".join([f"The {kind} [{typed}] was not found.{suggestion} {advice}", *unreadable]))
+        raise ClassNotFoundError("\n".join([f"The {kind} [{typed}] was not found.{suggestion} {advice}", *unreadable]))
 
     def _refuse_name_clash(self, code: str) -> None:
         taken: set[str] = set()

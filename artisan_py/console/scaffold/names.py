@@ -3,6 +3,7 @@
 import keyword
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from artisan_py.errors import ArtisanError
@@ -17,14 +18,13 @@ class Name:
     snake: str
 
     @classmethod
-    def parse(cls, typed: str, within: str) -> "Name":
-        """Read `Billing/InvoicePaid`. It may start with the path it is `within`, such as `app/events`."""
+    def parse(cls, typed: str, within: Iterable[str]) -> "Name":
+        """Read `Billing/InvoicePaid`. It may start with a path that it is `within`, such as `app/events`."""
         if len(typed) > _MAX_LENGTH:
             raise ArtisanError(f"A name may have at most {_MAX_LENGTH} characters.")
         # Python reads identifiers in this form, so an import would not find a file that is spelled otherwise.
-        text = unicodedata.normalize("NFKC", typed).strip().replace("\\", "/").removesuffix(".py")
-        if text.lower().startswith(f"{within.lower()}/"):
-            text = text[len(within) + 1 :]
+        text = unicodedata.normalize("NFKC", typed).strip().removeprefix("\\").replace("\\", "/").removesuffix(".py")
+        text = next((text[len(path) + 1 :] for path in within if text.lower().startswith(f"{path.lower()}/")), text)
         *folders, last = parts = [part.strip() for part in text.split("/")]
         for part in parts:
             if not part[:1].isalpha() or not re.sub("[- ]", "_", part).isidentifier():

@@ -2,7 +2,7 @@
 
 import sys
 
-from artisan_py.console.output.capture import called_in_process
+from artisan_py.console.output.capture import called_in_process, verbosity
 
 
 def can_supervise() -> bool:
@@ -11,5 +11,5 @@ def can_supervise() -> bool:
 
 def worker_command(entry: str) -> list[str]:
     """Runs a program of `processes.py` in an interpreter that finds the same packages as this one."""
-    start = f"from artisan_py.console.worker.processes import run; run({entry!r})"
+    start = f"from artisan_py.console.worker.processes import run; run({entry!r}, **{vars(verbosity())})"
     return [sys.executable, "-P", "-c", f"import sys; sys.path[:] = {sys.path!r}; {start}"]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from artisan_py.console.output import terminal
+from artisan_py.console.output.capture import verbosity
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.payload import display_name
@@ -45,21 +46,27 @@ class TextLines(_Lines):
         super().__init__()
         self._is_terminal = self._stream.isatty()
         self._width = min(shutil.get_terminal_size().columns, terminal.MAX_WIDTH) if self._is_terminal else 80
+        self._is_verbose = verbosity().verbose
         self._line = functools.lru_cache(_MOST_LINES)(self._format)
 
     def started(self, claims: list[Claim]) -> None:
         for claim in claims:
-            self._lines.append(self._line(claim.name, "", "RUNNING"))
+            self._lines.append(self._line(claim.name, self._about(claim), "RUNNING"))
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         detail = "" if seconds is None else f" {duration(seconds)}"
         if settlement.reason:
             detail = f" {terminal.clean(settlement.reason[:200])}{detail}"
-        self._lines.append(self._line(settlement.claim.name, detail, settlement.outcome._value_))
+        self._lines.append(
+            self._line(settlement.claim.name, self._about(settlement.claim) + detail, settlement.outcome._value_)
+        )
 
     def _join(self, lines: list[str]) -> str:
         timestamp = time.strftime("  %Y-%m-%d %H:%M:%S ")
         return timestamp + timestamp.join(lines)
+
+    def _about(self, claim: Claim) -> str:
+        return f" #{claim.id} [{terminal.clean(claim.queue)}]" if self._is_verbose else ""
 
     def _format(self, stored_name: str, detail: str, status: str) -> str:
         name = terminal.clean(display_name(stored_name))

@@ -4,6 +4,7 @@ import json
 import sys
 
 from artisan_py import runtime
+from artisan_py.console.output.capture import verbosity
 from artisan_py.console.output.log_handler import show_warnings
 from artisan_py.console.output.tracebacks import report
 
@@ -15,6 +16,7 @@ def supervisor() -> None:
 
 
 def child() -> None:
+    import artisan_py.console.queued_command  # noqa: F401  (a row can name only a class of ours that is loaded)
     from artisan_py.console.worker.lines import lines
     from artisan_py.worker.process import ChildProcess
 
@@ -26,7 +28,8 @@ def child() -> None:
     process.work(app.queue, app.settings.queue_lease, lines(as_json))
 
 
-def run(program: str) -> None:
+def run(program: str, quiet: bool, verbose: bool) -> None:
+    verbosity().quiet, verbosity().verbose = quiet, verbose
     show_warnings()
     try:
         {"supervisor": supervisor, "child": child}[program]()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import artisan_py.console.queued_command  # noqa: F401  (a row can name only a class of ours that is loaded)
 from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.console.output import terminal

@@ -181,3 +181,59 @@ def test_a_model_is_found_in_a_flask_application_of_one_file(console):
     console.write("shop.py", "class Post: ...")
     console.run("make:observer", "PostObserver", "--model=Post")
     assert "from shop import Post" in console.read("background/observers/post_observer.py")
+
+
+@pytest.mark.parametrize("package", ["app", "shop"])
+@pytest.mark.parametrize("typed", ["\\App\\Events\\Paid", "App\\Events\\Paid"])
+def test_laravels_name_of_an_event_is_understood(console, package, typed):
+    console.write("pyproject.toml", f'[tool.artisan]\npackage = "{package}"')
+    assert console.run("make:event", typed).code == console.run("make:listener", "Count", f"--event={typed}").code == 0
+    assert f"from {package}.events.paid import Paid\n" in console.read(f"{package}/listeners/count.py")
+    if package == "app":
+        assert "events.paid.Paid" in console.run("event:list", f"--event={typed}").out
+    console.run("make:listener", "Alert", "--event=\\Illuminate\\Queue\\Events\\JobFailed")
+    assert "from artisan_py import JobFailed\n" in console.read(f"{package}/listeners/alert.py")
+
+
+@pytest.mark.parametrize(
+    ("command", "answers", "file", "code"),
+    [
+        ("make:job", [" SendMail\r"], "jobs/send_mail", "class SendMail"),
+        ("make:command", ["Report"], "commands/report", "app:report"),
+        ("make:listener", ["Count", ""], "listeners/count", "event: object"),
+        ("make:listener", ["Count", "JobFailed"], "listeners/count", "event: JobFailed"),
+        ("make:observer", ["Watch", "Note"], "observers/watch", "note: Note"),
+    ],
+)
+def test_a_missing_name_is_asked_for_at_a_terminal(console, command, answers, file, code):
+    console.write("app/models.py", "class Note: ...")
+    console.type(*answers)
+    result = console.run(command)
+    assert result.code == 0 and "be named?" in result.err
+    assert code in console.read(f"app/{file}.py")
+
+
+def test_a_missing_event_is_created_if_the_user_agrees(console):
+    console.type("y")
+    result = console.run("make:listener", "Count", "--event=\\App\\Events\\Billing\\Paid")
+    assert result.code == 0 and "Create the event [app/events/billing/paid.py]?" in result.err
+    assert "class Paid(Dispatchable)" in console.read("app/events/billing/paid.py")
+    assert "from app.events.billing.paid import Paid\n" in console.read("app/listeners/count.py")
+
+
+@pytest.mark.parametrize(
+    ("line", "answer", "cause"),
+    [
+        ("make:job", "", "Missing argument"),
+        ("make:listener Count -e Paid", "n", "cancelled"),
+        ("make:listener Taken -e Paid", "y", "already exists"),
+        ("make:listener Count -e Broken --force", "y", "[app/events/broken.py] cannot be loaded"),
+    ],
+)
+def test_nothing_is_written_when_a_question_leads_nowhere(console, line, answer, cause):
+    console.write("app/listeners/taken.py")
+    console.write("app/events/broken.py", "class Broken(:")
+    before = console.files()
+    console.type(answer)
+    result = console.run(*line.split())
+    assert result.code == 1 and cause in result.err and console.files() == before

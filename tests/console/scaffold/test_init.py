@@ -123,3 +123,17 @@ def test_a_backend_folder_with_its_env_file_one_level_up(tmp_path):
 def test_it_names_the_database_that_flask_keeps_under_instance(tmp_path):
     write(tmp_path, {"blog/__init__.py": FACTORY.format(parameters=""), ".env": "DATABASE_URL=sqlite:///blog.db"})
     assert f"{tmp_path}/instance/blog.db" in init(tmp_path)
+
+
+@pytest.mark.parametrize("home", ["", "src/"])
+def test_a_django_project_is_told_what_does_not_work_and_set_up_only_by_force(console, home):
+    console.write(f"{home}manage.py", "import os\nos.environ.setdefault('DJANGO_SETTINGS_MODULE', 'shop.settings')")
+    for package in ("shop", "orders"):
+        console.write(f"{home}{package}/__init__.py")
+    before = console.files()
+    refused = console.run("init")
+    assert refused.code == 1 and console.files() == before
+    assert "Django's ORM is not supported" in refused.err and "transaction.atomic()" in refused.err
+    forced = console.run("init", "--force", "--package=shop")
+    assert forced.code == 0 and "Django's ORM is not supported" in forced.err
+    assert "[tool.artisan]" in console.read("pyproject.toml")
