@@ -25,6 +25,10 @@ class PayloadError(ArtisanError):
     """A value cannot be stored, or a stored one cannot be rebuilt."""
 
 
+class UnknownCodeError(PayloadError):
+    """A stored class, field or enum member does not fit this process's code. Another version's may run it."""
+
+
 class ModelNotFoundError(ArtisanError):
     """The row of a model that a job carries is gone."""
 

@@ -25,12 +25,14 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 def parameters_of(function: Any) -> list[Parameter]:
     """The parameters of a function or a constructor, whose hints may name what does not exist."""
-    # A class's own signature would show a base's catch-all __new__. Pydantic sets a better one.
-    if isinstance(function, type) and not hasattr(function, "__signature__"):
-        constructor = function.__init__  # type: ignore[misc]
-        function = types.MethodType(constructor, function) if inspect.isfunction(constructor) else function
     try:
+        # A class's own signature would show a base's catch-all __new__. Pydantic and msgspec set a better one.
+        if isinstance(function, type) and not hasattr(function, "__signature__"):
+            constructor = function.__init__  # type: ignore[misc]
+            function = types.MethodType(constructor, function) if inspect.isfunction(constructor) else function
         return list(inspect.signature(function, **_SIGNATURE).parameters.values())
+    except NameError:  # msgspec evaluates the hints of the fields for that.
+        return [Parameter(name, Parameter.KEYWORD_ONLY) for name in getattr(function, "__struct_fields__", ())]
     except ValueError:  # Some built-in functions have no signature.
         return [Parameter("arguments", Parameter.VAR_POSITIONAL)]
 

@@ -45,6 +45,9 @@ class DeletedRow:
     model: str
     columns: dict[str, object]
 
+    # Stored payloads name it so, also encrypted ones, which no migration can rewrite.
+    aliases = ("artisan_py.database.model_changes:DeletedRow",)
+
     @classmethod
     def of(cls, model: object) -> Self:
         """Without the columns that cannot be stored: reading one then raises, where refusing would stop the delete."""
@@ -66,6 +69,9 @@ class DeletedRow:
         vars(model).update({name: value for name, value in self.columns.items() if name in mapper.column_attrs})
         make_transient_to_detached(model)
         return model
+
+
+payload.register_aliases(DeletedRow)
 
 
 def _columns(state: InstanceState[Any]) -> list[str]:

@@ -1,18 +1,24 @@
 """SQLAlchemy models in payloads: stored as class and key, and loaded again when the job runs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
-from sqlalchemy import inspect
-from sqlalchemy.orm import Session, class_mapper, selectinload
+from sqlalchemy import TypeDecorator, inspect
+from sqlalchemy.orm import InstanceState, Session, class_mapper, selectinload
 from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
+from artisan_py import payload
 from artisan_py.errors import DispatchError, ModelNotFoundError, PayloadError
 from artisan_py.orm import internals, joining
 from artisan_py.orm.source import SessionSource
 from artisan_py.storage.backends import urls
 
 Key = tuple[object, ...]
+
+# No part of a key is a dict, so this marks one that is stored as its column holds it.
+_IN_COLUMN = "column"
 
 
 class References:
@@ -39,7 +45,7 @@ class References:
             if session not in self.sessions:
                 self.sessions.append(session)
         if state.identity is not None:
-            return state.class_, tuple(state.identity)
+            return state.class_, self._stored_key(state, state.identity)
         if session is None:
             raise PayloadError(f"this {name} is not saved, so a worker could not load it. Add it to a session first.")
         if None in state.mapper.primary_key_from_instance(value):
@@ -47,7 +53,35 @@ class References:
             if internals.is_flushing(session):
                 raise DispatchError(f"This {name} gets its key in the flush under way. Dispatch from `after_flush`.")
             session.flush()
-        return state.class_, tuple(state.mapper.primary_key_from_instance(value))
+        return state.class_, self._stored_key(state, state.mapper.primary_key_from_instance(value))
+
+    def _stored_key(self, state: InstanceState[Any], key: Sequence[object]) -> Key:
+        """A `TypeDecorator` may give a key any class. Then what it sends to the database is stored."""
+        parts = list(key)
+        for position, (column, part) in enumerate(zip(state.mapper.primary_key, key, strict=True)):
+            if isinstance(column.type, TypeDecorator) and not isinstance(part, UUID) and not _comes_back(part):
+                with suppress(NotImplementedError):
+                    dialect = self._source.url.get_dialect()()
+                    parts[position] = {_IN_COLUMN: column.type.process_bind_param(part, dialect)}
+        return tuple(parts)
+
+
+def _comes_back(value: object) -> bool:
+    try:
+        return type(payload.decode(payload.encode(value))) is type(value)
+    except PayloadError:
+        return False
+
+
+def _identity(session: Session, mapper: Any, key: Key) -> Key:
+    if len(key) != len(mapper.primary_key):
+        raise PayloadError(f"{mapper.class_.__name__} is stored with the key {key!r}, which does not fit its table.")
+    return tuple(
+        column.type.process_result_value(part[_IN_COLUMN], session.get_bind(mapper).dialect)
+        if isinstance(part, dict)
+        else part
+        for column, part in zip(mapper.primary_key, key, strict=True)
+    )
 
 
 class Snapshots:
@@ -83,6 +117,7 @@ def load(session: Session, model: type, key: Key, relationships: Mapping[type, S
     if mapper is None:
         raise PayloadError(f"{model.__name__} is stored as a model, but is not a mapped class.")
     paths = [path for base, names in relationships.items() if issubclass(model, base) for path in names]
+    key = _identity(session, mapper, key)
     found = session.get(model, key, options=[_eager(model, path) for path in paths])
     if found is None:
         raise ModelNotFoundError(f"There is no {model.__name__} with the key {key[0] if len(key) == 1 else key!r}.")
@@ -96,7 +131,7 @@ def load_or_placeholder(session: Session, model: type, key: Key) -> object:
     except ModelNotFoundError:
         mapper: Any = inspect(model)
         placeholder = mapper.class_manager.new_instance()
-        for column, value in zip(mapper.primary_key, key, strict=True):
+        for column, value in zip(mapper.primary_key, _identity(session, mapper, key), strict=True):
             placeholder.__dict__[mapper.get_property_by_column(column).key] = value
         return placeholder
 

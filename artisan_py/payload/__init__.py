@@ -6,11 +6,15 @@ Whatever JSON has no exact form for is an object with its kind under "$": `{"$":
 from artisan_py.payload.decoding import Load, decode, decode_arguments, decode_fields
 from artisan_py.payload.describing import describe
 from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields
-from artisan_py.payload.names import class_name, display_name, find_aliases_with, find_class, register_aliases, trust
+from artisan_py.payload.imports import trust
+from artisan_py.payload.names import class_name, display_name, find_aliases_with, find_class, register_aliases
+from artisan_py.payload.twins import are_twins, canonical, simplest
 
 __all__ = [
     "Load",
     "Refer",
+    "are_twins",
+    "canonical",
     "class_name",
     "decode",
     "decode_arguments",
@@ -23,5 +27,6 @@ __all__ = [
     "find_aliases_with",
     "find_class",
     "register_aliases",
+    "simplest",
     "trust",
 ]

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, Flag
 from typing import Any, TypeVar
 
-from artisan_py.errors import PayloadError
+from artisan_py.errors import PayloadError, UnknownCodeError
 from artisan_py.payload.encoding import MAX_BYTES
 from artisan_py.payload.names import find_class
 from artisan_py.payload.shapes import TAG, shape_of
@@ -88,7 +89,7 @@ class _Decoder:
         if tag == "enum":
             return _member(find_class(stored["class"]), self.value(stored["value"]))
         if tag not in REBUILDERS:
-            raise PayloadError(f"The payload holds a value of the unknown kind {str(tag)[:40]!r}.")
+            raise UnknownCodeError(f"The payload holds a value of the unknown kind {str(tag)[:40]!r}.")
         simpler = self.value(stored["value"])
         # A few bytes of range would make tuple() or set() fill the memory.
         if type(simpler) is range or (tag == "deque" and type(simpler[0]) is not list):
@@ -106,7 +107,10 @@ class _Decoder:
 
 def _member(enum: type, stored: object) -> object:
     if issubclass(enum, Flag) and type(stored) is int:
-        return enum(stored)
+        with suppress(ValueError):
+            return enum(stored)
     if issubclass(enum, Enum) and type(stored) is str and stored in enum.__members__:
         return enum.__members__[stored]
-    raise PayloadError(f"The payload holds {enum.__name__}.{stored}, which is not a member of an enum any more.")
+    raise UnknownCodeError(
+        f"The payload holds {enum.__name__}.{stored}, which is not a member of an enum in this code."
+    )

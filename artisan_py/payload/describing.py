@@ -6,7 +6,7 @@ from typing import Any
 from artisan_py.errors import PayloadError
 from artisan_py.payload.decoding import parse
 from artisan_py.payload.names import display_name
-from artisan_py.payload.shapes import EXTRA, TAG, UNSET
+from artisan_py.payload.shapes import ARGUMENTS, EXTRA, TAG, UNSET, VALUE
 from artisan_py.payload.standard_types import REBUILDERS
 
 
@@ -20,7 +20,7 @@ def describe(text: str) -> object:
 
 
 def _fields(stored: dict[str, Any]) -> dict[str, object]:
-    return {_field_name(name): _view(value) for name, value in stored.items() if value != UNSET}
+    return {_field_name(name): _view(value) for name, value in stored.items() if value != UNSET and name != ARGUMENTS}
 
 
 def _field_name(name: str) -> str:
@@ -36,6 +36,8 @@ def _view(stored: Any) -> Any:
         return {key: _view(value) for key, value in stored.items()}
     content: Any = stored.get("value")
     match stored[TAG], content:
+        case "object", _ if VALUE in stored["fields"]:
+            return _view(stored["fields"][VALUE])
         case "object", _:
             fields = {name: value for name, value in _fields(stored["fields"]).items() if "__pydantic_" not in name}
             return {display_name(stored["class"]): fields}

@@ -4,13 +4,14 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import tzinfo
 from enum import Enum, Flag
 from typing import Any
 
 from artisan_py.errors import PayloadError
+from artisan_py.payload.imports import missing_import
+from artisan_py.payload.library_values import standard
 from artisan_py.payload.names import class_name
-from artisan_py.payload.shapes import EXTRA, TAG, UNSET, shape_of
+from artisan_py.payload.shapes import ARGUMENTS, EXTRA, TAG, UNSET, shape_of
 from artisan_py.payload.standard_types import form_of
 
 Refer = Callable[[object], tuple[type, tuple[object, ...]] | None]
@@ -19,7 +20,7 @@ MAX_BYTES = 16 * 1024 * 1024
 MAX_LEVELS = 100
 
 _TOO_LARGE = "takes the payload past its limit of 16 MiB. Store the data elsewhere, and pass its key"
-_LARGEST_PLAIN_INT = 2**64
+LARGEST_PLAIN_INT = 2**64
 # JSON would read these two code points back as one character.
 _INSIDE_SURROGATE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
@@ -33,12 +34,12 @@ def encode(value: object, refer: Refer | None = None, *, name: str = "value") ->
 
 def encode_fields(obj: object, refer: Refer | None = None) -> str:
     """An instance's state, without its class."""
-    return _write(type(obj).__name__, _Encoder(refer, roots=(obj,)).fields, obj)
+    return _write(type(obj).__name__, _Encoder(refer, roots=(obj,), for_worker=True).fields, obj)
 
 
 def encode_arguments(args: Sequence[object], refer: Refer | None = None) -> str:
     """A listener's arguments: the event, or a named event's payload."""
-    encoder = _Encoder(refer, roots=args)
+    encoder = _Encoder(refer, roots=args, for_worker=True)
     if len(args) == 1:
         return _write(type(args[0]).__name__, lambda only, level: [encoder.value(only, level)], args[0])
     return _write("payload", lambda items, level: encoder.value(items, level - 1), list(args))
@@ -82,9 +83,10 @@ def _unsupported(value: object, what: str, advice: str = "Pass plain data, a dat
 class _Encoder:
     """Turns one payload into what JSON can hold. `level` counts the containers around a value."""
 
-    __slots__ = ("refer", "room", "roots")
+    __slots__ = ("for_worker", "refer", "room", "roots")
 
-    def __init__(self, refer: Refer | None, roots: Sequence[object]) -> None:
+    def __init__(self, refer: Refer | None, roots: Sequence[object], for_worker: bool = False) -> None:
+        self.for_worker = for_worker
         self.refer = refer
         self.roots = roots
         # Never overestimates, and stops a huge value long before its text exists.
@@ -98,7 +100,7 @@ class _Encoder:
                 return value
             return {TAG: "str", "value": _INSIDE_SURROGATE_PAIR.split(value)}
         if kind is int:
-            if -_LARGEST_PLAIN_INT < value < _LARGEST_PLAIN_INT:
+            if -LARGEST_PLAIN_INT < value < LARGEST_PLAIN_INT:
                 return value
             self._spend(value.bit_length() // 4)
             return {TAG: "int", "value": hex(value)}
@@ -111,7 +113,13 @@ class _Encoder:
         if kind is dict:
             return self._mapping(value, level)
         self._spend(16)
-        form = form_of(kind)
+        try:
+            plain = standard(value)
+        except ValueError as error:
+            raise _unsupported(value, str(error), "Pass a value of a standard type") from None
+        if type(plain) is not kind:
+            return self.value(plain, level)
+        value, form = plain, form_of(kind)
         if form is None:
             return self._instance(value, level)
         if kind in (tuple, set, frozenset):
@@ -141,7 +149,18 @@ class _Encoder:
             except _Refusal as refusal:
                 refusal.path.append((instance, f".{name.removeprefix(EXTRA)}"))
                 raise
+        if shape.arguments:
+            stored[ARGUMENTS] = shape.arguments
         return stored
+
+    def _name(self, cls: type) -> str:
+        name = class_name(cls)
+        if self.for_worker and (package := missing_import(name)):
+            raise _Refusal(
+                f"cannot be stored: {cls.__name__} comes from {package}, which no module of the project imports, so a "
+                f"worker could not load it. Pass plain data, or add `import {package}` to the job's module"
+            )
+        return name
 
     def _spend(self, size: int) -> None:
         self.room -= size
@@ -181,23 +200,27 @@ class _Encoder:
 
     def _instance(self, value: Any, level: int) -> object:
         kind = type(value)
-        if self.refer and (reference := self.refer(value)):
+        try:
+            reference = self.refer and self.refer(value)
+        except PayloadError as error:
+            raise _Refusal(f"cannot be stored: {str(error).rstrip('.')}") from None
+        if reference:
             model, key = reference
-            return {TAG: "model", "class": class_name(model), "key": self._items(key, 0)}
+            return {TAG: "model", "class": self._name(model), "key": self._items(key, 0)}
         if issubclass(kind, Enum):
             name = value._name_
             if name in kind.__members__:
-                return {TAG: "enum", "class": class_name(kind), "value": name}
+                return {TAG: "enum", "class": self._name(kind), "value": name}
             if issubclass(kind, Flag):
-                return {TAG: "enum", "class": class_name(kind), "value": self.value(value._value_, level)}
+                return {TAG: "enum", "class": self._name(kind), "value": self.value(value._value_, level)}
             raise _unsupported(value, "but not one of its declared members")
-        if issubclass(kind, tzinfo):
-            raise _unsupported(value, "a time zone of another library", "Use zoneinfo.ZoneInfo or datetime.timezone")
         if hasattr(type(value), "__mapper__"):
             raise _unsupported(value, "a database model", "Store its key instead")
         shape = shape_of(kind)
         if shape.refusal and (plain := next((base for base in (list, set, dict) if issubclass(kind, base)), None)):
             raise _unsupported(value, f"a special kind of {plain.__name__}", f"Pass {plain.__name__}(...) of it")
+        if shape.refusal and hasattr(kind, "tolist"):
+            raise _unsupported(value, "an array", "Pass its .tolist()")
         if not (shape.declared or shape.refusal):
             if hasattr(kind, "__enter__") or hasattr(kind, "__aenter__"):
                 raise _unsupported(value, "an object that holds a resource (it is a context manager)")
@@ -206,11 +229,11 @@ class _Encoder:
             if has_only_identity and not any(value is root for root in self.roots):
                 raise _unsupported(value, "an object with no state, which would not come back equal")
         fields = self.fields(value, level)
-        stored = {TAG: "object", "class": class_name(kind), "fields": fields}
+        stored = {TAG: "object", "class": self._name(kind), "fields": fields}
         # Pydantic makes Page[Item] where it is first written, so a worker may have to make it again.
         generic = vars(kind).get("__pydantic_generic_metadata__")
         if generic and generic["origin"] and "@" in class_name(kind):
             if any(not isinstance(argument, type) for argument in generic["args"]):
                 raise _unsupported(value, "which a worker could not find", "Declare a subclass of it in a module")
-            stored |= {"class": class_name(generic["origin"]), "of": [class_name(each) for each in generic["args"]]}
+            stored |= {"class": self._name(generic["origin"]), "of": [self._name(each) for each in generic["args"]]}
         return stored

@@ -1,30 +1,22 @@
-"""Names for classes in stored rows, and the way back that imports only the project's own modules."""
+"""Names for classes in stored rows, and the way back."""
 
-import importlib
-import importlib.util
 import inspect
 import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from artisan_py.errors import DiscoveryError, PayloadError
+from artisan_py.errors import DiscoveryError, PayloadError, UnknownCodeError
+from artisan_py.payload.imports import load_module, loaded_project_modules
 
 _names: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 _process_only: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _found: dict[str, tuple[str, ModuleType, type]] = {}
 _aliases: dict[str, type] = {}
 _alias_sources: list[Callable[[], Iterable[Iterable[type]]]] = []
-_trusted: set[Path] = set()
-
-
-def trust(path: Path | str) -> None:
-    """Allow `find_class` to import the modules under `path`."""
-    _trusted.add(Path(path).resolve())
 
 
 def find_aliases_with(load: Callable[[], Iterable[Iterable[type]]]) -> None:
@@ -45,9 +37,21 @@ def class_name(cls: Any) -> str:
         # A decorator sees a class before its module has given it a name.
         if getattr(spec, "_initializing", False) and cls.__qualname__.partition(".")[0] not in vars(module):
             return name
+    if isinstance(cls, type) and (variable := _variable_holding(cls)):
+        return _names.setdefault(cls, variable)
     name = f"{name}@{os.urandom(6).hex()}"
     _process_only[name] = cls
     return _names.setdefault(cls, name)
+
+
+def _variable_holding(cls: type) -> str | None:
+    """For `send = job(deliver)`, or a class that a factory made: the name that a module has given it."""
+    for name in [cls.__module__, *loaded_project_modules()]:
+        if name not in ("__main__", "__mp_main__") and getattr(module := sys.modules.get(name), "__spec__", None):
+            for variable, value in list(vars(module).items()):
+                if value is cls or (callable(value) and _as_class(value) is cls):
+                    return f"{name}:{variable}"
+    return None
 
 
 def display_name(name: str) -> str:
@@ -81,7 +85,7 @@ def find_class(name: str) -> type:
             "in a script or inside a function. Define it at the top of a module of the project, such as in app/jobs."
         )
     module_name, _, qualified_name = name.partition(":")
-    module = _module(module_name)
+    module = load_module(module_name)
     if module and (cls := _class_in(module, qualified_name)):
         _found[name] = (module_name, module, cls)
         return cls
@@ -92,8 +96,9 @@ def find_class(name: str) -> type:
     if cls := _aliases.get(name.replace(":", ".")):
         return cls
     reason = "its module has no such class" if module else "its module is neither loaded nor part of the project"
-    raise PayloadError(
-        f'The class {name} cannot be found: {reason}. If it was moved or renamed, give it aliases = ("{name}",).'
+    raise UnknownCodeError(
+        f'The class {name} cannot be found: {reason}. If it was moved or renamed, give it aliases = ("{name}",). '
+        "If a field that held it was dropped, name that field in `removed_fields`."
     )
 
 
@@ -125,45 +130,8 @@ def _class_in(holder: object, qualified_name: str) -> type | None:
 
 
 def _as_class(target: Any) -> type | None:
+    if type(target) is staticmethod:
+        target = target.__func__
     if not issubclass(type(target), type) and inspect.getattr_static(target, "job_class", None) is not None:
         target = target.job_class
     return target if issubclass(type(target), type) else None
-
-
-def _module(name: str) -> ModuleType | None:
-    parts = name.split(".")
-    if "__main__" in parts or not all(parts):
-        return None
-    try:
-        if sys.modules.get(name):
-            # Waits, if another thread is still importing it.
-            return importlib.import_module(name)
-        for length in range(1, len(parts) + 1):
-            step = ".".join(parts[:length])
-            if step not in sys.modules and not _is_trusted(step):
-                return None
-            module = importlib.import_module(step)
-            if length < len(parts) and "__path__" not in vars(module):
-                return None
-    except (Exception, SystemExit) as error:
-        raise PayloadError(f"The module {name} cannot be imported: {type(error).__name__}: {error}") from error
-    return module
-
-
-def _is_trusted(module_name: str) -> bool:
-    spec = importlib.util.find_spec(module_name)
-    if spec is None:
-        return False
-    places = [spec.origin] if spec.has_location and spec.origin else spec.submodule_search_locations or ()
-    # Both spellings: the root may be reached through a link, and the project may link to a folder outside it.
-    paths = [path for place in places for path in (Path(place).resolve(), Path(os.path.abspath(place)))]
-    return any(_is_project_file(path) for path in paths)
-
-
-def _is_project_file(path: Path) -> bool:
-    for folder in (path, *path.parents):
-        if folder in _trusted:
-            return True
-        if folder.name in ("site-packages", "dist-packages") or os.path.exists(folder / "pyvenv.cfg"):
-            return False
-    return False

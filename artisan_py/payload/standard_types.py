@@ -8,6 +8,8 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from fractions import Fraction
+from operator import index
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -58,6 +60,14 @@ def _from_base64(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
 
 
+SCALARS: dict[type, Callable[[Any], object]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    bytes: bytes.__bytes__,
+}
+"""For each, the way from an instance of a subclass to the bare value."""
+
 _TEXTUAL: list[type] = [
     *(UUID, Decimal, complex, type(pathlib.Path()), pathlib.PurePosixPath, pathlib.PureWindowsPath),
     *(ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv4Interface),
@@ -68,6 +78,9 @@ _FORMS: dict[type, Form] = {
     **{kind: Form(kind.__name__, list, kind) for kind in (tuple, set, frozenset)},
     bytes: Form("bytes", _base64, _from_base64),
     bytearray: Form("bytearray", _base64, lambda text: bytearray(_from_base64(text))),
+    Fraction: Form(
+        "fraction", lambda part: [part.numerator, part.denominator], lambda parts: Fraction(*map(index, parts))
+    ),
     range: Form("range", lambda span: [span.start, span.stop, span.step], lambda parts: range(*parts)),
     date: Form("date", date.isoformat, date.fromisoformat),
     datetime: _moment_form(datetime),

@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from artisan_py import hints
+from artisan_py import hints, payload
 from artisan_py.container import Container
-from artisan_py.errors import DispatchError, PayloadError
+from artisan_py.errors import DispatchError
+from artisan_py.payload.shapes import EXTRA, Rebuild, Shape
 from artisan_py.queue.job import Job
 
 INJECTED: Any = type("Injected", (), {"__repr__": lambda self: "INJECTED"})()
@@ -15,9 +16,36 @@ INJECTED: Any = type("Injected", (), {"__repr__": lambda self: "INJECTED"})()
 _DISPATCH_OPTIONS = ("queue", "delay", "session")
 
 
+class _Arguments(Shape):
+    """A call's row holds the arguments that were given, each under the name of its attribute."""
+
+    cls: "type[FunctionCall]"
+
+    def read(self, instance: Any) -> dict[str, Any]:
+        fields = self.cls._fields.values()
+        return {name if name in fields else EXTRA + name: value for name, value in vars(instance).items()}
+
+    def build(self, stored: dict[str, Any], rebuild: Rebuild) -> Any:
+        fields, kept = self.cls._fields, {}
+        for name, value in stored.items():
+            # Its attribute got an underscore after this was stored, since `Job` has gained a member of that name.
+            if name in fields and name not in fields.values() and fields[name] not in stored:
+                name = fields[name]
+            if name in fields.values() or name.startswith(EXTRA) or hasattr(Job, name):
+                kept[name.removeprefix(EXTRA)] = value
+            else:
+                self.refuse_unless_removed(name)
+        for name, field in fields.items():
+            parameter = self.cls._signature.parameters[name]
+            if field not in kept and parameter.default is parameter.empty and parameter.kind not in hints.VARIADIC:
+                raise self.missing(name)
+        return self._assemble({name: rebuild(value) for name, value in kept.items()})
+
+
 class FunctionCall(Job):
     """Stores only the arguments that were given, so the function's defaults are those of the day it runs."""
 
+    __payload_shape__ = _Arguments
     _function: ClassVar[Any]
     _signature: ClassVar[inspect.Signature]
     _fields: ClassVar[dict[str, str]]
@@ -79,7 +107,8 @@ class FunctionCall(Job):
     def unique_id(self) -> object:
         """The arguments, of which one that spells out its default counts as not given."""
         parameters = self._signature.parameters
-        return {name: value for name, value in self._arguments().items() if not _same(value, parameters[name].default)}
+        given = self._arguments().items()
+        return {name: value for name, value in given if not _is_default(value, parameters[name])}
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and FunctionCall.unique_id(other) == FunctionCall.unique_id(self)
@@ -99,12 +128,6 @@ class FunctionCall(Job):
         injected = {name: self if type(value) is Job else value for name, value in dependencies.items()}
         call = inspect.BoundArguments(self._signature, self._arguments() | injected)
         call.apply_defaults()
-        for name in self._signature.parameters:
-            if name not in call.arguments:
-                raise PayloadError(
-                    f"The payload has no value for `{name}` of {type(self).__name__}, which has no default. "
-                    "Give it one, so that what was queued before it existed can run."
-                )
         return self._function(*call.args, **call.kwargs)
 
 
@@ -124,5 +147,5 @@ def _handler(function: Callable[..., Any], dependencies: list[inspect.Parameter]
     return chosen
 
 
-def _same(value: object, default: object) -> bool:
-    return type(value) is type(default) and (value == default) is True
+def _is_default(value: object, parameter: inspect.Parameter) -> bool:
+    return parameter.default is not parameter.empty and payload.are_twins(value, parameter.default)

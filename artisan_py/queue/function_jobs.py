@@ -41,6 +41,7 @@ class JobOptions(TypedDict, total=False):
     unique_for: Duration
     encrypted: bool
     aliases: Sequence[str]
+    removed_fields: Sequence[str]
 
 
 class FunctionJob(Generic[P, R]):

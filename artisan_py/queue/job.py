@@ -76,7 +76,13 @@ class ShouldQueue:
     @property
     def job_id(self) -> int | None:
         run = active_runs.get(id(self))
-        return run.job_id if run else None
+        found: int | None = getattr(self, "__dict__", {}).get("job_id", run.job_id if run else None)
+        return found
+
+    @job_id.setter
+    def job_id(self, value: Any) -> None:
+        """For a job that has an attribute of its own by this name."""
+        vars(self)["job_id"] = value
 
     def attempts(self) -> int:
         """How often `handle` has been entered, this time included."""
@@ -183,3 +189,7 @@ class ShouldBeEncrypted:
     """The job's payload is stored encrypted with APP_KEY."""
 
     __slots__ = ()
+
+
+# Pydantic would make a field of each annotation, in a model that is a job.
+ShouldQueue.__annotations__ = ShouldBeUnique.__annotations__ = {}

@@ -13,6 +13,7 @@ from artisan_py import payload
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ConfigurationError, PayloadError
 from artisan_py.model.records import storable
+from artisan_py.payload.shapes import ARGUMENTS
 from artisan_py.queue.job import Job
 from artisan_py.queue.options import queue_name
 from artisan_py.schedule.frequencies import Frequencies, TimeOfDay, time_of_day
@@ -155,7 +156,7 @@ def _in_one_order(value: Any) -> Any:
         return [_in_one_order(item) for item in value]
     if not isinstance(value, dict):
         return value
-    ordered = {name: _in_one_order(item) for name, item in sorted(value.items())}
+    ordered = {name: _in_one_order(item) for name, item in sorted(value.items()) if name != ARGUMENTS}
     if ordered.get("$") in ("set", "frozenset"):
         ordered["value"].sort(key=json.dumps)
     return ordered

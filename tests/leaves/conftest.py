@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from artisan_py.payload import names
+from artisan_py.payload import imports, names
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def write(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if not os.path.isdir(os.path.join(entry, "app"))])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
-    monkeypatch.setattr(names, "_trusted", set())
+    monkeypatch.setattr(imports, "_trusted", set())
     monkeypatch.setattr(names, "_aliases", {})
 
     def write(path, content=""):

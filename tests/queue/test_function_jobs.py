@@ -147,6 +147,7 @@ def test_a_queued_call_survives_a_deploy_that_renames_the_function_and_changes_i
     source = "from artisan_py import Cache, job\n@job({})\ndef {}:\n    Cache.put('got', {})\n"
     project.write("app/jobs/mail.py", source.format("", "send(to, old)", "to"))
     project.python("from app.jobs.mail import send; send.dispatch('ada', 1)")
-    project.write("app/jobs/mail.py", source.format("aliases=['app.jobs.mail:send']", "post(to, cc='x')", "to + cc"))
+    options = "aliases=['app.jobs.mail:send'], removed_fields=['old']"
+    project.write("app/jobs/mail.py", source.format(options, "post(to, cc='x')", "to + cc"))
     worker = project.run("queue:work", "--stop-when-empty")
     assert Cache.get("got") == "adax", worker.stdout + worker.stderr

@@ -39,6 +39,7 @@ class Preparer:
         """A listener's own attributes are not stored: its hooks get `arguments`, and its `method` gets `stored`."""
         if not isinstance(job, ShouldQueue) or not hasattr(job, method or "handle"):
             raise DispatchError(_not_a_job(job))
+        _refuse_hidden_methods(job, method or "handle")
         name = payload.class_name(type(job))
         text = (
             payload.encode_arguments(stored or arguments, references)
@@ -92,26 +93,22 @@ def _option(value: Any, arguments: Sequence[object]) -> Any:
 
 
 def _unique(job: ShouldBeUnique, arguments: Sequence[object], name: str, text: str, references: References) -> Unique:
+    cls = type(job) if text.startswith("{") else None  # A listener's text is the list of its arguments.
     if hasattr(job, "unique_id"):
-        text = payload.encode(normalised(_option(job.unique_id, arguments)), references, name="unique_id")
+        text, cls = payload.encode(normalised(_option(job.unique_id, arguments)), references, name="unique_id"), None
     lifetime = _option(job.unique_for, arguments)
     return Unique(
-        key_number(json.dumps(["unique", name, _canonical(json.loads(text))], sort_keys=True)),
+        key_number(json.dumps(["unique", name, payload.canonical(text, cls)], sort_keys=True)),
         isinstance(job, ShouldBeUniqueUntilProcessing),
         seconds(lifetime, "unique_for") or None if lifetime is not None else None,
     )
 
 
-def _canonical(value: Any) -> Any:
-    """Equal sets and dicts are stored in whatever order they happen to have."""
-    if isinstance(value, list):
-        return [_canonical(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    canonical = {name: _canonical(item) for name, item in value.items()}
-    if canonical.get("$") in ("set", "frozenset", "dict"):
-        canonical["value"] = sorted(json.dumps(item, sort_keys=True) for item in canonical["value"])
-    return canonical
+def _refuse_hidden_methods(job: ShouldQueue, handler: str) -> None:
+    has_hook = inspect.isfunction(hook := getattr(type(job), "failed", None)) and hook is not ShouldQueue.failed
+    for name in (handler, "failed") if has_hook else (handler,):
+        if not callable(getattr(job, name)):
+            raise DispatchError(f"{type(job).__name__}.{name} holds data, but a worker calls it. Rename the attribute.")
 
 
 def _not_a_job(given: object) -> str:

@@ -13,7 +13,7 @@ from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
 from artisan_py.model.guards import Guards, Key, key_number
 from artisan_py.model.records import storable
-from artisan_py.payload import class_name, display_name
+from artisan_py.payload import class_name, display_name, simplest
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.run import run_of
 
@@ -111,6 +111,7 @@ def _numbered(key: Key) -> Key:
 
 def normalised(value: object) -> object:
     """`value` with whatever could be part of a key spelled as keys are."""
+    value = simplest(value)
     if type(value) is tuple:
         return tuple(map(normalised, value))
     if isinstance(value, Enum):
@@ -120,6 +121,7 @@ def normalised(value: object) -> object:
 
 def _text(part: object) -> str:
     """7, 7.0 and "7" are one key: an id that came from a URL must exclude the same id from the database."""
+    part = simplest(part)
     if isinstance(part, Enum):
         return _text(part.value)
     if isinstance(part, float | Decimal) and math.isfinite(part) and part == int(part):

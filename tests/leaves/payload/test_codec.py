@@ -157,7 +157,7 @@ REFUSED = [
     *(io.StringIO(), lambda: 1, threading.Lock(), threading.Event(), object(), Box, json, iter([]), Closing()),
     *(Session(), create_engine("sqlite://"), logging.getLogger("a"), re.compile("a"), random.Random(), ValueError()),
     *(defaultdict(list), functools.partial(print), Line(1, "a", "b"), type("Sentinel", (), {})()),
-    *(type("Subclass", (base,), {})() for base in (str, int, float, list, dict, tuple, set, Decimal)),
+    *(type("Subclass", (base,), {})() for base in (list, dict, tuple, set, Decimal)),
 ]
 
 
@@ -228,10 +228,11 @@ def test_rebuilding_keeps_derived_attributes_and_runs_no_constructor():
 def test_a_row_from_before_a_deploy_fits_the_new_dataclass(slots):
     row = '{"kept":1,"removed":{"$":"object","class":"gone:Gone","fields":{}}}'
     added = [("size", int, 5), ("tags", list, field(default_factory=list))]
-    job = decode_fields(make_dataclass("Job", ["kept", *added], slots=slots), row)
+    declare = functools.partial(make_dataclass, "Job", slots=slots, namespace={"removed_fields": ("removed",)})
+    job = decode_fields(declare(["kept", *added]), row)
     assert (job.kept, job.size, job.tags, hasattr(job, "removed")) == (1, 5, [], False)
     with pytest.raises(PayloadError, match=r"Job\.needed, which has no default"):
-        decode_fields(make_dataclass("Job", ["kept", "needed"], slots=slots), row)
+        decode_fields(declare(["kept", "needed"]), row)
 
 
 def test_a_plain_class_gets_the_default_of_a_new_parameter_only():
