@@ -74,6 +74,47 @@ class Lanes(Generic[T]):
             arguments = lane.parent.switch(self)
 
 
+class Suspendable(Coroutine[Any, Any, T]):
+    """A task's coroutine, stepped in a greenlet so that the plain calls which it makes can suspend the task."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T], step: Callable[[Callable[[Any], Any], Any], Any]) -> None:
+        """`step` makes each stretch in which the task has the event loop to itself."""
+        self._coroutine, self._step = coroutine, step
+        self._driver = coroutine  # So a task that is cancelled before its first step ends as any other does.
+        self._greenlet: greenlet.greenlet | None = None
+
+    def send(self, value: Any) -> Any:
+        if self._greenlet is None:
+            self._driver = greenlet_spawn(self._run)
+        return self._advance(self._driver.send, value)
+
+    def throw(self, error: Any, *_: Any) -> Any:
+        return self._advance(self._driver.throw, error)
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def __await__(self) -> Any:
+        return self  # A task factory may await it in a coroutine of its own, as Sentry's does.
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def __getattr__(self, name: str) -> Any:
+        # asyncio and anyio read a task's name, stack and state from its coroutine.
+        return getattr(self._coroutine, name)
+
+    def _run(self) -> T:
+        self._greenlet = greenlet.getcurrent()
+        return _drive(self._coroutine)
+
+    def _advance(self, advance: Callable[[Any], Any], value: Any) -> Any:
+        if self._greenlet is not None:
+            # An eager task takes its first step in its creator's greenlet, and the others in the loop's.
+            self._greenlet.parent = greenlet.getcurrent()
+        return self._step(advance, value)
+
+
 def without_suspending(function: Callable[[], T]) -> T:
     """Call a function so that no other task runs meanwhile. A thread's lock would not keep them out."""
     if not in_greenlet():
@@ -85,8 +126,9 @@ def without_suspending(function: Callable[[], T]) -> T:
 
 
 def can_suspend() -> bool:
-    """Whether this is plain code inside `run_async`."""
-    return in_greenlet()
+    """Whether this is plain code inside `run_async`, or inside a job's task."""
+    # A process that was forked there has the greenlet, but no loop.
+    return in_greenlet() and asyncio._get_running_loop() is not None
 
 
 def current_task() -> "asyncio.Task[Any] | None":
@@ -96,7 +138,7 @@ def current_task() -> "asyncio.Task[Any] | None":
 
 def blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a function that blocks: in a thread when inside `run_async`, else right here."""
-    if not in_greenlet():
+    if not can_suspend():
         return function(*args, **kwargs)
     context = contextvars.copy_context()
     result = asyncio.get_running_loop().run_in_executor(
@@ -106,7 +148,9 @@ def blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> 
         return await_only(asyncio.shield(result))
     except asyncio.CancelledError:
         # A thread cannot be cancelled, and the caller's clean-up must not share a connection with it.
-        await_only(asyncio.wait([result]))
+        while not result.done():
+            with suppress(asyncio.CancelledError):  # anyio cancels again and again.
+                await_only(asyncio.wait([result]))
         raise
 
 
@@ -117,7 +161,7 @@ def _threads(process: int) -> ThreadPoolExecutor:
 
 
 def sleep(seconds: float) -> None:
-    if in_greenlet():
+    if can_suspend():
         await_only(asyncio.sleep(seconds))
     else:
         time.sleep(seconds)
@@ -125,7 +169,7 @@ def sleep(seconds: float) -> None:
 
 def wait_for(coroutine: Coroutine[Any, Any, T], advice: str = "Use `await ....adispatch()` here.") -> T:
     """Finish a coroutine from plain code, or refuse with `advice` where that would block a running loop."""
-    if in_greenlet():
+    if can_suspend():
         return _drive(coroutine)
     if asyncio._get_running_loop() is None:
         return asyncio.run(coroutine)

@@ -4,14 +4,15 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from artisan_py import bridge
-from artisan_py.model.scope import job_scope
 from artisan_py.orm.source import SessionSource
 from artisan_py.worker.board import FINISHED, INTERRUPTED
 from artisan_py.worker.slot_run import SlotRun
@@ -20,6 +21,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _WATCH_INTERVAL = 0.02
+
+_owner: ContextVar[SlotRun | None] = ContextVar("artisan_slot_run", default=None)
+"""The run in a slot that this code works for, also inside a job that the run dispatched synchronously."""
 
 
 class Finished:
@@ -94,8 +98,8 @@ class _HelperThreads(ThreadPoolExecutor):
     """The pool behind `asyncio.to_thread`. It tells each job's run which threads are working for it."""
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        run, threads = job_scope.get(), set[int]()
-        if isinstance(run, SlotRun):
+        threads = set[int]()
+        if run := _owner.get():
             threads = vars(run).setdefault("helper_threads", threads)
 
         def call() -> T:
@@ -116,9 +120,11 @@ class Tasks:
         # psycopg cannot use the loop that is the default on Windows.
         self._loop = asyncio.SelectorEventLoop()
         self._loop.set_default_executor(_HelperThreads(thread_name_prefix="artisan-helper"))
+        # Not a task factory: the application may set its own at any time, and this one goes around it.
+        vars(self._loop)["create_task"] = partial(self._create_task, self._loop.create_task)
         self._running: dict[SlotRun, asyncio.Task[None]] = {}
         self._lanes = bridge.Lanes(self._execute, self._step)
-        self._is_watching = self._will_signal = False
+        self._is_watching = self._will_signal = self._is_stepping = False
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="artisan-async-jobs", daemon=True)
         self._thread.start()
@@ -150,20 +156,33 @@ class Tasks:
             self._is_watching = True
             self._loop.call_later(_WATCH_INTERVAL, self._watch)
 
+    def _create_task(self, create: Callable[..., T], coro: Coroutine[Any, Any, Any], **options: Any) -> T:
+        """The tasks that a job starts are stepped as its own is."""
+        context = options.get("context")
+        run = _owner.get() if context is None else context.get(_owner)
+        if run is not None and asyncio.iscoroutine(coro):
+            coro = bridge.Suspendable(coro, partial(self._step, run))
+        return create(coro, **options)
+
     def _step(self, run: SlotRun, advance: Callable[[Any], object], value: object) -> object:
         """Keeps a job that blocks the event loop from using up the time of the jobs beside it."""
-        slot = run.slot
+        if self._is_stepping or run not in self._running:
+            return advance(value)  # An eager task's first step, or a task that has outlived its job.
+        slot, self._is_stepping = run.slot, True
         slot.set_on_loop(True)
         started = time.monotonic()
-        awaitable = advance(value)
-        if (blocked_for := time.monotonic() - started) > _WATCH_INTERVAL:
-            for other in self._running:
-                if other is not run:
-                    other.slot.extend(blocked_for)
-        slot.set_on_loop(False)
-        return awaitable
+        try:
+            return advance(value)
+        finally:
+            if (blocked_for := time.monotonic() - started) > _WATCH_INTERVAL:
+                for other in self._running:
+                    if other is not run:
+                        other.slot.extend(blocked_for)
+            slot.set_on_loop(False)
+            self._is_stepping = False
 
     def _execute(self, run: SlotRun) -> None:
+        _owner.set(run)
         try:
             run.execute()
         except BaseException as error:
