@@ -16,6 +16,12 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
+    if name not in __all__:
+        from artisan_py.laravel import advice
+
+        # `from ... import` would put its own words in place of an AttributeError's.
+        if instead := advice("import", name):
+            raise ImportError(f"artisan_py has no {name}. {instead}")
     value = _load(name)
     if value.__module__ not in _FOR_COMMANDS:
         for module in _HOOKS:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar
 
-from artisan_py import hints
+from artisan_py import hints, laravel
 from artisan_py.errors import ResolutionError
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class _Parameter:
     hint_problem: str | None
 
 
+@laravel.explained
 class Container:
     def __init__(self) -> None:
         self._providers: dict[object, Callable[[Mapping[str, object]], object]] = {}
@@ -85,7 +86,12 @@ class Container:
         self._providers[abstract] = provide
 
     def instance(self, abstract: object, obj: object) -> None:
-        self._providers[abstract] = lambda overrides: obj
+        def provide(overrides: Mapping[str, object]) -> object:
+            if overrides:
+                raise _failure(f"{_name(abstract)} is bound to a finished object, which cannot take {min(overrides)}=.")
+            return obj
+
+        self._providers[abstract] = provide
 
     def bound(self, abstract: object) -> bool:
         return abstract in self._providers

@@ -1,12 +1,14 @@
 """One method with two forms: on the class its arguments go to the constructor, on an instance they are options."""
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar, overload
 
+from artisan_py import bridge, laravel
 from artisan_py.errors import DispatchError
-from artisan_py.hints import parameters_of
+from artisan_py.hints import POSITIONAL, is_function, parameters_of
 
 Arguments = ParamSpec("Arguments")
 Options = ParamSpec("Options")
@@ -23,16 +25,28 @@ class dispatch_method(Generic[Options, Result]):
     def __init__(self, method: Callable[Concatenate[Any, Options], Result]) -> None:
         self.name = name = method.__name__
         self.__doc__ = method.__doc__
-        options = frozenset(parameter.name for parameter in parameters_of(method)[1:])
+        self._options = frozenset(one.name for one in parameters_of(method)[1:]) | laravel.spellings("dispatch")
         on_instance: Callable[..., Result] = method
 
         def on_class(owner: type, /, *args: Any, **kwargs: Any) -> Result:
-            if kwargs and not options.isdisjoint(kwargs):
-                _refuse_misplaced_options(owner, name, options.intersection(kwargs))
+            if kwargs:
+                self.refuse_misplaced_options(owner, kwargs)
             return on_instance(owner(*args, **kwargs))
 
         on_class.__name__, on_class.__qualname__, on_class.__doc__ = name, method.__qualname__, method.__doc__
         self._on_instance, self._on_class = on_instance, on_class
+
+    def refuse_misplaced_options(self, owner: type, keywords: Iterable[str]) -> None:
+        # Checked before construction, because some constructors (pydantic's) drop unknown keywords silently.
+        if (given := self._options.intersection(keywords)) and (misplaced := _not_taken_by(owner, given)):
+            options = ", ".join(f"{name}=..." for name in misplaced)
+            instead = laravel.advice("dispatch", misplaced[0]) or (
+                f"Options go to an instance: use `{owner.__name__}(...).{self.name}({options})`."
+            )
+            raise DispatchError(
+                f"{owner.__name__}.{self.name}(...) passes its arguments to the constructor, which does not take "
+                f"{options}. {instead}"
+            )
 
     if not MYPY:
 
@@ -50,10 +64,18 @@ class dispatch_method(Generic[Options, Result]):
 
 
 class conditional(Generic[Options, Result]):
-    """A dispatch method behind a first argument: unless its truth is `when`, nothing is built and None is returned."""
+    """A dispatch method behind a first argument: unless its truth is `when`, nothing is built and None is returned.
+
+    A function in that place gets the instance, and its answer counts.
+    """
 
     def __init__(self, method: dispatch_method[Options, Result], *, when: bool) -> None:
         def call(target: object, condition: object, /, *args: Any, **kwargs: Any) -> Any:
+            if is_function(condition):
+                if isinstance(target, type):
+                    method.refuse_misplaced_options(target, kwargs)
+                    target, args, kwargs = target(*args, **kwargs), (), {}
+                condition = is_met(condition, target)
             # Looked up by name, so that a subclass's own `dispatch` is the one that runs.
             return getattr(target, method.name)(*args, **kwargs) if bool(condition) is when else None
 
@@ -78,14 +100,19 @@ class conditional(Generic[Options, Result]):
         return MethodType(self._call, owner if instance is None else instance)
 
 
-def _refuse_misplaced_options(owner: type, method: str, given: frozenset[str]) -> None:
-    # Checked before construction, because some constructors (pydantic's) drop unknown keywords silently.
-    if misplaced := _not_taken_by(owner, given):
-        options = ", ".join(f"{name}=..." for name in misplaced)
-        raise DispatchError(
-            f"{owner.__name__}.{method}(...) passes its arguments to the constructor, which does not take {options}. "
-            f"Options go to an instance: use `{owner.__name__}(...).{method}({options})`."
-        )
+def is_met(condition: Any, subject: object) -> bool:
+    """The truth of a value, or of a function's answer. The function gets `subject` if it needs an argument."""
+    if not is_function(condition):
+        return bool(condition)
+    needs_one = any(one.kind in POSITIONAL and one.default is one.empty for one in parameters_of(condition))
+    return holds(condition(subject) if needs_one else condition())
+
+
+def holds(answer: object) -> bool:
+    """The truth of what a user's predicate returned. A coroutine would always count as true, so it is awaited."""
+    if inspect.iscoroutine(answer):
+        answer = bridge.wait_for(answer, "Use a plain function here.")
+    return bool(answer)
 
 
 @functools.lru_cache(maxsize=256)

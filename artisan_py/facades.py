@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, cast
 
-from artisan_py import runtime
+from artisan_py import laravel, runtime
 from artisan_py.orm import tracking
 
 if TYPE_CHECKING:
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 
 class _Facade:
-    def __init__(self, part: str, *at_import: str) -> None:
+    def __init__(self, name: str, part: str, *at_import: str) -> None:
         """`at_import` are the members that modules use while they are imported, and that need no booted project."""
-        self._part = part
+        self._name, self._part = name, part
         self._at_import = at_import
 
     def __getattr__(self, name: str) -> Any:
@@ -25,7 +25,13 @@ class _Facade:
         if name.startswith("_"):
             raise AttributeError(name)
         app = runtime.unbooted() if name in self._at_import else runtime.application()
-        return getattr(getattr(app, self._part), name)
+        part = getattr(app, self._part)
+        try:
+            return getattr(part, name)
+        except AttributeError:
+            if hasattr(type(part), name):
+                raise
+        raise laravel.no_attribute(type(part), name, self._name)
 
     def __dir__(self) -> list[str]:
         return [name for name in dir(getattr(runtime.application(), self._part)) if not name.startswith("_")]
@@ -39,10 +45,10 @@ class _DB(_Facade):
     request_scope = staticmethod(tracking.request_scope)
 
 
-Bus = cast("bus.Bus", _Facade("bus"))
-Cache = cast("cache.Cache", _Facade("cache"))
-DB = cast("Sessions", _DB("sessions"))
-Event = cast("Dispatcher", _Facade("events", "listen"))
-Queue = cast("QueueManager", _Facade("queue"))
-RateLimiter = cast("rate_limiter.RateLimiter", _Facade("rate_limiter"))
-Schedule = cast("schedule.Schedule", _Facade("schedule"))
+Bus = cast("bus.Bus", _Facade("Bus", "bus"))
+Cache = cast("cache.Cache", _Facade("Cache", "cache"))
+DB = cast("Sessions", _DB("DB", "sessions"))
+Event = cast("Dispatcher", _Facade("Event", "events", "listen"))
+Queue = cast("QueueManager", _Facade("Queue", "queue"))
+RateLimiter = cast("rate_limiter.RateLimiter", _Facade("RateLimiter", "rate_limiter"))
+Schedule = cast("schedule.Schedule", _Facade("Schedule", "schedule"))

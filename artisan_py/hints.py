@@ -7,7 +7,7 @@ import linecache
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter
 from typing import Annotated, Any, ForwardRef, TypeVar, Union, get_args, get_origin
 
@@ -35,6 +35,25 @@ def parameters_of(function: Any) -> list[Parameter]:
         return [Parameter(name, Parameter.KEYWORD_ONLY) for name in getattr(function, "__struct_fields__", ())]
     except ValueError:  # Some built-in functions have no signature.
         return [Parameter("arguments", Parameter.VAR_POSITIONAL)]
+
+
+def fitted(function: Callable[..., Any], arguments: Sequence[object]) -> Sequence[object]:
+    """As many of the arguments as the function takes. PHP drops the others, so Laravel's hooks often leave them out."""
+    if not arguments:
+        return arguments
+    plain = getattr(function, "__func__", function)
+    if inspect.isfunction(plain) and not hasattr(plain, "__wrapped__"):
+        # Reading a signature would take longer than the rest of a dispatch.
+        code = plain.__code__
+        most = code.co_argcount - inspect.ismethod(function)
+        return arguments if code.co_flags & inspect.CO_VARARGS else arguments[:most]
+    kinds = [parameter.kind for parameter in parameters_of(function)]
+    return arguments if Parameter.VAR_POSITIONAL in kinds else arguments[: sum(kind in POSITIONAL for kind in kinds)]
+
+
+def is_function(value: object) -> bool:
+    """Whether it stands for its result where a value is expected. A class or another callable object is a value."""
+    return inspect.isroutine(value) or isinstance(value, functools.partial)
 
 
 def annotated_names(cls: type) -> list[str]:

@@ -2,11 +2,16 @@
 
 from typing import Any
 
+from artisan_py import laravel
 from artisan_py.container import Container
 
 
 class ServiceProvider:
     """Every provider's `register` runs first, then every provider's `boot`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        laravel.check_body(cls, "ServiceProvider")
 
     def __init__(self, app: Container) -> None:
         self.app = app

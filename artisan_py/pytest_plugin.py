@@ -1,5 +1,6 @@
 """pytest loads this module for every run, so it imports nothing of ours until a test asks for the fixture."""
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,13 @@ import pytest
 
 if TYPE_CHECKING:
     from artisan_py.testing import IsolatedQueue
+
+
+def pytest_runtest_teardown() -> None:
+    """A fake that one test forgot to enter must not fail the next."""
+    if fakes := sys.modules.get("artisan_py.testing.fakes.fake"):
+        for fake in list(fakes.unentered):
+            fake.withdraw()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from artisan_py import laravel
 from artisan_py.errors import ConfigurationError
 from artisan_py.project import Project
 
@@ -85,6 +86,7 @@ class Settings:
         variables = [(os.environ, "in the environment"), (_read_env_file(env_file), f"in {project.relative(env_file)}")]
         found = {name: first(name, *([] if name in _NOT_VARIABLES else variables)) for name in _PARSERS}
         found["env_file"] = env_file
+        _refuse_laravel_variables(*variables[1], found)
         return cls(**{name: value for name, value in found.items() if value is not None})
 
 
@@ -123,6 +125,22 @@ def _read_env_file(file: Path) -> dict[str, str]:
     values = {name: value or "" for name, value in resolve_variables(pairs, override=False).items()}
     ours_in_any_case = {name.upper(): value for name, value in values.items() if name.upper() in _VARIABLES}
     return ours_in_any_case | values
+
+
+def _refuse_laravel_variables(in_file: Mapping[str, object], origin: str, found: Mapping[str, object]) -> None:
+    """A `.env` copied from Laravel would otherwise run on our defaults, and so on SQLite, without a word."""
+    given = {name.upper(): str(text) for name, value in in_file.items() if (text := _clean(value))}
+    for name in given:
+        instead = laravel.advice("variable", name)
+        # Once the setting that replaces it is there, it may stay for another program that reads the file.
+        if instead and not any(found[ours] is not None and ours.upper() in instead for ours in _PARSERS):
+            raise ConfigurationError(f"{name} {origin} would be ignored. {instead}")
+    if not any(found[name] for name in ("database_url", "queue_database_url", "sessions", "flask")):
+        given |= {
+            name: str(text) for name, value in os.environ.items() if name[:3] == "DB_" and (text := _clean(value))
+        }
+        if instead := laravel.database_advice(given):
+            raise ConfigurationError(instead)
 
 
 def _check_names(given: Iterable[str], known: list[str], origin: str) -> None:

@@ -10,6 +10,7 @@ from artisan_py.cache.lock import Lock, release
 from artisan_py.cache.stores import Store
 from artisan_py.durations import Delay, Duration
 from artisan_py.errors import CacheError, PayloadError
+from artisan_py.hints import is_function
 from artisan_py.orm.sessions import Sessions
 from artisan_py.storage.cache.values import COUNTER_RANGE
 
@@ -24,6 +25,7 @@ class Cache:
         self._sessions = sessions
 
     def get(self, key: str, default: Any = None) -> Any:
+        """The value, or else `default`. A function there is called for it."""
         return _decode(key, self.store.values.get(stored_key(key)), default)
 
     def has(self, key: str) -> bool:
@@ -135,9 +137,11 @@ def _encode(key: str, value: object) -> str:
     return payload.encode(value, name=f"Cache[{shown(key)}]")
 
 
-def _decode(key: str, text: str | None, default: object) -> Any:
+def _decode(key: str, text: str | None, default: Any) -> Any:
+    if text is None:
+        return default() if is_function(default) else default
     try:
-        return default if text is None else payload.decode(text)
+        return payload.decode(text)
     except PayloadError as error:
         raise PayloadError(f"The value under the cache key {shown(key)} cannot be rebuilt. {error}") from error
 

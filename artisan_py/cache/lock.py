@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
 
-from artisan_py import bridge, durations
+from artisan_py import bridge, durations, laravel
 from artisan_py.cache.keys import shown, stored_key
 from artisan_py.cache.stores import Store
 from artisan_py.durations import Duration
@@ -38,7 +38,7 @@ class _Lingering:
 _lingering: ContextVar[tuple[_Lingering, ...]] = ContextVar("artisan_lingering_locks", default=())
 
 
-class Lock:
+class Lock(laravel.Explained):
     def __init__(self, store: Store, sessions: Sessions, name: str, seconds: Duration, wait: Duration = 0) -> None:
         self.name = name
         self.seconds = durations.seconds(seconds, "A lock's lifetime")

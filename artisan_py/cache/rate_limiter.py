@@ -11,14 +11,16 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from artisan_py import bridge, durations
+from artisan_py import bridge, durations, laravel
 from artisan_py.cache.keys import shown, stored_key
 from artisan_py.cache.stores import Limits, Store
 from artisan_py.durations import Duration
 from artisan_py.errors import ConfigurationError, LockTimeoutError
+from artisan_py.hints import fitted
 from artisan_py.storage.cache.rate_limits import Window
 
 
+@laravel.explained
 @dataclass(frozen=True)
 class Limit:
     """At most `allow` hits in a window of `every` seconds, which begins with its first hit."""
@@ -91,7 +93,8 @@ class RateLimiter:
 
     def attempt(self, name: str, subject: object = None) -> float:
         """Charge all of a limiter's limits and return 0, or none and return the seconds until they have room."""
-        given = self.limiter(name)(subject)
+        limiter = self.limiter(name)
+        given = limiter(*fitted(limiter, (subject,)))
         limits = () if given is None else given if isinstance(given, list | tuple) else [given]
         windows: dict[str, Window] = {}
         for limit in limits:
@@ -114,7 +117,7 @@ class RateLimiter:
 
 
 @dataclass(frozen=True)
-class Throttle:
+class Throttle(laravel.Explained):
     _limits: Limits
     _label: str
     _window: Window

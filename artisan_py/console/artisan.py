@@ -10,6 +10,7 @@ from artisan_py.durations import Delay, Duration
 
 if TYPE_CHECKING:
     from artisan_py.orm.joining import AnySession
+    from artisan_py.queue.options import QueueName
 
 _last_output: ContextVar[str] = ContextVar("artisan_last_output", default="")
 
@@ -45,7 +46,7 @@ class Artisan:
         command: str,
         parameters: Mapping[str, object] | None = None,
         *,
-        queue: str | None = None,
+        queue: "QueueName | None" = None,
         delay: Delay | None = None,
         timeout: Duration | None = None,
         session: "AnySession | None" = None,
@@ -60,7 +61,7 @@ class Artisan:
         command: str,
         parameters: Mapping[str, object] | None = None,
         *,
-        queue: str | None = None,
+        queue: "QueueName | None" = None,
         delay: Delay | None = None,
         timeout: Duration | None = None,
         session: "AnySession | None" = None,

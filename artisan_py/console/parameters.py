@@ -14,7 +14,7 @@ def plain(parameters: Mapping[str, object]) -> dict[str, list[str | bool]]:
     found: dict[str, list[str | bool]] = {}
     for name, given in parameters.items():
         values = given if isinstance(given, list | tuple | set | frozenset | range) else [given]
-        values = [value.value if isinstance(value, Enum) else value for value in values if value is not None]
+        values = [_of_enum(name, value) if isinstance(value, Enum) else value for value in values if value is not None]
         if values:
             found[str(name)] = [value if isinstance(value, bool) else str(value) for value in values]
     return found
@@ -38,6 +38,12 @@ def as_words(parameters: Mapping[str, object], parser: Any = None, line: Sequenc
     arguments = [str(value) for name in order for value in given[name]]
     # After `--`, an argument that starts with a dash is still an argument.
     return [*words, "--", *arguments] if arguments else words
+
+
+def _of_enum(name: str, member: Enum) -> object:
+    from artisan_py.queue.options import queue_name
+
+    return queue_name(member) if name in ("--queue", "queue", "queues") else member.value
 
 
 def _option(name: str, value: str | bool, option: Any) -> list[str]:

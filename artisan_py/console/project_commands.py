@@ -12,6 +12,7 @@ import typer
 from typer.main import get_command_name, solve_typer_info_defaults
 from typer.models import TyperInfo
 
+from artisan_py import laravel
 from artisan_py.console.catalog import PROGRAM, Command, UsageError, built_in_commands, commands_of
 from artisan_py.console.command_functions import runnable
 from artisan_py.console.environment import current_project, prepare_process
@@ -77,7 +78,9 @@ class ProjectCommands:
             command.name for command in (*built_in_commands(), *self.commands.values()) if not command.definition.hidden
         )
         related = [other for other in known if other.startswith(name) or other.endswith(f":{name}")]
-        if nearest := related or get_close_matches(name, known, cutoff=0.7):
+        if instead := laravel.advice("command", name):
+            advice = instead
+        elif nearest := related or get_close_matches(name, known, cutoff=0.7):
             advice = f"Did you mean {', '.join(nearest)}?"
         else:
             advice = f"`{PROGRAM} list` shows the commands, and `{PROGRAM} make:command` creates one."

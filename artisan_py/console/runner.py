@@ -8,6 +8,7 @@ from typing import Any
 
 import typer
 
+from artisan_py import laravel
 from artisan_py.console import global_options
 from artisan_py.console.catalog import PROGRAM, UsageError, find_built_in, version
 from artisan_py.console.environment import prepare_process
@@ -46,7 +47,8 @@ def run(arguments: list[str], parameters: Mapping[str, object] | None = None) ->
         if name == "help" or name in _HELP_OPTIONS:
             return _help([*rest, *as_words(parameters or {})])
         if name.startswith("-"):
-            raise UsageError(f"[{name}] is not a global option. A command's options go after its name.")
+            instead = laravel.advice("flag", name.partition("=")[0]) or "A command's options go after its name."
+            raise UsageError(f"[{name}] is not a global option. {instead}")
         if command := find_built_in(name):
             if name.partition(":")[0] not in _NEED_NO_SETTINGS and not any(word in _HELP_OPTIONS for word in rest):
                 prepare_process()
@@ -88,6 +90,9 @@ def _invoke(parser: Any, name: str, arguments: list[str], *, is_built_in: bool, 
         # Typer's usage errors have no public base class in all the versions that we support.
         if not (hasattr(error, "format_message") and hasattr(error, "exit_code")):
             raise
+        flag = getattr(error, "option_name", "")
+        if instead := laravel.advice(name, flag) or laravel.advice("flag", flag):
+            raise UsageError(f"[{name}] has no option {flag}. {instead}") from None
         raise UsageError(f"{error.format_message()}\nSee `{PROGRAM} {name} --help`.") from None
     return 0
 

@@ -4,10 +4,12 @@ import inspect
 import logging
 from abc import ABC
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from artisan_py import laravel
 from artisan_py.errors import DiscoveryError, DispatchError
 from artisan_py.events import observers
 from artisan_py.events.dispatcher import Dispatcher
@@ -54,6 +56,9 @@ class _Scan:
 
     def finish(self, registered: set[Hashable]) -> None:
         unhinted = [describe(target) for target in self._register_all()]
+        for cls, name, ours in _misnamed_handlers(self._module):
+            if (cls, name) not in registered:
+                raise DiscoveryError(f"{self._file}: {cls.__name__}.{name} would not be found. Name it `{ours}`.")
         if names := [each.name for each in unhinted if registered.isdisjoint((each.definition, each.identity))]:
             logger.warning(
                 "%s: no event reaches %s. Hint the first parameter with an event class, register it with "
@@ -105,6 +110,18 @@ def _handlers(module: ModuleType) -> Iterator[object]:
                 yield from ((value, method) for method in _handler_methods(value))
         elif _is_handler_name(name) and callable(value) and not _is_imported(value, module):
             yield value
+
+
+def _misnamed_handlers(module: ModuleType) -> Iterator[tuple[type, str, str]]:
+    """Methods such as `handlePaid` and `__invoke` whose hint names an event, each with the name that would be found."""
+    for cls in list(vars(module).values()):
+        if isinstance(cls, type) and cls.__module__ == module.__name__ and _is_listener_class(cls):
+            for name in vars(cls):
+                ours = "handle" if name.endswith("__invoke") else laravel.snake_case(name)
+                if not _is_handler_name(name) and _is_handler_name(ours) and has_method(cls, name):
+                    with suppress(DispatchError):
+                        if describe((cls, name)).hinted_events():
+                            yield cls, name, ours
 
 
 def _is_imported(function: object, module: ModuleType) -> bool:

@@ -3,17 +3,36 @@
 from typing import TYPE_CHECKING, Any
 
 import artisan_py.orm.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
-from artisan_py import bridge, runtime
+from artisan_py import bridge, laravel, runtime
 from artisan_py.dispatching import conditional, dispatch_method
+from artisan_py.errors import DispatchError
+from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldQueue
 
 if TYPE_CHECKING:
     from artisan_py.orm.joining import AnySession
 
 
+@laravel.explained
 class Dispatchable:
     """Gives an event `dispatch`: on the class it takes the constructor's arguments, on an instance `session=`."""
 
     __slots__ = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if Job in cls.__mro__[: cls.__mro__.index(Dispatchable)]:
+            return  # Its `dispatch` is a job's.
+        if issubclass(cls, ShouldQueue):
+            raise DispatchError(
+                f"{cls.__name__} would be fired as an event, and never queued: `Dispatchable` is for events. "
+                f"A job is `class {cls.__name__}(Job)`. To queue the work of an event, give its listener `ShouldQueue`."
+            )
+        for marker in (ShouldBeEncrypted, ShouldBeUnique, ShouldHandleEventsAfterCommit):
+            if issubclass(cls, marker):
+                raise DispatchError(
+                    f"{marker.__name__} does nothing on the event {cls.__name__}. Give it to a listener."
+                )
+        laravel.check_body(cls, "Dispatchable")
 
     @dispatch_method
     def dispatch(self, *, session: "AnySession | None" = None) -> list[Any]:

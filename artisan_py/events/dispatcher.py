@@ -15,7 +15,7 @@ from artisan_py.events.deferral import Deferral, HeldEvent
 from artisan_py.events.listener import Listener, describe, dotted_name, has_method
 from artisan_py.events.listing import EventListing, list_listener
 from artisan_py.events.registry import EventKey, Registration, Registry, event_keys, event_name
-from artisan_py.hints import is_union
+from artisan_py.hints import is_function, is_union
 
 if TYPE_CHECKING:
     from types import UnionType
@@ -44,8 +44,8 @@ class Dispatcher:
     def __init__(self, container: "Container", enqueue: Enqueue, after_commit: AfterCommit) -> None:
         self.version = 0
         """Changes whenever the registrations do."""
-        self.intercept: Callable[[object, tuple[Any, ...]], bool] | None = None
-        """Sees each event and payload just before the listeners would, and returns True to keep it from them."""
+        self.interceptors: list[Callable[[object, tuple[Any, ...]], bool]] = []
+        """Each sees an event and its payload just before the listeners would, and returns True to keep it from them."""
         self.observed: dict[tuple[str, type], str] = {}
         """The event that a flush raises for a kind of change to a model, where an observer wants it."""
         self._container, self._after_commit = container, after_commit
@@ -131,6 +131,8 @@ class Dispatcher:
 
     def defer(self, events: "Events | None" = None) -> Deferral:
         """A block whose events (or only the given ones) are dispatched when it ends, and dropped if it raises."""
+        if is_function(events):
+            raise DispatchError("Event.defer takes no function. Put the code into `with Event.defer():`.")
         return Deferral(self._deferral, None if events is None else event_keys(events), self._release)
 
     def fake(self, events: "Events | None" = None, *, except_: "Events | None" = None) -> "EventFake":
@@ -188,13 +190,17 @@ class Dispatcher:
         if plan.after_commit:
             self._after_commit(functools.partial(self._send_committed, plan, run, event), event)
             return []
-        if self.intercept is not None and self.intercept(event, payload):
+        if self.interceptors and self._is_intercepted(event, payload):
             return []
         return run(plan, payload if plan.named else event)
 
     def _send_committed(self, plan: Plan, run: Callable[[Plan, object], list[Any]], event: object) -> None:
-        if self.intercept is None or not self.intercept(event, ()):
+        if not self._is_intercepted(event, ()):
             run(plan, event)
+
+    def _is_intercepted(self, event: object, payload: tuple[Any, ...]) -> bool:
+        answers = [intercept(event, payload) for intercept in list(self.interceptors)]
+        return any(answers)
 
     def _release(self, held: list[HeldEvent]) -> None:
         for event, payload, _ in held:
@@ -210,7 +216,14 @@ class Dispatcher:
             raise DispatchError(f"{event.__name__} is a class. Dispatch an instance: {event.__name__}(...).")
         if payload:
             raise DispatchError(f"Only a named event takes a payload. Put the values in {type(event).__name__} itself.")
-        return self._plan(type(event))
+        plan = self._plan(type(event))
+        if _is_unheard_job(type(event), plan):
+            name = type(event).__name__
+            raise DispatchError(
+                f"{name} has a `handle` method, but is being fired as an event that nobody hears. "
+                f"A job is `class {name}(Job)`, and is queued by its own `dispatch`."
+            )
+        return plan
 
     def _plan(self, event: EventKey) -> Plan:
         if plan := self._plans.get(event):
@@ -220,8 +233,9 @@ class Dispatcher:
             plan = self._planner.plan(event, self._registry.matching(event))
             if len(self._plans) >= _MOST_PLANS:
                 self._plans = {}
-            # `dispatch` looks plans up by the event's type, which must find nothing for a name or a class.
-            if not self._unfinished_scans and not (isinstance(event, type) and issubclass(event, str | type)):
+            # `dispatch` looks plans up by the event's type, which must find nothing for a name, a class or a job.
+            is_checked = isinstance(event, type) and (issubclass(event, str | type) or _is_unheard_job(event, plan))
+            if not self._unfinished_scans and not is_checked:
                 self._plans[event] = plan
             return plan
 
@@ -247,6 +261,10 @@ class Dispatcher:
     def _changed(self) -> None:
         self._plans = {}
         self.version += 1
+
+
+def _is_unheard_job(event: type, plan: Plan) -> bool:
+    return not plan.calls and has_method(event, "handle")
 
 
 def _is_importing() -> bool:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NewType, get_origin
 
+from artisan_py import laravel
 from artisan_py.errors import DispatchError
-from artisan_py.events.dispatchable import ShouldHandleEventsAfterCommit
+from artisan_py.events.dispatchable import ShouldDispatchAfterCommit, ShouldHandleEventsAfterCommit
 from artisan_py.hints import POSITIONAL, VARIADIC, parameters_of, types_of
-from artisan_py.queue.job import ShouldQueue
+from artisan_py.queue.function_jobs import FunctionJob
+from artisan_py.queue.job import ShouldBeEncrypted, ShouldBeUnique, ShouldQueue
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,11 @@ def describe(target: object) -> Listener:
     match target:
         case (holder, str(method)):
             return _method(holder, method)
+        case FunctionJob():
+            raise DispatchError(
+                f"{dotted_name(target)} is a @job, and as a listener it would run at once. Dispatch it from a "
+                "listener, or make the listener a class that inherits `ShouldQueue`."
+            )
         case _ if inspect.ismethod(target) and getattr(target.__self__, target.__name__, None) == target:
             return _method(target.__self__, target.__name__)
         case _ if has_method(target, "handle"):
@@ -131,6 +138,9 @@ def _method(holder: Any, method: str) -> Listener:
     if not callable(function):
         raise DispatchError(f"{dotted_name(owner)} has no method {method!r} to listen with.")
     parameters = parameters_of(function)
+    # Any object's method may be a listener, and what else that object has is its own business.
+    if is_class or method == "handle":
+        _refuse_ignored_options(owner)
     if not is_class:
         if isinstance(holder, ShouldQueue):
             raise DispatchError(
@@ -146,6 +156,15 @@ def _method(holder: Any, method: str) -> Listener:
         raise DispatchError(f"{dotted_name(owner)} is abstract, so it cannot listen. Register a concrete subclass.")
     after_self = parameters[1:] if parameters and parameters[0].kind in POSITIONAL else parameters
     return _runnable(Listener(function, after_self, (owner, method), owner, method, needs_instance=True))
+
+
+def _refuse_ignored_options(owner: type) -> None:
+    if issubclass(owner, ShouldDispatchAfterCommit):
+        raise DispatchError(f"{owner.__name__} is a listener, so its marker is `ShouldHandleEventsAfterCommit`.")
+    if not issubclass(owner, ShouldQueue):
+        if issubclass(owner, ShouldBeUnique | ShouldBeEncrypted):
+            raise DispatchError(f"{owner.__name__} can be unique or encrypted only with `ShouldQueue` among its bases.")
+        laravel.check_body(owner, "Listener")
 
 
 def _runnable(listener: Listener) -> Listener:

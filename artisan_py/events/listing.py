@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 
 from artisan_py.events.listener import Listener
+from artisan_py.queue.options import queue_name
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ def mermaid(events: Iterable[EventListing]) -> str:
 
 def list_listener(listener: Listener) -> ListenerListing:
     queue = getattr(listener.owner, "queue", None) if listener.queued else None
+    shown = queue_name(queue) if isinstance(queue, Enum) else queue if isinstance(queue, str) else None
     name = listener.name
     if name.endswith("<lambda>") and (code := getattr(listener.function, "__code__", None)):
         name += f":{code.co_firstlineno}"
-    return ListenerListing(name, listener.queued, queue if isinstance(queue, str) else None, listener.after_commit)
+    return ListenerListing(name, listener.queued, shown, listener.after_commit)
 
 
 def _label(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType
 
+from artisan_py import laravel
 from artisan_py.errors import DispatchError
 from artisan_py.events import model_events
 from artisan_py.events.dispatcher import Dispatcher
@@ -13,7 +14,6 @@ from artisan_py.hints import types_of
 from artisan_py.queue.observer import Changes, Observer
 
 KINDS = ("created", "updated", "deleted")
-_LARAVEL_ONLY = ("creating", "updating", "deleting", "saving", "saved", "retrieved", "restoring", "restored")
 
 
 def observer_methods(module: ModuleType) -> Iterator[tuple[type, str]]:
@@ -25,11 +25,10 @@ def observer_methods(module: ModuleType) -> Iterator[tuple[type, str]]:
             if kinds and cls.__name__.endswith("Observer"):
                 raise DispatchError(f"{cls.__name__} would never be called. Make it a subclass of Observer.")
         elif not inspect.isabstract(cls):
-            if unknown := [name for name in _LARAVEL_ONLY if has_method(cls, name)]:
-                raise DispatchError(
-                    f"{cls.__name__}.{unknown[0]} would never be called: observers have created, updated and deleted. "
-                    "For other moments, use SQLAlchemy's own events."
-                )
+            for name in sorted(laravel.spellings("class Observer")):
+                if has_method(cls, name):
+                    instead = laravel.advice("class Observer", name)
+                    raise DispatchError(f"{cls.__name__}.{name} would never be called. {instead}")
             yield from ((cls, kind) for kind in kinds)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_origin
 
+from artisan_py import laravel
 from artisan_py.errors import DispatchError
 from artisan_py.events.listener import Listener, dotted_name
 from artisan_py.hints import is_union
@@ -102,6 +103,8 @@ class Registry:
 
 def _check(event: EventKey, listener: Listener) -> None:
     name = event_name(event)
+    if isinstance(event, str) and (instead := laravel.advice("event", name)):
+        raise DispatchError(f"Nothing dispatches {name!r}. {instead}")
     if is_wildcard(event):
         if not listener.takes(2):
             raise DispatchError(f"{listener.name} listens to {name!r}, so it must take two arguments: (name, payload).")

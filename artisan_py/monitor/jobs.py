@@ -3,11 +3,12 @@
 from functools import partial
 from typing import NamedTuple
 
+from artisan_py import context
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import failures, listing
 from artisan_py.storage.reports.batches import BatchList
 from artisan_py.storage.reports.failures import FailureGroup
-from artisan_py.storage.reports.job import find_job
+from artisan_py.storage.reports.job import StoredJob, find_job
 from artisan_py.storage.reports.keys import held_keys, key_lines
 
 
@@ -25,7 +26,6 @@ class Failures(NamedTuple):
 class Jobs:
     def __init__(self, database: Database) -> None:
         self._database, batches = database, BatchList(database)
-        self.find = partial(find_job, database)
         self.page = partial(listing.browse, database)
         self.stream = partial(listing.stream, database)
         self.listed_queues = partial(listing.listed_queues, database)
@@ -33,6 +33,10 @@ class Jobs:
         self.last_message = partial(failures.last_message, database)
         self.held_keys, self.key_lines = partial(held_keys, database), partial(key_lines, database)
         self.batch, self.batches = batches.committed, batches.page
+
+    def find(self, job_id: int) -> StoredJob | None:
+        job = find_job(self._database, job_id)
+        return job and job._replace(context=context.without_hidden(job.context))
 
     def failures(self) -> list[Failures]:
         """The group with the latest failure first."""

@@ -24,6 +24,8 @@ def standard(value: Any) -> Any:
         return value
     if issubclass(kind, tzinfo):
         return _zone(value)
+    if issubclass(kind, int) and kind.__module__.startswith("artisan_py."):  # Such as the id that `dispatch` returns.
+        return int(value)
     if kind is memoryview:
         return value.tobytes()
     return _of_library(value, kind) if is_from_library(kind) else value

@@ -7,12 +7,13 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from artisan_py import payload, runtime
+from artisan_py import laravel, payload, runtime
 from artisan_py.durations import Delay, Duration
 from artisan_py.errors import DispatchError
+from artisan_py.hints import is_function
 from artisan_py.queue.function_arguments import FunctionCall
 from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing
-from artisan_py.queue.options import Backoff
+from artisan_py.queue.options import Backoff, QueueName
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -22,7 +23,7 @@ T = TypeVar("T")
 class JobOptions(TypedDict, total=False):
     """A job class's options. What is a method there is a function here, and takes the job first."""
 
-    queue: str | Callable[[Any], str]
+    queue: QueueName | Callable[[Any], QueueName]
     delay: Delay | Callable[[Any], Delay]
     tries: int
     max_exceptions: int
@@ -44,7 +45,7 @@ class JobOptions(TypedDict, total=False):
     removed_fields: Sequence[str]
 
 
-class FunctionJob(Generic[P, R]):
+class FunctionJob(laravel.Explained, Generic[P, R]):
     """Still the function when called. Its `dispatch` methods take the function's arguments."""
 
     def __init__(self, function: Callable[P, R], options: JobOptions) -> None:
@@ -69,10 +70,12 @@ class FunctionJob(Generic[P, R]):
         return await self.job(*args, **kwargs).adispatch()
 
     def dispatch_if(self, condition: object, /, *args: P.args, **kwargs: P.kwargs) -> int | None:
-        return self.dispatch(*args, **kwargs) if condition else None
+        return self.job(*args, **kwargs).dispatch_if(condition) if condition else None
 
     def dispatch_unless(self, condition: object, /, *args: P.args, **kwargs: P.kwargs) -> int | None:
-        return None if condition else self.dispatch(*args, **kwargs)
+        return (
+            None if condition and not is_function(condition) else self.job(*args, **kwargs).dispatch_unless(condition)
+        )
 
     @overload
     def dispatch_sync(self: "FunctionJob[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs) -> T: ...
@@ -94,7 +97,7 @@ def job(function: Callable[..., Any] | None = None, /, **options: Unpack[JobOpti
     for name in options.keys() - JobOptions.__annotations__.keys():
         near = difflib.get_close_matches(name, JobOptions.__annotations__, 1)
         advice = f"Did you mean `{near[0]}`?" if near else f"The options are {', '.join(JobOptions.__annotations__)}."
-        raise DispatchError(f"{name} is not an option of @job. {advice}")
+        raise DispatchError(f"{name} is not an option of @job. {laravel.advice('class ShouldQueue', name) or advice}")
     if function is None:
         return lambda function: FunctionJob(function, options)
     return FunctionJob(function, options)
@@ -113,6 +116,8 @@ def _job_class(function: Callable[..., Any], options: JobOptions) -> type[Functi
         bases.append(ShouldBeUniqueUntilProcessing)
     elif unique:
         bases.append(ShouldBeUnique)
+    elif "unique_id" in members or "unique_for" in members:
+        raise DispatchError(f"{written.__name__} has unique=False, so its unique_id and unique_for would be ignored.")
     if members.pop("encrypted", False):
         bases.append(ShouldBeEncrypted)
     # Under the function's own name, which is where a worker looks for it.

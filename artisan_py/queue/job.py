@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import artisan_py.orm.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
-from artisan_py import bridge, runtime
+from artisan_py import bridge, laravel, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until
 from artisan_py.hints import annotated_names
-from artisan_py.queue.options import Backoff, check_relations, refuse_misspelt_options
+from artisan_py.queue.options import NAMES, Backoff, QueueName, check_relations, refuse_misspelt_options
 from artisan_py.queue.run.run import active_runs, run_of
 
 if TYPE_CHECKING:
     from artisan_py.model.flows import Caught
     from artisan_py.orm.joining import AnySession
     from artisan_py.queue.flows.batch import Batch
-    from artisan_py.queue.middleware.stack import Middleware
+    from artisan_py.queue.middleware.stack import AnyMiddleware
 
 
 class _NoDefault:
@@ -31,13 +31,41 @@ class _NoDefault:
         return getattr(super(self._owner, job), self._name)
 
 
+class _NoDelay(int):
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(f"`delay` is an option, and cannot be called. {laravel.advice('Job', 'delay')}")
+
+
+NO_DELAY = _NoDelay()
+"""0, but with an answer to Laravel's `job.delay(5)`."""
+
+
+class ShouldBeUnique:
+    """While one such job is queued or running, dispatching its twin does nothing."""
+
+    __slots__ = ()
+
+    unique_for: Duration | None = None
+    """After this long a twin is accepted even if the first job is still there."""
+
+    if TYPE_CHECKING:
+        unique_id: Any
+        """An attribute, property or method that says which jobs are twins. By default, all their arguments."""
+
+
+class ShouldBeUniqueUntilProcessing(ShouldBeUnique):
+    """A twin is accepted as soon as the first job has started."""
+
+    __slots__ = ()
+
+
 class ShouldQueue:
     """Makes a listener run in a worker. A listener's hooks take the event first; a job's do not."""
 
     __slots__ = ()
 
-    queue: str = "default"
-    delay: Delay | None = None
+    queue: QueueName = "default"
+    delay: Delay | None = NO_DELAY
     tries: int | None = None
     """How many exceptions and timeouts make the job fail. 0 is unlimited; None leaves it to the worker's --tries."""
     max_exceptions: int | None = None
@@ -52,13 +80,15 @@ class ShouldQueue:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        unique_id = "unique_id" if issubclass(cls, ShouldBeUnique) else "unique_id?"
+        laravel.check_body(cls, "ShouldQueue", (*NAMES, unique_id, "should_queue", "with_relations", "removed_fields"))
         refuse_misspelt_options(cls)
         check_relations(cls)
         for name in annotated_names(cls):
             if name not in vars(cls) and any(name in vars(base) for base in cls.__mro__ if base.__module__ == __name__):
                 setattr(cls, name, _NoDefault(cls, name))
 
-    def middleware(self, *args: Any, **kwargs: Any) -> Sequence["Middleware"]:
+    def middleware(self, *args: Any, **kwargs: Any) -> Sequence["AnyMiddleware"]:
         """Called at dispatch, for the keys, and again around each run. The first is outermost."""
         return ()
 
@@ -110,6 +140,7 @@ class ShouldQueue:
             runtime.application().queue.report_progress(run, done, total, message)
 
 
+@laravel.explained
 class Job(ShouldQueue):
     """A unit of work. Its attributes are its payload, and the parameters of its `handle` come from the container.
 
@@ -123,14 +154,14 @@ class Job(ShouldQueue):
 
     @dispatch_method
     def dispatch(
-        self, *, queue: str | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
     ) -> int | None:
         """Queue the job and return its id, or None for a skipped duplicate."""
         return runtime.application().queue.push(self, queue, delay=delay, session=session)
 
     @dispatch_method
     async def adispatch(
-        self, *, queue: str | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
     ) -> int | None:
         """`dispatch` for async code. It never blocks the event loop."""
         return await bridge.run_async(self.dispatch, queue=queue, delay=delay, session=session)
@@ -164,25 +195,6 @@ class Job(ShouldQueue):
     def append_to_chain(self, job: "Job") -> None:
         """Run `job` at the end of this one's chain, if this run ends it without failing."""
         runtime.application().bus.extend_chain(run_of(self), job, in_front=False)
-
-
-class ShouldBeUnique:
-    """While one such job is queued or running, dispatching its twin does nothing."""
-
-    __slots__ = ()
-
-    unique_for: Duration | None = None
-    """After this long a twin is accepted even if the first job is still there."""
-
-    if TYPE_CHECKING:
-        unique_id: Any
-        """An attribute, property or method that says which jobs are twins. By default, all their arguments."""
-
-
-class ShouldBeUniqueUntilProcessing(ShouldBeUnique):
-    """A twin is accepted as soon as the first job has started."""
-
-    __slots__ = ()
 
 
 class ShouldBeEncrypted:

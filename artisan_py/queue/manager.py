@@ -10,6 +10,7 @@ from artisan_py import bridge
 from artisan_py.container import Container
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
+from artisan_py.hints import fitted
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.model.records import dump, storable
 from artisan_py.orm.sessions import Sessions
@@ -22,7 +23,8 @@ from artisan_py.queue.dispatch.sync import SyncReceiver
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.flows.stored_batches import StoredBatches
 from artisan_py.queue.job import Job, ShouldQueue
-from artisan_py.queue.options import queue_name
+from artisan_py.queue.job_id import returned_id
+from artisan_py.queue.options import QueueName, queue_name
 from artisan_py.queue.run.attempt import Attempts
 from artisan_py.queue.run.handler import Performer
 from artisan_py.queue.run.run import Run
@@ -66,17 +68,22 @@ class QueueManager:
         return StoredBatches(self, self.real_receiver.store)
 
     def push(
-        self, job: Job, queue: str | None = None, *, delay: Delay | None = None, session: "AnySession | None" = None
+        self,
+        job: Job,
+        queue: QueueName | None = None,
+        *,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
     ) -> int | None:
         """Queue a job and return its id, or None for a skipped duplicate."""
-        return self.receiver.receive(Submission([job], queue, delay, session)).first_id
+        return returned_id(self.receiver.receive(Submission([job], queue, delay, session)).first_id)
 
     def later(
-        self, delay: Delay, job: Job, queue: str | None = None, *, session: "AnySession | None" = None
+        self, delay: Delay, job: Job, queue: QueueName | None = None, *, session: "AnySession | None" = None
     ) -> int | None:
         return self.push(job, queue, delay=delay, session=session)
 
-    def bulk(self, jobs: Iterable[Job], queue: str | None = None, *, session: "AnySession | None" = None) -> int:
+    def bulk(self, jobs: Iterable[Job], queue: QueueName | None = None, *, session: "AnySession | None" = None) -> int:
         """Queue all of the jobs or, if one is refused, none. Returns how many were queued."""
         return self.receiver.receive(Submission(jobs, queue, None, session)).queued
 
@@ -87,7 +94,8 @@ class QueueManager:
         stored = arguments
         if isinstance(instance, observer.Observer):
             arguments, stored = arguments[:1], observer.to_stored(method, arguments)
-        wanted: object = instance.should_queue(*arguments)
+        wanted: object = instance.should_queue
+        wanted = wanted(*fitted(wanted, arguments)) if callable(wanted) else wanted
         if bridge.wait_for(wanted) if inspect.iscoroutine(wanted) else wanted:
             self.receiver.receive(Submission([ListenerCall(instance, method, arguments, stored)]))
 
@@ -102,25 +110,26 @@ class QueueManager:
 
     def middleware(self, *middleware: object) -> None:
         """Put middleware around every job and queued listener, outside their own. A class is built for each job."""
-        self.preparer.global_middleware += middleware
+        for given in middleware:
+            self.preparer.global_middleware += given if isinstance(given, list | tuple) else [given]
 
-    def size(self, queue: str = "default") -> int:
+    def size(self, queue: QueueName = "default") -> int:
         """How many jobs are neither finished nor failed. `"*"` counts all queues."""
         return self.receiver.size(_name_or_all(queue))
 
-    def clear(self, queue: str = "default") -> int:
+    def clear(self, queue: QueueName = "default") -> int:
         """Delete a queue's jobs, running ones included, and return how many there were."""
         return self.receiver.clear(_name_or_all(queue))
 
-    def pause(self, queue: str = "default") -> None:
+    def pause(self, queue: QueueName = "default") -> None:
         """Keep workers from starting this queue's jobs. `"*"` pauses all queues."""
         self.receiver.operations().pause(_name_or_all(queue))
 
-    def resume(self, queue: str = "default") -> None:
+    def resume(self, queue: QueueName = "default") -> None:
         """Undo `pause`. `"*"` undoes every pause."""
         self.receiver.operations().resume(_name_or_all(queue))
 
-    def is_paused(self, queue: str = "default") -> bool:
+    def is_paused(self, queue: QueueName = "default") -> bool:
         return not {_name_or_all(queue), ALL_QUEUES}.isdisjoint(self.receiver.paused())
 
     def cancel(self, job_id: int) -> bool:
@@ -153,5 +162,5 @@ class QueueManager:
     afind = bridge.async_form(find)
 
 
-def _name_or_all(queue: str) -> str:
-    return queue if queue == ALL_QUEUES else queue_name(queue)
+def _name_or_all(queue: QueueName) -> str:
+    return ALL_QUEUES if queue == ALL_QUEUES else queue_name(queue)

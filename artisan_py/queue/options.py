@@ -7,11 +7,12 @@ import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from enum import Enum
 from typing import Any
 
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ArtisanError, DispatchError, PayloadError
-from artisan_py.hints import annotated_names
+from artisan_py.hints import annotated_names, fitted
 from artisan_py.model.job import ALL_QUEUES
 
 _LONGEST_QUEUE_NAME = 200
@@ -31,6 +32,7 @@ class Exponential:
         return longest * random.uniform(0.5, 1) if self.jitter else longest
 
 
+QueueName = str | Enum
 Backoff = Duration | Sequence[Duration] | Exponential
 
 
@@ -117,7 +119,7 @@ def dump_options(
     job: object, arguments: Sequence[object], method: str | None, encrypted: bool, watches: bool
 ) -> str | None:
     """The job's options as they are stored, or None if it sets none."""
-    values = [value(*arguments) if callable(value) else value for value in _read(job)]
+    values = [value(*fitted(value, arguments)) if callable(value) else value for value in _read(job)]
     try:
         return _dump(type(job).__name__, method, encrypted, watches, *values)
     except TypeError:  # A list as back-off cannot be the key of a cache.
@@ -137,7 +139,9 @@ def _dump(owner: str, method: str | None, encrypted: bool, watches: bool, *value
 
 
 def queue_name(name: object) -> str:
-    """A name that `--queue=a,b` can spell."""
+    """A name that `--queue=a,b` can spell. An enum's member stands for its value if that is text, or else its name."""
+    if isinstance(name, Enum):
+        name = name.value if isinstance(name.value, str) else name.name
     if isinstance(name, str) and name.isprintable() and "," not in name and len(name) <= _LONGEST_QUEUE_NAME:
         plain = str.strip(name)
         if plain and plain != ALL_QUEUES:
@@ -148,8 +152,10 @@ def queue_name(name: object) -> str:
     )
 
 
-def queue_list(text: str) -> tuple[str, ...]:
+def queue_list(text: QueueName) -> tuple[str, ...]:
     """The queues in a flag such as `--queue=high, low`."""
+    if isinstance(text, Enum):
+        return (queue_name(text),)
     names = [name.strip() for name in text.split(",") if name.strip()] or [text]
     return tuple(dict.fromkeys(name if name == ALL_QUEUES else queue_name(name) for name in names))
 
@@ -165,7 +171,7 @@ def check_relations(cls: type) -> None:
 def refuse_misspelt_options(cls: type) -> None:
     """A class attribute that is nearly an option would otherwise be ignored without a word."""
     for name, value in list(vars(cls).items()):
-        is_setting = isinstance(value, str | float | int | Sequence | Exponential) and name[0].islower()
+        is_setting = isinstance(value, str | float | int | Sequence | Exponential | Enum) and name[0].islower()
         if not is_setting or name in NAMES or name in annotated_names(cls):
             continue
         near = _NAMES_ELSEWHERE.get(name) or next(iter(difflib.get_close_matches(name.lower(), NAMES, 1, 0.85)), None)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from artisan_py.errors import ConfigurationError
 from artisan_py.queue.function_jobs import FunctionJob
 from artisan_py.queue.job import Job
+from artisan_py.queue.options import QueueName
 from artisan_py.schedule.task import CallTask, CommandTask, JobTask, Task
 
 AnyTask = TypeVar("AnyTask", bound=Task)
@@ -17,14 +18,14 @@ class Schedule:
     def __init__(self) -> None:
         self.tasks: list[Task] = []
 
-    def job(self, job: Job | FunctionJob[[], Any], queue: str | None = None) -> JobTask:
+    def job(self, job: Job | FunctionJob[[], Any], queue: QueueName | None = None) -> JobTask:
         return self._add(JobTask(job.job() if isinstance(job, FunctionJob) else job, queue))
 
-    def command(self, line: str, queue: str | None = None) -> CommandTask:
+    def command(self, line: str, queue: QueueName | None = None) -> CommandTask:
         """One of `artisan-py`'s commands or the project's own, which runs in a process of its own."""
         return self._add(CommandTask(line, queue))
 
-    def call(self, function: Callable[..., object], queue: str | None = None) -> CallTask:
+    def call(self, function: Callable[..., object], queue: QueueName | None = None) -> CallTask:
         """A function that runs as a job's `handle` would, with parameters from the container."""
         return self._add(CallTask(function, queue))
 

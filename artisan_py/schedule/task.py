@@ -9,13 +9,13 @@ from collections.abc import Callable
 from datetime import datetime, time
 from typing import Any, Self
 
-from artisan_py import payload
+from artisan_py import laravel, payload
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ConfigurationError, PayloadError
 from artisan_py.model.records import storable
 from artisan_py.payload.shapes import ARGUMENTS
 from artisan_py.queue.job import Job
-from artisan_py.queue.options import queue_name
+from artisan_py.queue.options import QueueName, queue_name
 from artisan_py.schedule.frequencies import Frequencies, TimeOfDay, time_of_day
 from artisan_py.schedule.jobs import ScheduledAsyncCall, ScheduledCall, ScheduledCommand
 
@@ -24,8 +24,8 @@ Condition = bool | Callable[..., object]
 _PROGRAM = "artisan-py"
 
 
-class Task(Frequencies):
-    def __init__(self, target: str, description: str, queue: str | None) -> None:
+class Task(Frequencies, laravel.Explained):
+    def __init__(self, target: str, description: str, queue: QueueName | None) -> None:
         """`target` tells this task's work from any other's, and is the same in every process."""
         self.target = target
         self.description = description
@@ -90,7 +90,7 @@ class Task(Frequencies):
 
 
 class JobTask(Task):
-    def __init__(self, job: Job, queue: str | None) -> None:
+    def __init__(self, job: Job, queue: QueueName | None) -> None:
         if not isinstance(job, Job):
             raise ConfigurationError(f"Schedule.job takes an instance such as SendReport(), or a @job, not {job!r}.")
         name = payload.class_name(type(job)).partition("@")[0]
@@ -120,7 +120,7 @@ class _WrappedTask(Task):
 
 
 class CommandTask(_WrappedTask):
-    def __init__(self, line: str, queue: str | None) -> None:
+    def __init__(self, line: str, queue: QueueName | None) -> None:
         try:
             words = shlex.split(line) if isinstance(line, str) else []
         except ValueError as error:
@@ -136,7 +136,7 @@ class CommandTask(_WrappedTask):
 
 
 class CallTask(_WrappedTask):
-    def __init__(self, function: Callable[..., object], queue: str | None) -> None:
+    def __init__(self, function: Callable[..., object], queue: QueueName | None) -> None:
         if not callable(function):
             raise ConfigurationError(f"Schedule.call takes a function, not {function!r}. Pass it without calling it.")
         named: Any = function.func if isinstance(function, functools.partial) else function

@@ -14,7 +14,7 @@ from artisan_py.model.job import ALL_QUEUES, Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.orm import joining
 from artisan_py.queue import lifecycle
-from artisan_py.queue.options import queue_list
+from artisan_py.queue.options import QueueName, queue_list
 from artisan_py.queue.run.handler import single_threaded
 from artisan_py.storage import time_travel
 from artisan_py.worker.options import WorkerOptions
@@ -40,21 +40,21 @@ class IsolatedQueue:
         """The engine that jobs use, to create the application's tables with."""
         return self._queue.sessions.engine()
 
-    def work(self, queue: str = ALL_QUEUES, *, raise_errors: bool = True, most_runs: int = 1000) -> int:
+    def work(self, queue: QueueName = ALL_QUEUES, *, raise_errors: bool = True, most_runs: int = 1000) -> int:
         """Run jobs until none is due, and return how many runs that took. The first error stops it and is raised."""
         self._require_commit()
         return self._work(queue, raise_errors, most_runs)
 
-    def work_one(self, queue: str = ALL_QUEUES, *, raise_errors: bool = True) -> bool:
+    def work_one(self, queue: QueueName = ALL_QUEUES, *, raise_errors: bool = True) -> bool:
         """Run the next job that is due, and say whether there was one."""
         self._require_commit()
         return self._work_one(queue, raise_errors)
 
-    async def awork(self, queue: str = ALL_QUEUES, *, raise_errors: bool = True, most_runs: int = 1000) -> int:
+    async def awork(self, queue: QueueName = ALL_QUEUES, *, raise_errors: bool = True, most_runs: int = 1000) -> int:
         """`work` for an async test."""
         return await self._off_loop(lambda: self._work(queue, raise_errors, most_runs))
 
-    async def awork_one(self, queue: str = ALL_QUEUES, *, raise_errors: bool = True) -> bool:
+    async def awork_one(self, queue: QueueName = ALL_QUEUES, *, raise_errors: bool = True) -> bool:
         """`work_one` for an async test."""
         return await self._off_loop(lambda: self._work_one(queue, raise_errors))
 
@@ -73,7 +73,7 @@ class IsolatedQueue:
         if joining.writers(self._database.identity, pending=False):
             raise DispatchError("The test has uncommitted writes, which a worker cannot see. Commit them first.")
 
-    def _work(self, queue: str, raise_errors: bool, most_runs: int) -> int:
+    def _work(self, queue: QueueName, raise_errors: bool, most_runs: int) -> int:
         runs = 0
         while self._work_one(queue, raise_errors):
             runs += 1
@@ -84,7 +84,7 @@ class IsolatedQueue:
                 )
         return runs
 
-    def _work_one(self, queue: str, raise_errors: bool) -> bool:
+    def _work_one(self, queue: QueueName, raise_errors: bool) -> bool:
         # A worker for each job, so that the one after an error is still in the queue when that is raised.
         options = WorkerOptions(queue_list(queue), name="test", once=True, max_jobs=1)
         manager, watcher = self._queue, _Watcher(self._queue.events)

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 import pytest
 from sqlalchemy import update
 
-from artisan_py import Bus, Event, Limit, Queue, RateLimiter, Schedule
+from artisan_py import Bus, Context, Event, Limit, Queue, RateLimiter, Schedule
 from artisan_py.dashboard.application import Recent
 from artisan_py.queue.encryption import generate_key
 from artisan_py.schedule.scheduler import Scheduler
@@ -324,3 +324,9 @@ def test_a_batch_links_to_its_own_pending_and_failed_jobs(visitor, jobs, work):
     work()
     links = re.findall(r'href="/jobs\?([^"]*search=[^"]+)"', visitor.get("/batches").text)
     assert [listed(visitor, **dict(parse_qsl(html.unescape(link)))) for link in links] == [[4], [3]]
+
+
+def test_a_jobs_page_leaves_out_hidden_context(visitor, jobs):
+    with Context.scope(tenant="acme", hidden={"token": "sesame"}):
+        page = visitor.read(f"/jobs/{jobs.Note().dispatch()}")
+    assert ("acme" in page, "sesame" in page) == (True, False)

@@ -274,7 +274,7 @@ def test_intercept_swallows_events_when_their_listeners_would_run(events, transa
 
     swallowed, settled = [], Settled()
     events.listen([Paid, "paid"], answer(1))
-    events.intercept = lambda event, payload: event != Paid() and not swallowed.append((event, payload))
+    events.interceptors.append(lambda event, payload: event != Paid() and not swallowed.append((event, payload)))
     transaction.open = True
     assert [events.dispatch(Paid()), events.dispatch(settled), events.dispatch("paid", 7)] == [[1], [], []]
     transaction.commit()

@@ -124,3 +124,55 @@ def test_the_format_works_before_the_project_has_booted(project):
         logging.warning("early")
     """
     assert project.python(script).stderr == "early[]\n"
+
+
+def test_forget_takes_lists_and_get_a_function():
+    Context.add({"a": 1, "b": 2, "c": 3, "d": 4})
+    Context.forget(["a", "b"], "c")
+    assert (Context.all(), Context.get("a", lambda: 7)) == ({"d": 4}, 7)
+    with pytest.raises(PayloadError, match="must be text"):
+        Context.forget(7)
+
+
+def test_a_scope_calls_a_function_and_gives_its_result():
+    def read():
+        Context.add("c", 3)
+        return Context.all(), Context.all_hidden()
+
+    async def read_later():
+        await asyncio.sleep(0)
+        return read()
+
+    assert Context.scope(read, {"a": 1}, {"b": 2}) == ({"a": 1, "c": 3}, {"b": 2})
+    assert asyncio.run(Context.scope(read_later, data={"a": 1}, hidden={"b": 2})) == ({"a": 1, "c": 3}, {"b": 2})
+    assert (Context.all(), Context.all_hidden()) == ({}, {})
+
+
+def test_hidden_values_are_kept_apart():
+    Context.add("a", "shown")
+    with Context.scope(hidden={"b": 2}):
+        Context.add_hidden("a", "hidden")
+        assert (Context.get("a"), Context.get_hidden("a"), Context.has("b")) == ("shown", "hidden", False)
+        Context.forget_hidden(["a"])
+        assert (Context.all(), Context.all_hidden()) == ({"a": "shown"}, {"b": 2})
+    assert not Context.has_hidden("b")
+    with pytest.raises(PayloadError, match="another key"):
+        Context.add("$hidden", 1)
+
+
+@job
+def note_hidden(onward: bool = False) -> None:
+    seen.append((Context.get_hidden("token"), str(logging.makeLogRecord({}).artisan_context)))
+    if onward:
+        note_hidden.dispatch()
+
+
+@sqlite
+@pytest.mark.parametrize("key", ["tenant", "$"])
+def test_hidden_values_travel_but_are_not_logged_or_shown(app, work, artisan, key):
+    with Context.scope({key: "acme"}, hidden={"token": "sesame"}):
+        job_id = note_hidden.dispatch(onward=True)
+    shown = app.monitor.jobs.find(job_id).context
+    assert ("acme" in shown, "sesame" in shown + artisan(f"queue:show {job_id}")) == (True, False)
+    work()
+    assert [(token, "acme" in logged, "sesame" in logged) for token, logged in seen] == [("sesame", True, False)] * 2

@@ -87,3 +87,34 @@ def test_only_exporting_changes_the_environment_and_it_never_overrides(write):
     assert "ADDED" not in os.environ
     export_env_file(settings)
     assert os.environ["KEPT"] == os.environ["ADDED"] == "environment"
+
+
+LARAVEL = "DB_CONNECTION=pgsql\nDB_HOST=db.local\nDB_PORT=5433\nDB_DATABASE=shop\nDB_USERNAME=ada\nDB_PASSWORD=sesame\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "ours"),
+    [
+        (LARAVEL, "DATABASE_URL=postgresql://ada:PASSWORD@db.local:5433/shop in"),
+        ("db_connection = 'PgSQL'\r\n", "DATABASE_URL=postgresql://USERNAME:PASSWORD@localhost/DATABASE in"),
+        ("DB_CONNECTION=mysql\nDB_HOST=ada:sesame@db", "PASSWORD@HOST/.*QUEUE_DATABASE_URL"),
+        ("DB_CONNECTION=sqlite\nDB_DATABASE=/data/shop.db", "DATABASE_URL=sqlite:////data/shop.db"),
+        ("DB_URL=postgres://ada:sesame@db/shop", r"DATABASE_URL=\$\{DB_URL\}"),
+        ("CACHE_DRIVER=redis", "CACHE_DRIVER in .env.*CACHE_STORE"),
+        ("DB_QUEUE=mail", "--queue"),
+    ],
+)
+def test_laravels_variables_are_refused_with_the_line_to_write(write, text, ours):
+    write(".env", text)
+    with pytest.raises(ConfigurationError, match=ours) as refusal:
+        load()
+    assert "sesame" not in str(refusal.value)
+
+
+def test_laravels_variables_may_stay_beside_ours(write):
+    write(".env", "DB_CONNECTION=sqlite\nDB_HOST=db.local\nCACHE_DRIVER=file\nCACHE_STORE=database")
+    assert load().database_url is None
+    write(".env", LARAVEL)
+    assert load(sessions="app.db:Session").database_url is None
+    os.environ["DATABASE_URL"] = "sqlite://"
+    assert load().database_url == "sqlite://"

@@ -213,7 +213,7 @@ def test_a_queued_listener_is_a_job(app, work):
         ({"with_relations": ["author"]}, "must map models to lists"),
         ({"retries": 3}, "Did you mean `tries`"),
         ({"time_out": 3}, "Did you mean `timeout`"),
-        ({"maxExceptions": 3}, "Did you mean `max_exceptions`"),
+        ({"maxExceptions": 3}, "Write `max_exceptions`"),
     ],
 )
 def test_a_bad_option_is_refused(app, option, message):

@@ -16,6 +16,7 @@ from artisan_py import (
     ShouldBeUnique,
     ShouldQueue,
     job,
+    pytest_plugin,
 )
 from artisan_py.testing import fake_queue_interactions
 from tests.support.models import Base, Note
@@ -237,3 +238,71 @@ def test_a_check_can_read_a_model_whose_session_has_committed_and_closed():
             session.commit()
         queue.assert_pushed(Share, lambda job: job.notes[0].title == "first")
         events.assert_dispatched(Paid, lambda event: event.order.title == "second")
+
+
+@pytest.mark.parametrize(
+    ("facade", "dispatch"), [(Event, Refunded.dispatch), (Queue, Ship(1).dispatch), (Bus, Ship(1).dispatch_sync)]
+)
+def test_a_fake_outside_with_lets_nothing_through(facade, dispatch):
+    fake = facade.fake()
+    for _ in range(2):
+        with pytest.raises(AssertionError, match=r"test_fakes.py, line \d+, was never active.*`with "):
+            dispatch()
+    with fake:
+        dispatch()
+
+
+def test_a_fake_that_was_never_entered_ends_with_its_test():
+    Queue.fake()
+    pytest_plugin.pytest_runtest_teardown()
+    with Queue.fake() as queue:
+        Ship.dispatch(1)
+    queue.assert_count(1)
+
+
+def test_an_empty_list_is_not_taken_for_a_fake_of_nothing():
+    for facade in (Event, Queue, Bus):
+        with pytest.raises(DispatchError, match="would fake nothing"):
+            facade.fake([])
+
+
+def test_a_typed_function_alone_is_a_check():
+    def first_order(subject: Paid | Refunded):
+        return subject.order == 1
+
+    def first_parcel(subject: Ship):
+        return subject.order == 1
+
+    with Event.fake() as events, Queue.fake() as queue, Bus.fake() as bus:
+        for order in (2, 1, 1):
+            Paid.dispatch(order)
+            Ship.dispatch(order)
+    assert events.dispatched(first_order) == [Paid(1), Paid(1)]
+    events.assert_dispatched(first_order, 2)
+    queue.assert_pushed_on("default", first_parcel)
+    queue.assert_pushed_times(first_parcel, 2)
+    bus.assert_dispatched(first_parcel)
+    with pytest.raises(AssertionError, match=r"unexpected \[Paid \| Refunded\] event that passes the check"):
+        events.assert_not_dispatched(first_order)
+    with pytest.raises(AssertionError, match=r"\[Ship\] job that passes the check was pushed 2 times"):
+        queue.assert_pushed_once(first_parcel)
+
+
+def test_a_check_that_could_not_fail_is_refused():
+    async def never(event):
+        return False
+
+    with Event.fake() as events:
+        Paid.dispatch(1)
+    with pytest.raises(DispatchError, match="Hint its parameter"):
+        events.assert_not_dispatched(lambda event: True)
+    with pytest.raises(DispatchError, match="is async"):
+        events.assert_dispatched(Paid, never)
+
+
+def test_a_synchronous_job_counts_as_dispatched():
+    with Bus.fake() as bus:
+        Ship.dispatch_sync(1)
+    bus.assert_dispatched(Ship)
+    bus.assert_dispatched_once(Ship(1))
+    bus.assert_dispatched_times(Ship, 1)

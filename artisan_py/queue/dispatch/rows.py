@@ -1,23 +1,37 @@
 """From a job or a queued listener to the row that stands for it."""
 
+import functools
 import inspect
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from artisan_py import context, payload
+from artisan_py import context, laravel, payload
 from artisan_py.container import Container
 from artisan_py.durations import seconds, seconds_until
 from artisan_py.errors import DispatchError
+from artisan_py.hints import annotated_names, fitted
 from artisan_py.model.guards import Guards, Unique, key_number
 from artisan_py.model.job import NewJob
 from artisan_py.orm.models import References
 from artisan_py.queue import lifecycle
 from artisan_py.queue.encryption import Cipher
-from artisan_py.queue.job import ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
+from artisan_py.queue.job import NO_DELAY, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
 from artisan_py.queue.middleware import stack as middleware
 from artisan_py.queue.middleware.without_overlapping import WithoutOverlapping, normalised, told_apart
 from artisan_py.queue.options import dump_options, queue_name
+
+_LARAVEL_PROPERTIES = frozenset(
+    (
+        "after_commit",
+        "afterCommit",
+        "maxExceptions",
+        "failOnTimeout",
+        "deleteWhenMissingModels",
+        "retryUntil",
+        "uniqueFor",
+    )
+)
 
 
 class Preparer:
@@ -40,16 +54,22 @@ class Preparer:
         if not isinstance(job, ShouldQueue) or not hasattr(job, method or "handle"):
             raise DispatchError(_not_a_job(job))
         _refuse_hidden_methods(job, method or "handle")
-        name = payload.class_name(type(job))
+        kind: type = type(job)
+        _refuse_ignored_options(kind, method is not None)
+        if not _LARAVEL_PROPERTIES.isdisjoint(getattr(job, "__dict__", ())):
+            _refuse_laravel_properties(job)
+        name = payload.class_name(kind)
         text = (
             payload.encode_arguments(stored or arguments, references)
             if method
             else payload.encode_fields(job, references)
         )
         encrypted = isinstance(job, ShouldBeEncrypted)
-        if delay is None:
+        if delay is None or delay is NO_DELAY:
             delay = _option(job.delay, arguments)
-        deadline = job.retry_until(*arguments) if callable(job.retry_until) else job.retry_until
+        deadline = (
+            job.retry_until(*fitted(job.retry_until, arguments)) if callable(job.retry_until) else job.retry_until
+        )
         return NewJob(
             queue_name(_option(job.queue, arguments) if queue is None else queue),
             name,
@@ -57,12 +77,12 @@ class Preparer:
             dump_options(job, arguments, method, encrypted, lifecycle.is_about_a_job(arguments)),
             context.dump(),
             self._guards(job, arguments, f"{name}.{method or 'handle'}", text, references),
-            0.0 if delay is None else seconds_until(delay, "The delay"),
+            0.0 if delay is NO_DELAY or delay is None else seconds_until(delay, "The delay"),
             None if deadline is None else seconds_until(deadline, "retry_until"),
         )
 
     def middleware_of(self, job: ShouldQueue, arguments: Sequence[object]) -> list[Any]:
-        own = job.middleware(*arguments) if callable(job.middleware) else job.middleware
+        own = job.middleware(*fitted(job.middleware, arguments)) if callable(job.middleware) else job.middleware
         if not own and not self.global_middleware:
             return []
         shared = [self._container.make(one) if isinstance(one, type) else one for one in self.global_middleware]
@@ -89,7 +109,7 @@ class Preparer:
 
 
 def _option(value: Any, arguments: Sequence[object]) -> Any:
-    return value(*arguments) if inspect.ismethod(value) else value
+    return value(*fitted(value, arguments)) if inspect.ismethod(value) else value
 
 
 def _unique(job: ShouldBeUnique, arguments: Sequence[object], name: str, text: str, references: References) -> Unique:
@@ -109,6 +129,24 @@ def _refuse_hidden_methods(job: ShouldQueue, handler: str) -> None:
     for name in (handler, "failed") if has_hook else (handler,):
         if not callable(getattr(job, name)):
             raise DispatchError(f"{type(job).__name__}.{name} holds data, but a worker calls it. Rename the attribute.")
+
+
+@functools.lru_cache(maxsize=1024)
+def _refuse_ignored_options(cls: type, is_listener: bool) -> None:
+    """Not as the class is defined: a base may well declare them for those of its subclasses that use them."""
+    # A function's defaults are static methods of its job's class.
+    own = {name for name, value in vars(cls).items() if not isinstance(value, staticmethod)} - {*annotated_names(cls)}
+    if "should_queue" in own and not is_listener:
+        raise DispatchError(f"{cls.__name__}.should_queue would be ignored: it is for listeners. Use `dispatch_if`.")
+    if "unique_for" in own and not issubclass(cls, ShouldBeUnique):
+        raise DispatchError(f"{cls.__name__}.unique_for would be ignored. Add `ShouldBeUnique` to its bases.")
+
+
+def _refuse_laravel_properties(job: object) -> None:
+    if not hasattr(job, "__payload_shape__"):  # A function's parameters are its own business.
+        name = min(_LARAVEL_PROPERTIES.intersection(vars(job)))
+        instead = laravel.advice("class ShouldQueue", name) or f"Write `{laravel.snake_case(name)}`."
+        raise DispatchError(f"{type(job).__name__}.{name} would be ignored. {instead}")
 
 
 def _not_a_job(given: object) -> str:

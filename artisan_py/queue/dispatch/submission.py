@@ -12,7 +12,7 @@ from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.rows import Preparer
 from artisan_py.queue.flows.pending import PendingBatch, PendingChain
 from artisan_py.queue.job import Job, ShouldQueue
-from artisan_py.queue.options import queue_name
+from artisan_py.queue.options import QueueName, queue_name
 
 
 class ListenerCall(NamedTuple):
@@ -29,7 +29,7 @@ class Submission:
     """Jobs that are queued together: all or, if one is refused, none."""
 
     members: Iterable[Any]
-    queue: str | None = None
+    queue: QueueName | None = None
     delay: Delay | None = None
     session: Any = None
     flow: PendingChain | PendingBatch | None = None
@@ -64,7 +64,9 @@ class Composer:
             else:
                 yield from self._links(member, (), queue, queue, delay, batch_id)
 
-    def job(self, job: Any, fallback_queue: str | None, queue: str | None = None, delay: Delay | None = None) -> NewJob:
+    def job(
+        self, job: Any, fallback_queue: QueueName | None, queue: QueueName | None = None, delay: Delay | None = None
+    ) -> NewJob:
         """`queue` replaces the job's own, and `fallback_queue` is for a job that has none."""
         if isinstance(job, PendingChain | PendingBatch | list | tuple):
             raise DispatchError(
@@ -89,8 +91,8 @@ class Composer:
         self,
         jobs: Iterable[Job],
         callbacks: Sequence[Job],
-        fallback_queue: str | None,
-        queue: str | None,
+        fallback_queue: QueueName | None,
+        queue: QueueName | None,
         delay: Delay | None,
         batch_id: str | None,
     ) -> Iterator[NewJob]:

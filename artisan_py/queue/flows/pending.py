@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
-from artisan_py import bridge
+from artisan_py import bridge, laravel
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
-from artisan_py.queue.job import Job
+from artisan_py.queue.job import NO_DELAY, Job
+from artisan_py.queue.job_id import returned_id
+from artisan_py.queue.options import QueueName
 
 if TYPE_CHECKING:
     from artisan_py.orm.joining import AnySession
@@ -18,9 +20,9 @@ T = TypeVar("T")
 _LONGEST_NAME = 1000
 
 
-class _Pending(Generic[T]):
-    queue: str | None = None
-    delay: Delay | None = None
+class _Pending(laravel.Explained, Generic[T]):
+    queue: QueueName | None = None
+    delay: Delay | None = NO_DELAY
     """Both as given to `dispatch`."""
 
     def __init__(self, bus: "Bus", jobs: Iterable[T]) -> None:
@@ -52,14 +54,14 @@ class _Pending(Generic[T]):
 
 class PendingChain(_Pending[Job]):
     def dispatch(
-        self, *, queue: str | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
     ) -> int | None:
         """Queue the first link and return its id, or None if there is none that is not a duplicate.
 
         `queue` is for the links that name none, and `delay` for the first.
         """
         self.queue, self.delay = queue, delay
-        return self._bus.dispatch_chain(self, session)
+        return returned_id(self._bus.dispatch_chain(self, session))
 
     adispatch = bridge.async_form(dispatch)
 
@@ -97,7 +99,7 @@ class PendingBatch(_Pending[Member]):
         return self
 
     def dispatch(
-        self, *, queue: str | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
     ) -> "Batch":
         """Queue all members or, if one is refused, none. `queue` and `delay` replace the members' own."""
         self.queue, self.delay = queue, delay

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from artisan_py import runtime
 from artisan_py.cache.rate_limiter import Limit
+from artisan_py.dispatching import holds
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ClaimLostError, DatabaseUnavailableError, DispatchError
+from artisan_py.hints import fitted
 from artisan_py.model.outcome import Outcome
 from artisan_py.orm.job_session import roll_back_leftovers
 from artisan_py.payload import class_name
-from artisan_py.queue.middleware.skip import holds
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.failures import describe, is_waiting_trouble
 from artisan_py.queue.run.run import Run, run_of
@@ -172,8 +173,7 @@ def _is_the_jobs_own(error: Exception, run: Run) -> bool:
 
 def _predicate(match: Any, owner: str) -> Predicate:
     if callable(match) and not isinstance(match, type):
-        function: Predicate = match
-        return function
+        return lambda *arguments: match(*fitted(match, arguments))
     classes = tuple(match) if isinstance(match, list | tuple) else (match,)
     if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
         raise DispatchError(f"{owner} takes exception classes or a function, not {match!r}.")

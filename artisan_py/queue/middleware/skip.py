@@ -1,18 +1,18 @@
 """Drops a job that is no longer needed."""
 
-import inspect
+import functools
 from typing import Any, Self
 
-from artisan_py import bridge
+from artisan_py.dispatching import is_met
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.run import run_of
 
 
 class Skip(Middleware):
-    """The condition is a value, or a function without arguments that is called just before the job would run."""
+    """The condition is a value, or a function that is called just before the job would run, and may take the job."""
 
     def __init__(self, condition: object, *, skips_if: bool = True) -> None:
-        self._condition = condition
+        self._condition = functools.partial(condition) if callable(condition) else condition
         self._skips_if = skips_if
 
     @classmethod
@@ -24,14 +24,7 @@ class Skip(Middleware):
         return cls(condition, skips_if=False)
 
     def handle(self, job: Any, next: Next) -> Any:
-        if holds(self._condition() if callable(self._condition) else self._condition) is not self._skips_if:
+        if is_met(self._condition, job) is not self._skips_if:
             return next(job)
         run_of(job).skip("by Skip.when" if self._skips_if else "by Skip.unless")
         return None
-
-
-def holds(answer: object) -> bool:
-    """The truth of what a user's predicate returned. A coroutine would always count as true, so it is awaited."""
-    if inspect.iscoroutine(answer):
-        answer = bridge.wait_for(answer, "Use a plain function here.")
-    return bool(answer)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Self
+from typing import Any, Never, Self
 from uuid import UUID
 
 from artisan_py.durations import Duration, seconds
@@ -30,11 +30,16 @@ class WithoutOverlapping(Middleware):
     def __init__(
         self,
         key: KeyPart | tuple[KeyPart, ...] = "",
-        *,
+        *durations: Never,
         release_after: Duration | None = None,
         expires_after: Duration | None = None,
         limit: int = 1,
     ) -> None:
+        if len(durations):
+            raise TypeError(
+                "WithoutOverlapping's durations are easy to swap, so they need their names: "
+                "WithoutOverlapping(key, release_after=30, expires_after=300). A key of several parts is a tuple."
+            )
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
             raise DispatchError(f"WithoutOverlapping's limit must be a whole number of at least 1, not {limit!r}.")
         self.key = key

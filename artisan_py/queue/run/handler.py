@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CoroutineType, GeneratorType
@@ -11,6 +12,7 @@ from typing import Any
 from artisan_py import bridge, payload
 from artisan_py.container import Container
 from artisan_py.errors import ArtisanError, DispatchError, PayloadError
+from artisan_py.hints import fitted, parameters_of
 from artisan_py.orm import models
 from artisan_py.queue import observer
 from artisan_py.queue.dispatch.rows import Preparer
@@ -102,7 +104,8 @@ class Performer:
         self.rebuild(run, placeholders=True)
         job = self._activate(run)
         try:
-            _finish(self.container.call(job.failed, *run.arguments[: 1 if run.handler.observes else None], error))
+            arguments = [*run.arguments[: 1 if run.handler.observes else None], error]
+            _finish(self.container.call(job.failed, *_for_failed_hook(job, run.handler.method, arguments)))
         finally:
             active_runs.pop(id(job), None)
 
@@ -121,6 +124,15 @@ class Performer:
         run.entered = True
         result = method(*run.arguments, **injected)
         run.result = result if result is None else _finish(result)
+
+
+def _for_failed_hook(job: Any, method: str, arguments: list[object]) -> Sequence[object]:
+    """A listener's hook that has one parameter means the error, unless it calls it as its handler calls the event."""
+    taken = fitted(job.failed, arguments)
+    if len(taken) != 1 or len(arguments) == 1:
+        return taken
+    event = [parameter.name for parameter in parameters_of(getattr(job, method))[:1]]
+    return taken if parameters_of(job.failed)[0].name in ("event", *event) else arguments[-1:]
 
 
 def _finish(result: object) -> object:

@@ -1,15 +1,38 @@
 """What the fakes share: choosing what to fake, and saying what was dispatched when an assertion fails."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from artisan_py.errors import DispatchError
+from artisan_py.events.listener import describe
+from artisan_py.hints import is_function
 from artisan_py.orm import internals
 from artisan_py.payload.shapes import shape_of
 
 Check = Callable[..., object]
 _MOST_SHOWN = 20
 _LONGEST_SHOWN = 300
+
+
+def typed(wanted: Any, check: Check | None) -> tuple[list[Any], Check | None]:
+    """What an assertion is about, and its check. A function alone is a check of the classes in its hint."""
+    for function in (wanted, check):
+        if inspect.iscoroutinefunction(function) and is_function(function):
+            raise DispatchError(f"The check {name_of(function)} is async, so it would always pass. Make it plain.")
+    if not is_function(wanted):
+        return [wanted], check
+    if not (classes := describe(wanted).hinted_events()):
+        raise DispatchError(
+            f"The check {name_of(wanted)} does not say what it is about. Hint its parameter with a class, "
+            "or pass the class before it."
+        )
+    return classes, wanted if check is None else lambda subject: wanted(subject) and check(subject)
+
+
+def subject_of(wanted: object, check: Check | None, noun: str) -> str:
+    named, check = typed(wanted, check)
+    return f"[{' | '.join(map(name_of, named))}] {noun}" + (" that passes the check" if check else "")
 
 
 def as_list(given: object) -> list[Any]:

@@ -15,10 +15,15 @@ __tracebackhide__ = True
 class BusFake(Recorder):
     """It also keeps `dispatch_sync` from running its job. Queued listeners are `Queue.fake`'s business."""
 
+    facade = "Bus"
     verb = "dispatched"
 
     def takes(self, kind: type, *, is_sync: bool = False) -> bool:
         return issubclass(kind, Job) and super().takes(kind)
+
+    def _find_all(self, job: object, check: Check | None) -> list[Recorded]:
+        """Those for the queue, and those that would have run synchronously."""
+        return self._find(job, check) + self._find(job, check, is_sync=True)
 
     def dispatched(self, job: object, check: Check | None = None) -> list[Any]:
         return [entry.job for entry in self._find(job, check)]
@@ -28,13 +33,13 @@ class BusFake(Recorder):
 
     def assert_dispatched(self, job: object, check: Check | int | None = None) -> None:
         check, times = split_check(check)
-        self._expect(self._find(job, check), times, job, check)
+        self._expect(self._find_all(job, check), times, job, check)
 
     def assert_dispatched_times(self, job: object, times: int) -> None:
-        self._expect(self._find(job, None), times, job, None)
+        self._expect(self._find_all(job, None), times, job, None)
 
     def assert_dispatched_once(self, job: object, check: Check | None = None) -> None:
-        self._expect(self._find(job, check), 1, job, check)
+        self._expect(self._find_all(job, check), 1, job, check)
 
     def assert_dispatched_sync(self, job: object, check: Check | int | None = None) -> None:
         check, times = split_check(check)
@@ -45,8 +50,7 @@ class BusFake(Recorder):
         self._expect(found, None, job, check, " without a chain")
 
     def assert_not_dispatched(self, job: object, check: Check | None = None) -> None:
-        """Neither to the queue, nor synchronously."""
-        self._expect(self._find(job, check) + self._find(job, check, is_sync=True), 0, job, check)
+        self._expect(self._find_all(job, check), 0, job, check)
 
     def assert_nothing_dispatched(self) -> None:
         self._fail_if(self.recorded or self._batches, "Jobs were dispatched unexpectedly.")

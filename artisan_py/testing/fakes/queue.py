@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from artisan_py.queue.flows.pending import PendingBatch, PendingChain
+from artisan_py.queue.options import QueueName, queue_name
 from artisan_py.testing.fakes.assertions import Check, show, split_check
 from artisan_py.testing.fakes.recorder import Recorded, Recorder, all_match
 
@@ -14,6 +15,7 @@ __tracebackhide__ = True
 class QueueFake(Recorder):
     """A check gets the job or, for a queued listener, the event. `dispatch_sync` still runs its job."""
 
+    facade = "Queue"
     verb = "pushed"
 
     def takes(self, kind: type, *, is_sync: bool = False) -> bool:
@@ -33,7 +35,8 @@ class QueueFake(Recorder):
     def assert_pushed_once(self, job: object, check: Check | None = None) -> None:
         self._expect(self._find(job, check), 1, job, check)
 
-    def assert_pushed_on(self, queue: str, job: object, check: Check | None = None) -> None:
+    def assert_pushed_on(self, queue: QueueName, job: object, check: Check | None = None) -> None:
+        queue = queue_name(queue)
         found = [entry for entry in self._find(job, check) if entry.row.queue == queue]
         self._expect(found, None, job, check, f" on [{queue}]")
 

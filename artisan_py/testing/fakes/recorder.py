@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from artisan_py.errors import DispatchError
 from artisan_py.model.guards import Guards
@@ -15,6 +15,7 @@ from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.manager import QueueManager, active_fakes
 from artisan_py.testing.fakes import assertions
 from artisan_py.testing.fakes.assertions import Check, name_of, show
+from artisan_py.testing.fakes.fake import Fake
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True
@@ -40,8 +41,8 @@ class Recorded:
         return f"{what} {where}{delay}" + (f", then {show(self.chain)}" if self.chain else "")
 
 
-class Recorder:
-    """A job is given as its class, its `@job` function, or an instance with the same fields."""
+class Recorder(Fake):
+    """A job is given as its class, its `@job` function, an instance with the same fields, or a check with its hint."""
 
     verb: ClassVar[str]
 
@@ -53,19 +54,13 @@ class Recorder:
         self._batches: list[PendingBatch] = []
         self._unique: set[int] = set()
         self._snapshots = Snapshots()
-        self._entered = False
-
-    def __enter__(self) -> Self:
-        self._entered = True
-        active_fakes.append(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        active_fakes.remove(self)
+        super().__init__(only)
 
     def receiver(self, queue: QueueManager) -> Receiver:
         from artisan_py.testing.fakes.receiver import FakeReceiver
 
+        for fake in active_fakes:
+            fake.refuse_outside_a_block()
         return FakeReceiver(queue)
 
     @property
@@ -92,15 +87,25 @@ class Recorder:
         """`heads` are the jobs that would be queued at once."""
         raise NotImplementedError
 
+    def _install(self) -> None:
+        active_fakes.append(self)
+
+    def _remove(self) -> None:
+        active_fakes.remove(self)
+
     def _find(self, wanted: object, check: Check | None, *, is_sync: bool = False) -> list[Recorded]:
         self._require_use()
-        if not self.takes(_class_of(wanted), is_sync=is_sync):
-            raise AssertionError(f"[{name_of(wanted)}] is not among the faked jobs, so nothing is known of it.")
-        found = (entry for entry in self.recorded if entry.is_sync == is_sync and matches(entry.job, wanted))
+        jobs, check = assertions.typed(wanted, check)
+        for job in jobs:
+            if not self.takes(_class_of(job), is_sync=is_sync):
+                raise AssertionError(f"[{name_of(job)}] is not among the faked jobs, so nothing is known of it.")
+        found = (e for e in self.recorded if e.is_sync == is_sync and any(matches(e.job, job) for job in jobs))
         return [e for e in found if check is None or check(*((e.job,) if e.arguments is None else e.arguments))]
 
-    def _expect(self, found: Sequence[object], times: int | None, wanted: object, check: object, how: str = "") -> None:
-        subject = f"[{name_of(wanted)}] job" + (" that passes the check" if check else "")
+    def _expect(
+        self, found: Sequence[object], times: int | None, wanted: object, check: Check | None, how: str = ""
+    ) -> None:
+        subject = assertions.subject_of(wanted, check, "job")
         assertions.expect_times(len(found), times, subject, self.verb + how, self._listing)
 
     def _fail_if(self, condition: object, problem: str) -> None:
@@ -109,8 +114,7 @@ class Recorder:
             raise AssertionError(f"{problem}\n{self._listing()}")
 
     def _require_use(self) -> None:
-        if not self._entered:
-            raise AssertionError("This fake was never active. Use it in a `with` statement.")
+        self._require_entered()
         self._snapshots.restore()
 
     def _listing(self) -> str:
