@@ -91,6 +91,7 @@ class Application:
         self.building = threading.RLock()
         self.is_isolated = False
         """Whether a test has given it a database that the settings do not name."""
+        self.has_booted = False
         self._providers = list(providers)
         self._url_wins = bool(settings.get("database_url"))
         self._flasks_used: weakref.WeakSet[Flask] = weakref.WeakSet()
@@ -133,6 +134,8 @@ class Application:
         project.make_importable()
         payload.trust(project.root)
         payload.trust(project.package_path)
+        # A task's job may still be queued when nothing defines a schedule any more.
+        payload.trust(Path(__file__).with_name("schedule"))
         payload.find_aliases_with(lambda: [project.classes(name) for name in ("jobs", "events", "listeners", "models")])
         self.container.instance(Application, self)
         self.container.instance(Container, self.container)
@@ -147,6 +150,7 @@ class Application:
         for provider in providers:
             self.container.call(provider.boot)
         discover(project, self.events)
+        self.has_booted = True
 
     @_part
     def _flasks(self) -> "FlaskApplications":
@@ -212,7 +216,7 @@ class Application:
     def schedule(self) -> "Schedule":
         from artisan_py.schedule.schedule import Schedule
 
-        return Schedule()
+        return Schedule(lambda: self.is_isolated or not self.has_booted)
 
     def upkeep(self) -> "Upkeep":
         """The upkeep for one worker."""

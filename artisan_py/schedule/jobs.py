@@ -22,16 +22,20 @@ class ScheduledCommandError(ArtisanError):
 
 
 @dataclass
-class ScheduledCall(Job):
+class ScheduledWork(Job):
     task: str
     timing: str
     timeout: float
+    work: str | None = None
+    """The fingerprint of the function or command line."""
 
+
+class ScheduledCall(ScheduledWork):
     def handle(self) -> object:
         from artisan_py.schedule.task import CallTask
 
         app = runtime.application()
-        return app.container.call(app.schedule.find(CallTask, self.task, self.timing).function)
+        return app.container.call(app.schedule.find(CallTask, self).function)
 
 
 class ScheduledAsyncCall(ScheduledCall):
@@ -40,18 +44,15 @@ class ScheduledAsyncCall(ScheduledCall):
         return await result if inspect.isawaitable(result) else result
 
 
-@dataclass
-class ScheduledCommand(Job):
-    task: str
-    timing: str
-    timeout: float
+class ScheduledCommand(ScheduledWork):
+    keep_result = 48 * 3600
 
     def handle(self) -> str:
         """Returns the end of the command's output."""
         from artisan_py.schedule.task import CommandTask
 
         app = runtime.application()
-        words = app.schedule.find(CommandTask, self.task, self.timing).words
+        words = app.schedule.find(CommandTask, self).words
         # In this process the command's transactions would become part of the job's, and last as long.
         with tempfile.TemporaryFile() as log:
             code = start_command(app, words, stdin=subprocess.DEVNULL, stdout=log, stderr=log).wait()

@@ -1,61 +1,85 @@
 """What the `Schedule` facade offers."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import TypeVar
 
-from artisan_py.errors import ConfigurationError
-from artisan_py.queue.function_jobs import FunctionJob
-from artisan_py.queue.job import Job
+from artisan_py.errors import ConfigurationError, UnknownCodeError
 from artisan_py.queue.options import QueueName
-from artisan_py.schedule.task import CallTask, CommandTask, JobTask, Task
+from artisan_py.schedule.fingerprints import UNSURE
+from artisan_py.schedule.jobs import ScheduledWork
+from artisan_py.schedule.task import AnyJob, CallTask, CommandTask, JobTask, Task
 
 AnyTask = TypeVar("AnyTask", bound=Task)
+Wrapped = TypeVar("Wrapped", CallTask, CommandTask)
 
 
 class Schedule:
     """Each tick of a task queues a job, which a worker then runs. A task without a frequency runs every minute."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_open: Callable[[], bool] = lambda: True) -> None:
         self.tasks: list[Task] = []
+        self._is_open = is_open
 
-    def job(self, job: Job | FunctionJob[[], Any], queue: QueueName | None = None) -> JobTask:
-        return self._add(JobTask(job.job() if isinstance(job, FunctionJob) else job, queue))
+    def job(self, job: AnyJob, queue: QueueName | None = None) -> JobTask:
+        """A job, or a job's class or a `@job` function that takes no arguments."""
+        return self._add(JobTask(job, queue))
 
-    def command(self, line: str, queue: QueueName | None = None) -> CommandTask:
+    def command(
+        self, line: str, arguments: Sequence[str | float | PathLike[str]] = (), *, queue: QueueName | None = None
+    ) -> CommandTask:
         """One of `artisan-py`'s commands or the project's own, which runs in a process of its own."""
-        return self._add(CommandTask(line, queue))
+        return self._add(CommandTask(line, arguments, queue))
 
     def call(self, function: Callable[..., object], queue: QueueName | None = None) -> CallTask:
         """A function that runs as a job's `handle` would, with parameters from the container."""
-        return self._add(CallTask(function, queue))
+        task = CallTask(function, queue)
+        for earlier in self.tasks:
+            if isinstance(earlier, CallTask) and earlier.target == task.target:
+                earlier.check_variables()
+        return self._add(task)
 
-    def identity(self, task: Task) -> str:
-        """The same on every host and after a restart. A new timing makes a new task, which has missed no tick."""
-        identity = f"{task.label} @ {task.timing}"
-        twins = [other for other in self.tasks if other.timing == task.timing and other.label == task.label]
-        if len(twins) == 1:
-            return identity
-        # Arguments count only when they must: one such as today's date would differ from host to host.
-        fingerprint = task.fingerprint()
-        if sum(twin.fingerprint() == fingerprint for twin in twins) > 1:
+    def identities(self, task: Task) -> list[str]:
+        """The names of the task's rows. A new timing makes a new task, which has missed no tick.
+
+        The name with the fingerprint stays the task's own, whatever comes and goes beside it. One that has no namesake
+        also takes the name without it, since an argument such as today's date may differ from host to host.
+        """
+        timing, fingerprint = str(task.timing), task.fingerprint
+        shared = f"{task.label} @ {timing}"
+        twins = [one for one in self.tasks if one is not task and one.label == task.label and str(one.timing) == timing]
+        if any(twin.fingerprint == fingerprint for twin in twins):
             raise _ambiguous(task)
-        return f"{identity} #{fingerprint}"
+        if not fingerprint:
+            return [shared]
+        return [f"{shared} #{fingerprint}"] if twins else [shared, f"{shared} #{fingerprint}"]
 
-    def find(self, kind: type[AnyTask], label: str, timing: str) -> AnyTask:
-        """The task that a queued job stands for, also if a deploy has since given it another timing."""
-        namesakes = [task for task in self.tasks if isinstance(task, kind) and task.label == label]
-        found = [task for task in namesakes if str(task.timing) == timing]
-        if not found and len(namesakes) == 1 and "<lambda>" not in label:
-            found = namesakes
+    def find(self, kind: type[Wrapped], job: ScheduledWork) -> Wrapped:
+        """The task that a queued job stands for, and never a namesake that does other work."""
+        namesakes = [task for task in self.tasks if isinstance(task, kind) and task.label == job.task]
+        on_time = [task for task in namesakes if str(task.timing) == job.timing]
+        found = [task for task in on_time if task.given_name or job.work in (task.work, None)]
+        if not found and not (job.work or "").endswith(UNSURE):
+            # A deploy has since given it another timing.
+            found = [task for task in namesakes if task.work == job.work][:1]
         if not found:
-            raise ConfigurationError(
-                f"[{label}] is not in this worker's schedule. Define it in a provider, and restart the workers."
-            )
+            advice = "Define it in a provider, and restart the workers."
+            if namesakes:
+                advice = (
+                    "One of that name has other arguments, code or timing. If it is meant to be the same, as when its "
+                    'arguments differ from process to process, give it a .name("...").'
+                )
+            raise UnknownCodeError(f"[{job.task}] is not in this worker's schedule. {advice}")
         if len(found) > 1:
             raise _ambiguous(found[0])
         return found[0]
 
     def _add(self, task: AnyTask) -> AnyTask:
+        if not self._is_open():
+            raise ConfigurationError(
+                f"[{task.description}] is scheduled after the application has booted, so the scheduler and the workers "
+                "would never know of it. Define it in a provider's `boot`, or in a test inside isolated_queue()."
+            )
         self.tasks.append(task)
         return task
 

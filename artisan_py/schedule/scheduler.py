@@ -6,15 +6,16 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from artisan_py import bridge
 from artisan_py.errors import ArtisanError, DatabaseUnavailableError
-from artisan_py.orm.models import References
+from artisan_py.queue.dispatch.submission import Submission
+from artisan_py.queue.flows.pending import PendingBatch
 from artisan_py.schedule.task import Condition, Task
-from artisan_py.storage.schedule import Advance, ScheduleStore, Ticks
+from artisan_py.storage.schedule import Advance, ScheduleStore, TickJob, Ticks
 
 if TYPE_CHECKING:
     from artisan_py.application import Application
@@ -45,6 +46,8 @@ class TaskListing(NamedTuple):
     """In the past if a tick is waiting for a scheduler."""
     due_in: float
     without_overlapping: bool
+    paused: bool
+    last_job_id: int | None
     problem: str | None
     """Why the task cannot run at all."""
 
@@ -54,6 +57,7 @@ class Scheduler:
         self._app = app
         self._schedule = app.schedule
         self._store = ScheduleStore(app.queue.store)
+        self.pause, self.resume = self._store.pause, self._store.resume
 
     def run_due(self, report: Callable[[Report], object]) -> None:
         """Deal with each task's latest tick, unless some scheduler has."""
@@ -88,7 +92,11 @@ class Scheduler:
 
     def _round(self, ticks: Ticks, report: Callable[[Report], object]) -> float:
         """Returns when the next tick is."""
-        outage = None
+        outage, present = None, []
+        for task in self._schedule.tasks:
+            with suppress(Exception):  # Its tick reports it.
+                present += self._schedule.identities(task)
+        ticks = self._store.take_roll(ticks, present)
         for task in self._schedule.tasks:
             try:
                 # Nothing that one task's conditions add to the context travels with the next one's job.
@@ -107,26 +115,55 @@ class Scheduler:
 
     def _tick(self, task: Task, ticks: Ticks) -> Report | None:
         """An error before the row advances leaves the tick due, so the next round tries it again."""
-        identity, queue = self._schedule.identity(task), self._app.queue
-        last = ticks.of(identity)
-        if last is None:
-            self._store.enrol(identity, last := _before_this_minute(ticks.now))
-        tick = task.timing.latest(last, ticks.now)
+        identities, queue = self._identities(task), self._app.queue
+        tick = task.timing.latest(self._store.enrol(ticks, identities, _before_this_minute(ticks.now)), ticks.now)
         if tick is None:
             return None
-        wanted = task.is_in_its_hours(ticks.now) and self._meets_conditions(task)
-        job = None
-        if wanted and queue.receiver.stores_jobs:
-            job = queue.preparer.prepare(task.as_job(), References(queue.sessions.source), task.queue)
-        advance, job_id = self._store.advance(identity, tick, job, task.may_overlap)
+        excuse = self._excuse(task, tick, ticks)
+        job = self._prepare(task) if not excuse and queue.receiver.stores_jobs else None
+        advance, job_id = self._store.advance(identities, tick, job, task.may_overlap)
         if advance is Advance.TAKEN:
             return None
-        if not wanted or advance is not Advance.ADVANCED:
-            return Report(task, "SKIPPED", advance.value if wanted else "its conditions do not hold")
-        if job is None:
+        if excuse or advance is not Advance.ADVANCED:
+            return Report(task, "SKIPPED", excuse or advance.value)
+        if job is not None:
+            return Report(task, "QUEUED", f"job {job_id}", job.job.queue)
+        if batch := self._batch(task):
+            batch.dispatch(queue=task.queue)
+        else:
             queue.push(task.as_job(), task.queue)
-            return Report(task, "DONE")
-        return Report(task, "QUEUED", f"job {job_id}", job.queue)
+        return Report(task, "DONE")
+
+    def _identities(self, task: Task) -> list[str]:
+        task.check_hours()
+        return self._schedule.identities(task)
+
+    def _excuse(self, task: Task, tick: float, ticks: Ticks) -> str | None:
+        if ticks.is_paused and not task.runs_when_paused:
+            return "the schedule is paused"
+        # A missed tick is made up for only if it would have counted, and only within the task's hours.
+        holds = task.is_in_its_hours(tick) and task.is_in_its_hours(ticks.now) and self._meets_conditions(task)
+        return None if holds else "its conditions do not hold"
+
+    def _prepare(self, task: Task) -> TickJob:
+        composer = self._app.queue.receiver.composer()
+        if (batch := self._batch(task)) is None:
+            return TickJob(composer.job(task.as_job(), None, task.queue))
+        # With failures allowed, a job that succeeds after `queue:retry` still queues `on_success`.
+        options = composer.batch_options(Submission((), flow=batch.allow_failures()))
+        return TickJob(composer.job(batch.jobs[0], None, task.queue), batch.batch_name, options)
+
+    def _batch(self, task: Task) -> PendingBatch | None:
+        if not (task.success_callbacks or task.failure_callbacks):
+            return None
+        name = "".join(filter(str.isprintable, task.description))[:200]
+        batch = self._app.bus.batch([task.as_job()]).name(f"Schedule: {name}")
+        batch.queue = task.queue
+        for make in task.success_callbacks:
+            batch.then(make())
+        for make in task.failure_callbacks:
+            batch.catch(make())
+        return batch
 
     def _meets_conditions(self, task: Task) -> bool:
         return all(self._holds(condition) is wanted for condition, wanted in task.conditions)
@@ -154,18 +191,20 @@ class Scheduler:
             container.end_scope(scope)
 
     def _describe(self, task: Task, ticks: Ticks) -> TaskListing:
-        timing, last, problem = task.timing, None, None
+        timing, row, problem = task.timing, None, None
         try:
-            last = ticks.of(self._schedule.identity(task))
+            row = ticks.of(self._identities(task))
         except ArtisanError as error:
             problem = str(error)
+        last, job_id = (row.last_tick, row.last_job_id) if row else (None, None)
         since = ticks.now if last is None else last
         due = timing.latest(since, ticks.now) or timing.next_after(max(since, ticks.now))
         # Until its first tick, a task's row holds the moment of its enrolment, which is no whole second.
         last_tick = datetime.fromtimestamp(last, timing.zone) if last and last % 1 == 0 else None
         next_due = datetime.fromtimestamp(due, timing.zone)
-        about = timing.expression, task.description, str(timing.zone)
-        return TaskListing(*about, last_tick, next_due, due - ticks.now, not task.may_overlap, problem)
+        about = timing.expression + " (both days)" * timing.both_days, task.description, str(timing.zone)
+        paused = ticks.is_paused and not task.runs_when_paused
+        return TaskListing(*about, last_tick, next_due, due - ticks.now, not task.may_overlap, paused, job_id, problem)
 
 
 def _before_this_minute(now: float) -> float:

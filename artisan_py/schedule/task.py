@@ -1,9 +1,8 @@
 """One entry of the schedule: what it runs, when, and on which conditions."""
 
 import functools
-import hashlib
 import inspect
-import json
+import os
 import shlex
 from collections.abc import Callable
 from datetime import datetime, time
@@ -11,15 +10,17 @@ from typing import Any, Self
 
 from artisan_py import laravel, payload
 from artisan_py.durations import Duration, seconds
-from artisan_py.errors import ConfigurationError, PayloadError
+from artisan_py.errors import ConfigurationError
 from artisan_py.model.records import storable
-from artisan_py.payload.shapes import ARGUMENTS
+from artisan_py.queue.function_jobs import FunctionJob
 from artisan_py.queue.job import Job
 from artisan_py.queue.options import QueueName, queue_name
+from artisan_py.schedule import fingerprints
 from artisan_py.schedule.frequencies import Frequencies, TimeOfDay, time_of_day
 from artisan_py.schedule.jobs import ScheduledAsyncCall, ScheduledCall, ScheduledCommand
 
 Condition = bool | Callable[..., object]
+AnyJob = Job | type[Job] | FunctionJob[[], Any]
 
 _PROGRAM = "artisan-py"
 
@@ -32,6 +33,9 @@ class Task(Frequencies, laravel.Explained):
         self.queue = None if queue is None else queue_name(queue)
         self.given_name: str | None = None
         self.may_overlap = True
+        self.runs_when_paused = False
+        self.success_callbacks: list[Callable[[], Job]] = []
+        self.failure_callbacks: list[Callable[[], Job]] = []
         self.conditions: list[tuple[Condition, bool]] = []
         self._windows: list[tuple[time, time, bool]] = []
 
@@ -73,14 +77,33 @@ class Task(Frequencies, laravel.Explained):
         """Every task is: a tick runs once, however many hosts run the scheduler."""
         return self
 
+    def even_when_paused(self) -> Self:
+        """Go on ticking after `schedule:pause`."""
+        self.runs_when_paused = True
+        return self
+
+    def on_success(self, job: AnyJob) -> Self:
+        """Queue `job` when a tick's job has ended without failing."""
+        self.success_callbacks.append(_job_maker(job, "on_success"))
+        return self
+
+    def on_failure(self, job: AnyJob) -> Self:
+        """Queue `job` when a tick's job has failed for good. Its `self.caught()` says why."""
+        self.failure_callbacks.append(_job_maker(job, "on_failure"))
+        return self
+
     def is_in_its_hours(self, moment: float) -> bool:
         local = datetime.fromtimestamp(moment, self.timing.zone)
-        now = time(local.hour, local.minute)
-        return all(
-            (start <= now <= end if start <= end else not end < now < start) is wanted
-            for start, end, wanted in self._windows
-        )
+        return self._fits_windows(time(local.hour, local.minute))
 
+    def check_hours(self) -> None:
+        if self._windows and not any(map(self._fits_windows, self.timing.times_of_day())):
+            raise ConfigurationError(
+                f"[{self.description}] would never run: no tick of [{self.timing}] fits every `between` and "
+                "`unless_between` that it has."
+            )
+
+    @property
     def fingerprint(self) -> str:
         """What else tells it from a task with the same label and timing."""
         return ""
@@ -88,29 +111,33 @@ class Task(Frequencies, laravel.Explained):
     def as_job(self) -> Job:
         raise NotImplementedError
 
+    def _fits_windows(self, clock: time) -> bool:
+        return all(
+            (start <= clock <= end if start <= end else not end < clock < start) is wanted
+            for start, end, wanted in self._windows
+        )
+
 
 class JobTask(Task):
-    def __init__(self, job: Job, queue: QueueName | None) -> None:
-        if not isinstance(job, Job):
-            raise ConfigurationError(f"Schedule.job takes an instance such as SendReport(), or a @job, not {job!r}.")
-        name = payload.class_name(type(job)).partition("@")[0]
+    def __init__(self, job: AnyJob, queue: QueueName | None) -> None:
+        self._make = _job_maker(job, "Schedule.job")
+        self._given = job.job() if isinstance(job, FunctionJob) else job
+        name = payload.class_name(job if isinstance(job, type) else type(self._given)).partition("@")[0]
         super().__init__(name, payload.display_name(name), queue)
-        self._job = job
 
+    @functools.cached_property
     def fingerprint(self) -> str:
-        try:
-            fields = _in_one_order(json.loads(payload.encode_fields(self._job)))
-        except PayloadError:
-            fields = None  # As for one that carries a model. It needs a name.
-        return hashlib.sha256(json.dumps([self.queue, fields]).encode()).hexdigest()[:16]
+        return fingerprints.of_job(self._given, self.queue)
 
     def as_job(self) -> Job:
-        return self._job
+        return self._make()
 
 
 class _WrappedTask(Task):
     """Work that is no job, and so travels in one of ours."""
 
+    work: str
+    """The fingerprint of what it runs, by which a worker finds it."""
     _timeout = 0.0
 
     def timeout(self, duration: Duration) -> Self:
@@ -120,7 +147,7 @@ class _WrappedTask(Task):
 
 
 class CommandTask(_WrappedTask):
-    def __init__(self, line: str, queue: QueueName | None) -> None:
+    def __init__(self, line: str, arguments: object, queue: QueueName | None) -> None:
         try:
             words = shlex.split(line) if isinstance(line, str) else []
         except ValueError as error:
@@ -128,35 +155,75 @@ class CommandTask(_WrappedTask):
         self.words = words[1:] if words[:1] == [_PROGRAM] else words
         if not self.words:
             raise ConfigurationError(f'Schedule.command takes a line such as "queue:prune-failed", not {line!r}.')
+        if not isinstance(arguments, list | tuple) or not all(map(_is_word, arguments)):
+            raise ConfigurationError(
+                f"A scheduled command's arguments are a list of words, not {arguments!r:.100}. "
+                'Write Schedule.command("queue:flush", ["--force"]), and name a queue with queue="slow".'
+            )
+        self.words += [os.fspath(word) if isinstance(word, str | os.PathLike) else str(word) for word in arguments]
+        self.work = fingerprints.digest(self.words)
         text = storable(shlex.join([_PROGRAM, *self.words]), 1_000_000)
         super().__init__(text, text, queue)
 
     def as_job(self) -> Job:
-        return ScheduledCommand(self.label, str(self.timing), self._timeout)
+        return ScheduledCommand(self.label, str(self.timing), self._timeout, self.work)
 
 
 class CallTask(_WrappedTask):
     def __init__(self, function: Callable[..., object], queue: QueueName | None) -> None:
         if not callable(function):
             raise ConfigurationError(f"Schedule.call takes a function, not {function!r}. Pass it without calling it.")
-        named: Any = function.func if isinstance(function, functools.partial) else function
-        named = named if hasattr(named, "__qualname__") else type(named)
-        name = f"{named.__module__}:{named.__qualname__}"
+        named = function.func if isinstance(function, functools.partial) else function
+        name = fingerprints.name_of(named)
+        if isinstance(named, type):
+            raise ConfigurationError(
+                f"Schedule.call would only build {named.__name__}, and not run it. Use Schedule.job for a job's class, "
+                "or pass a function or a callable object."
+            )
+        if isinstance(named, FunctionJob):
+            raise ConfigurationError(f"Schedule.call would drop the options of the @job {name}. Use Schedule.job.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigurationError(f"{name} is a generator, so calling it does nothing. Take out its `yield`.")
         super().__init__(name, name.replace(".<locals>", ""), queue)
-        self.function = function
+        # Now, since running the function may change what it holds.
+        self.function, self.work = function, fingerprints.of_function(function)
+        self._variables = fingerprints.variables_of(function)
+
+    def check_variables(self) -> None:
+        """Closures that a loop has made share its variable, and so would all do the work of the last."""
+        for name, value in fingerprints.variables_of(self.function).items():
+            if self._variables.get(name, value) is not value:
+                raise ConfigurationError(
+                    f"[{self.description}] uses the variable `{name}`, which has changed since it was scheduled. "
+                    f"Bind its value, as in functools.partial(function, {name})."
+                )
+
+    @property
+    def fingerprint(self) -> str:
+        return "" if self.given_name else self.work
 
     def as_job(self) -> Job:
-        kind = ScheduledAsyncCall if inspect.iscoroutinefunction(self.function) else ScheduledCall
-        return kind(self.label, str(self.timing), self._timeout)
+        is_async = any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
+        kind = ScheduledAsyncCall if is_async else ScheduledCall
+        return kind(self.label, str(self.timing), self._timeout, self.work)
 
 
-def _in_one_order(value: Any) -> Any:
-    """A set is stored in an order that differs from one process to the next."""
-    if isinstance(value, list):
-        return [_in_one_order(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ordered = {name: _in_one_order(item) for name, item in sorted(value.items()) if name != ARGUMENTS}
-    if ordered.get("$") in ("set", "frozenset"):
-        ordered["value"].sort(key=json.dumps)
-    return ordered
+def _job_maker(job: AnyJob, method: str) -> Callable[[], Job]:
+    """A class is built anew for each tick."""
+    if isinstance(job, Job):
+        return lambda: job
+    if isinstance(job, FunctionJob):
+        return _job_maker(job.job(), method)
+    if not (isinstance(job, type) and issubclass(job, Job)):
+        raise ConfigurationError(
+            f"{method} takes a job such as SendReport(7), a job's class or a @job function, not {job!r:.100}."
+        )
+    try:
+        inspect.signature(job).bind()
+    except TypeError as error:
+        raise ConfigurationError(f"{method} cannot build {job.__name__}: {error}. Pass {job.__name__}(...).") from None
+    return job
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str | int | float | os.PathLike) and not isinstance(value, bool)

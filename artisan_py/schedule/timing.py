@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, time, tzinfo
 
 from cronsim import CronSim, CronSimError
 
@@ -26,6 +27,8 @@ _LOOK_BACKS = (60, 3600, 86_400, 31 * 86_400, math.inf)
 class Timing:
     expression: str = "* * * * *"
     zone: tzinfo = UTC
+    both_days: bool = False
+    """Whether the day of the month and that of the week must both fit. For cron, one of them is enough."""
 
     def __str__(self) -> str:
         return f"{self.expression} {self.zone}"
@@ -42,20 +45,34 @@ class Timing:
                 break
         return found
 
+    def times_of_day(self) -> Iterator[time]:
+        cron = CronSim(self.expression, datetime.now(UTC))
+        return itertools.starmap(time, itertools.product(cron.hours, cron.minutes))
+
     def _ticks_after(self, moment: float) -> Iterator[float]:
-        ticks = (tick.timestamp() for tick in CronSim(self.expression, datetime.fromtimestamp(moment, self.zone)))
+        # Only with five fields does cronsim keep a daily tick from being lost or doubled at a clock change.
+        fixed = re.fullmatch(r"(\d+) ((?:\S+ ){4}\S+)", self.expression)
+        second, expression = (int(fixed[1]), fixed[2]) if fixed else (0, self.expression)
+        start = datetime.fromtimestamp(moment - second, self.zone)
+        ticks = (tick.timestamp() + second for tick in _cron(expression, self.both_days, start))
         # In an hour that repeats, cronsim offers the first 01:30 even when asked during the second 01:10.
         return (tick for tick in ticks if tick > moment)
 
 
-def checked_expression(text: str) -> str:
+def checked_expression(text: str, both_days: bool = False) -> str:
     """The expression in the one spelling that a task's identity has."""
     expression = _SHORTHANDS.get(str(text).strip().lower()) or " ".join(str(text).upper().split())
     try:
-        next(CronSim(expression, datetime.now(UTC)))
+        next(_cron(expression, both_days, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
         raise ConfigurationError(
             f"[{text}] cannot be a schedule: {str(error).lower() or 'no such day ever comes'}. "
             "Cron's fields are minute, hour, day of the month, month and day of the week."
         ) from None
     return expression
+
+
+def _cron(expression: str, both_days: bool, start: datetime) -> CronSim:
+    cron = CronSim(expression, start)
+    cron.day_and |= both_days
+    return cron

@@ -1,11 +1,12 @@
-"""A row for each scheduled task, which says up to which tick it has been dealt with."""
+"""Rows for each scheduled task, which say up to which tick it has been dealt with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
+from artisan_py.model.flows import BatchOptions, new_id
 from artisan_py.model.guards import key_number
 from artisan_py.model.job import NewJob
 from artisan_py.model.records import storable
@@ -13,6 +14,10 @@ from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 
 _LONGEST_IDENTITY = 400
+_FORGET_AFTER = 600
+_BATCHES_KEPT = 48 * 3600
+_PAUSE = "paused"
+"""The row that pauses the schedule. A task's has a timing in its name."""
 
 
 class Advance(Enum):
@@ -22,12 +27,22 @@ class Advance(Enum):
     DUPLICATE = "a duplicate of a unique job"
 
 
+class TickJob(NamedTuple):
+    job: NewJob
+    batch_name: str = ""
+    batch_options: BatchOptions | None = None
+    """A job with callbacks is the only member of a batch."""
+
+
 class Ticks(NamedTuple):
     now: float
-    last: Mapping[str, float]
+    rows: Mapping[str, Row[Any]]
+    is_paused: bool
 
-    def of(self, identity: str) -> float | None:
-        return self.last.get(_row_key(identity))
+    def of(self, identities: Iterable[str]) -> Row[Any] | None:
+        """The latest of a task's rows."""
+        rows = (row for identity in identities if (row := self.rows.get(_row_key(identity))))
+        return max(rows, key=lambda row: row.last_tick, default=None)
 
 
 class ScheduleStore:
@@ -38,40 +53,86 @@ class ScheduleStore:
 
     def ticks(self) -> Ticks:
         def read(connection: Connection) -> Ticks:
-            rows = connection.execute(select(self._tasks.c.task, self._tasks.c.last_tick))
-            last = {task: tick for task, tick in rows}  # noqa: C416  (`dict` would take a result for a mapping)
-            return Ticks(connection.execute(select(self._database.now)).scalar_one(), last)
+            rows = {row.task: row for row in connection.execute(select(self._tasks))}
+            is_paused = rows.pop(_PAUSE, None) is not None
+            return Ticks(connection.execute(select(self._database.now)).scalar_one(), rows, is_paused)
 
         return self._database.read(read)
 
-    def enrol(self, identity: str, since: float) -> None:
-        """From now on the task can miss ticks."""
-        row = self._database.backend.upsert(self._tasks).values(task=_row_key(identity), last_tick=since)
-        self._database.write(lambda connection: connection.execute(row.on_conflict_do_nothing()))
+    def pause(self) -> None:
+        self._add(_PAUSE, self._database.now)
 
-    def advance(self, identity: str, tick: float, job: NewJob | None, may_overlap: bool) -> tuple[Advance, int | None]:
+    def resume(self) -> bool:
+        """False if the schedule was not paused."""
+        return self._write(delete(self._tasks).where(self._tasks.c.task == _PAUSE)) > 0
+
+    def take_roll(self, ticks: Ticks, identities: Iterable[str]) -> Ticks:
+        """Forget a task that has left the schedule, so that it has missed nothing if it comes back.
+
+        Not at once: during a deploy, another scheduler may still have it, or have it already.
+        """
+        tasks, present, rows = self._tasks, set(map(_row_key, identities)), dict(ticks.rows)
+        for key, row in ticks.rows.items():
+            this = tasks.c.task == key
+            if row.absent_since is not None and row.absent_since < ticks.now - _FORGET_AFTER:
+                self._write(delete(tasks).where(this, tasks.c.absent_since == row.absent_since))
+                del rows[key]
+            elif (key in present) != (row.absent_since is None):
+                self._write(update(tasks).where(this).values(absent_since=None if key in present else ticks.now))
+        return ticks._replace(rows=rows)
+
+    def enrol(self, ticks: Ticks, identities: Sequence[str], since: float) -> float:
+        """From now on the task can miss ticks. Returns its last one, which for a new task is `since`."""
+        last, job_id = (row.last_tick, row.last_job_id) if (row := ticks.of(identities)) else (since, None)
+        for key in map(_row_key, identities):
+            if key not in ticks.rows:
+                self._add(key, last, job_id)
+        return last
+
+    def advance(
+        self, identities: Sequence[str], tick: float, job: TickJob | None, may_overlap: bool
+    ) -> tuple[Advance, int | None]:
         """Take the tick and queue its job, if it has one, in one transaction. Returns the job's id too."""
         tasks, jobs = self._tasks, self._database.tables.jobs
-        this = update(tasks).where(tasks.c.task == _row_key(identity))
+        keys = list(map(_row_key, identities))
+        taking = update(tasks).where(tasks.c.last_tick < tick).values(last_tick=tick).returning(tasks.c.last_job_id)
 
         def advance(transitions: Transitions) -> tuple[Advance, int | None]:
-            connection = transitions.connection
-            # A second scheduler waits for this row, and then no longer finds it behind.
-            taking = this.where(tasks.c.last_tick < tick).values(last_tick=tick).returning(tasks.c.last_job_id)
-            taken = connection.execute(taking).first()
-            if taken is None:
-                return Advance.TAKEN, None
-            if not may_overlap and connection.scalar(select(jobs.c.id).where(jobs.c.id == taken.last_job_id)):
+            connection, last_jobs = transitions.connection, []
+            for key in keys:
+                # A second scheduler waits for this row, and then no longer finds it behind.
+                if (taken := connection.execute(taking.where(tasks.c.task == key)).first()) is None:
+                    return Advance.TAKEN, None
+                last_jobs.append(taken.last_job_id)
+            if not may_overlap and connection.scalar(select(jobs.c.id).where(jobs.c.id.in_(last_jobs)).limit(1)):
                 return Advance.OVERLAPS, None
             if job is None:
                 return Advance.ADVANCED, None
-            [job_id] = transitions.enqueue([job], exclusive=True)
-            if job_id is None:
+            if (job_id := self._queue(transitions, job)) is None:
                 return Advance.DUPLICATE, None
-            connection.execute(this.values(last_job_id=job_id))
+            connection.execute(update(tasks).where(tasks.c.task.in_(keys)).values(last_job_id=job_id))
             return Advance.ADVANCED, job_id
 
         return self._store.change(advance)
+
+    def _queue(self, transitions: Transitions, tick_job: TickJob) -> int | None:
+        (job, name, options), batch_id = tick_job, new_id()
+        [job_id] = transitions.enqueue([job._replace(batch_id=batch_id) if options else job], exclusive=True)
+        # The job comes first: a batch that had lost its member as a duplicate would report a success.
+        if job_id and options:
+            batches, now = self._database.tables.job_batches, self._database.now
+            row = {"id": batch_id, "name": name, "options": options.dump(), "total_jobs": 1, "pending_jobs": 1}
+            transitions.connection.execute(insert(batches).values(**row, created_at=now))
+            is_old = batches.c.created_at < now - _BATCHES_KEPT, batches.c.finished_at < now - _BATCHES_KEPT
+            transitions.connection.execute(delete(batches).where(batches.c.name == name, *is_old))
+        return job_id
+
+    def _add(self, key: str, last_tick: object, last_job_id: int | None = None) -> None:
+        row = self._database.backend.upsert(self._tasks).values(task=key, last_tick=last_tick, last_job_id=last_job_id)
+        self._write(row.on_conflict_do_nothing())
+
+    def _write(self, statement: Any) -> int:
+        return self._database.write(lambda connection: connection.execute(statement).rowcount)
 
 
 def _row_key(identity: str) -> str:

@@ -174,6 +174,7 @@ class Tables:
             Column("task", Text, primary_key=True),
             _time("last_tick"),
             Column("last_job_id", BigInteger),
+            _time("absent_since", nullable=True),
         )
 
         self.cache = self._table(

@@ -27,7 +27,7 @@ from artisan_py.testing.isolated_queue import IsolatedQueue
 if TYPE_CHECKING:
     from flask import Flask
 
-_ON_THE_DATABASE = ("source", "database", "sessions", "queue", "cache_store", "cache", "rate_limiter", "bus")
+_ON_THE_DATABASE = ("source", "database", "sessions", "queue", "cache_store", "cache", "rate_limiter", "bus", "monitor")
 _CHOOSE_A_DATABASE = {"database_url", "queue_database_url", "queue_table_prefix"}
 
 
@@ -150,8 +150,10 @@ def _parts_replaced(app: Application, settings: Settings, source: SessionSource,
 def _registrations_undone(app: Application) -> Iterator[None]:
     """A double that one test binds must not be there in the next."""
     bindings, middleware = dict(app.container._providers), list(app.queue.preparer.global_middleware)
+    tasks = list(app.schedule.tasks)
     try:
         yield
     finally:
         app.container._providers = bindings
         app.queue.preparer.global_middleware[:] = middleware
+        app.schedule.tasks[:] = tasks

@@ -200,6 +200,7 @@ def test_an_injected_session_commits_unless_the_command_raises(
 @pytest.mark.only("sqlite")
 def test_a_scheduled_command_that_returns_1_is_not_done(project, app):
     project.write("app/commands/report.py", "def report(): return 1")
+    app.has_booted = False
     Schedule.command("report").daily()
     with pytest.raises(ArtisanError, match="ended with exit code 1"):
         Artisan.call("schedule:test")

@@ -116,11 +116,12 @@ def test_an_encrypted_payload_is_neither_shown_nor_searched(visitor, jobs, boot)
     assert listed(visitor, search="gAAAA") == []
 
 
-def test_text_from_jobs_stays_text_on_every_page(visitor, jobs, work):
+def test_text_from_jobs_stays_text_on_every_page(visitor, jobs, work, app):
     failed = jobs.Broken(MARKUP).dispatch(queue=MARKUP)
     work()
     Bus.batch([jobs.Note(MARKUP)]).name(MARKUP).dispatch()
     Event.listen(MARKUP.replace("*", ""), print)
+    app.has_booted = False
     Schedule.call(print).name(MARKUP)
     for path in (
         "/",
@@ -241,6 +242,7 @@ def test_batches_show_their_progress(visitor, jobs, work):
 
 def test_the_schedule_says_when_no_scheduler_keeps_up(visitor, jobs, app):
     minute = (time.gmtime().tm_min + 30) % 60  # A tick of the last 90 seconds would not be overdue yet.
+    app.has_booted = False
     Schedule.job(jobs.Note()).hourly_at(minute)
     Scheduler(app).run_minute(lambda report: None)
     assert f"Note {minute} * * * * UTC in " in visitor.read("/schedule")

@@ -102,6 +102,7 @@ def ship(order): ...
     ],
 )
 def test_the_error_shows_our_form(app, written, ours):
+    app.has_booted = False  # As in a provider, where tasks are scheduled.
     with pytest.raises((AttributeError, TypeError, ArtisanError), match=ours):
         eval(written, {name: getattr(artisan_py, name) for name in artisan_py.__all__} | globals())
 
@@ -217,6 +218,7 @@ def test_any_enum_names_a_queue(app, queue):
     with Queue.fake() as fake:
         Ship(1).dispatch(queue=queue)
     fake.assert_pushed_on(queue, Ship)
+    app.has_booted = False
     assert Schedule.job(Ship(1), queue).queue == "urgent"
 
     with isolated_queue() as isolated:

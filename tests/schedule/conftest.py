@@ -7,6 +7,13 @@ from artisan_py.storage.schedule import ScheduleStore
 
 
 @pytest.fixture
+def app(app):
+    """The tests define their tasks as a provider would."""
+    app.has_booted = False
+    return app
+
+
+@pytest.fixture
 def set_clock(monkeypatch):
     """Set what the scheduler reads as the database's time, in ISO 8601 or in seconds."""
     read = ScheduleStore.ticks

@@ -51,12 +51,13 @@ def test_two_scheduler_processes_queue_each_tick_once(project, app):
 
 def test_a_command_runs_in_its_own_process_on_the_applications_database(project, app, tick, work):
     Cache.put("a key", 1)
-    Schedule.command("cache:forget 'a key'")
+    Schedule.command("cache:forget", ["a key"])
     Schedule.command("queue:show 99")
     tick("2030-01-01T12:00Z")
     work()
     assert not Cache.has("a key")
-    assert Queue.find(1) is None
+    assert Queue.find(1).state == "done" and "a key" in Queue.find(1).result
+    assert Artisan.call("queue:show 1") == 0 and "a key" in Artisan.output()
     assert "[artisan-py queue:show 99] ended with exit code 1" in Queue.find(2).error
     assert "No job has the ID [99]" in Queue.find(2).error
     assert Artisan.call("schedule:test --name=forget") == 0
@@ -76,7 +77,7 @@ def test_a_command_is_stopped_by_its_own_timeout_or_a_cancellation_and_not_by_th
     project.run("schedule:run")
     worker = project.start("queue:work", "--stop-when-empty", "--timeout=0.1")
     pid = worker.wait_until(lambda: (project.root / "pid").exists() and (project.root / "pid").read_text())
-    assert Queue.find(1) is None
+    assert Queue.find(1).state == "done"
     assert "JobTimeoutError" in Queue.find(2).error
     assert Queue.cancel(3)
     assert worker.wait() == 0

@@ -1,3 +1,4 @@
+import itertools
 import json
 import threading
 from collections import Counter
@@ -12,10 +13,11 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
-from artisan_py import Artisan, ArtisanError, Job, Queue, Schedule, ShouldBeUnique
+from artisan_py import Artisan, ArtisanError, Bus, Job, Queue, Schedule, ShouldBeUnique
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.queue.function_jobs import job
 from artisan_py.schedule.scheduler import Scheduler
+from artisan_py.storage import time_travel
 
 seen = []
 NOON = "2030-01-01T12:00:05Z"
@@ -211,8 +213,8 @@ def test_arguments_that_differ_between_hosts_do_not_double_a_task(app, tick):
 
 
 def test_tasks_that_cannot_be_told_apart_are_refused_and_the_rest_run(tick):
-    Schedule.call(lambda: note("one"))
-    Schedule.call(lambda: note("two"))
+    Schedule.call(partial(note, threading.Lock()))
+    Schedule.call(partial(note, threading.Lock()))
     Schedule.call(note)
     assert tick(NOON) == ["FAIL", "FAIL", "QUEUED"]
     with pytest.raises(ArtisanError, match=r"Give each its own \.name"):
@@ -220,9 +222,10 @@ def test_tasks_that_cannot_be_told_apart_are_refused_and_the_rest_run(tick):
 
 
 def test_a_new_timing_has_missed_nothing_and_still_runs_the_job_of_the_old(app, tick, work):
-    task = Schedule.call(note).daily_at("12:00")
+    Schedule.call(note).daily_at("12:00")
     assert tick(NOON) == ["QUEUED"]
-    task.daily_at("13:00")
+    app.schedule.tasks.clear()
+    Schedule.call(note).daily_at("13:00")
     assert tick("2030-01-01T15:00Z") == []
     work()
     assert seen == ["noted"]
@@ -254,7 +257,7 @@ def test_functions_of_every_kind_run_in_a_worker_on_their_queue(tick, work):
 
 
 def test_with_a_sync_queue_the_scheduler_runs_each_tick_itself(boot, set_clock):
-    boot(queue_connection="sync")
+    boot(queue_connection="sync").has_booted = False
     Schedule.call(note)
     set_clock(NOON)
     assert Artisan.call("schedule:run") == Artisan.call("schedule:run") == 0
@@ -289,3 +292,95 @@ def test_schedule_test_runs_one_task_now_and_takes_no_tick(tick):
     assert Artisan.call("schedule:test --name=NOTES") == Artisan.call("schedule:test --name=say") == 0
     assert seen == ["noted", "hello"]
     assert tick(NOON) == ["SKIPPED", "QUEUED"]
+
+
+def test_a_missed_tick_is_not_made_up_if_it_lay_outside_the_hours(tick):
+    Schedule.job(Say()).every_two_hours().between("9:00", "17:00")
+    assert tick(NOON) == ["QUEUED"]
+    assert tick("2030-01-02T09:30Z") == ["SKIPPED"]
+
+
+def test_hours_that_no_tick_fits_are_refused(tick, caplog):
+    Schedule.job(Say(1)).daily().between("8:00", "17:00")
+    Schedule.job(Say(2)).between("8:00", "10:00").between("14:00", "16:00")
+    Schedule.job(Say(3)).between("8:00", "17:00").daily().at("12:00")
+    assert tick(NOON) == ["FAIL", "FAIL", "QUEUED"]
+    assert "would never run" in caplog.text
+
+
+def test_a_class_is_built_for_each_tick_and_callable_objects_may_be_async(tick, work):
+    class Sweeper:
+        async def __call__(self, session: AsyncSession):
+            seen.append(await session.scalar(text("SELECT 7")))
+
+    class Counts(Say):
+        built = itertools.count()
+
+        def __init__(self):
+            self.text = next(self.built)
+
+    Schedule.job(Counts)
+    Schedule.call(Sweeper()).daily_at("12:01")
+    assert tick(NOON) + tick("2030-01-01T12:01Z") == ["QUEUED"] * 3
+    work()
+    assert seen == [0, 1, 7]
+
+
+def test_a_paused_schedule_lets_ticks_pass_and_does_not_make_them_up(tick, artisan):
+    Schedule.job(Say(1)).hourly()
+    Schedule.job(Say(2)).hourly().even_when_paused()
+    assert "was not paused" in artisan("schedule:resume")
+    artisan("schedule:pause")
+    artisan("schedule:pause")
+    assert tick(NOON) == tick("2030-01-01T13:00Z") == tick("2030-01-01T14:00Z") == ["SKIPPED", "QUEUED"]
+    assert [row["paused"] for row in artisan("schedule:list --json")] == [True, False]
+    assert artisan("schedule:list").count("Paused") == 1
+    assert "has been resumed" in artisan("schedule:resume")
+    assert tick("2030-01-01T14:30Z") == []
+    assert tick("2030-01-01T15:00Z") == ["QUEUED"] * 2
+
+
+class Report(Say):
+    def handle(self):
+        caught = self.caught()
+        seen.append((self.text, self.batch().name, caught and caught.message))
+
+
+def fail_at_first():
+    if "mended" not in seen:
+        raise ValueError("broken")
+
+
+def test_callbacks_follow_the_outcome_and_a_retry(tick, work, artisan):
+    Schedule.job(Say(), queue="slow").on_success(Report("good")).on_success(greet).on_failure(Report("no"))
+    Schedule.call(fail_at_first).name("Import").on_success(Report("at last")).on_failure(Report("bad"))
+    assert tick(NOON) == ["QUEUED"] * 2
+    artisan("queue:work --stop-when-empty --queue=slow")
+    assert seen == ["hello", ("good", "Schedule: Say", None), "greeted"]
+    work()
+    assert seen[3:] == [("bad", "Schedule: Import", "broken")]
+    seen[:] = ["mended"]
+    artisan("queue:retry all")
+    work()
+    assert seen == ["mended", ("at last", "Schedule: Import", None)]
+
+
+def test_a_tick_without_a_job_has_no_callback_and_old_batches_go(app, tick, work):
+    Schedule.job(SayOnce()).on_success(Say("after"))
+    Schedule.job(Say()).without_overlapping().on_failure(Say("no"))
+    assert tick(NOON) + tick("2030-01-01T12:01Z") == ["QUEUED", "QUEUED", "SKIPPED", "SKIPPED"]
+    work()
+    assert seen == ["hello", "hello", "after"]
+    theirs = Bus.batch([]).dispatch()
+    time_travel.advance(app.database, 49 * 3600)
+    tick("2030-01-01T12:02Z")
+    assert [batch.id for batch in Bus.batches() if batch.finished] == [theirs.id]
+
+
+def test_with_a_sync_queue_callbacks_run_at_once(boot, set_clock):
+    boot(queue_connection="sync").has_booted = False
+    Schedule.call(note).on_success(Say("good")).on_failure(Say("no"))
+    Schedule.call(fail_at_first).on_success(Say("no")).on_failure(Say("bad"))
+    set_clock(NOON)
+    assert Artisan.call("schedule:run") == 1
+    assert seen == ["noted", "good", "bad"]

@@ -1,4 +1,4 @@
-"""Running, listing and trying out the schedule."""
+"""Running, pausing, listing and trying out the schedule."""
 
 import os
 import signal
@@ -16,6 +16,7 @@ from artisan_py.errors import ArtisanError
 from artisan_py.wording import duration
 
 if TYPE_CHECKING:
+    from artisan_py.application import Application
     from artisan_py.schedule.scheduler import Report, Scheduler
 
 commands = typer.Typer()
@@ -52,6 +53,20 @@ def work(beside_worker: Annotated[bool, typer.Option("--beside-worker", hidden=T
     _scheduler().work((lambda report: None) if beside_worker else _Lines().report, stopped.wait)
 
 
+@commands.command("schedule:pause")
+def pause() -> None:
+    """Have every scheduler let its ticks pass. Jobs that are queued already still run."""
+    _scheduler(runtime.unbooted).pause()
+    terminal.info("The schedule has been paused.")
+
+
+@commands.command("schedule:resume")
+def resume() -> None:
+    """Let the schedulers queue their tasks again."""
+    was_paused = _scheduler(runtime.unbooted).resume()
+    terminal.info("The schedule has been resumed." if was_paused else "The schedule was not paused.")
+
+
 @commands.command("schedule:list")
 def list_tasks(
     by_next: Annotated[bool, typer.Option("--next", help="The task that is due first comes first.")] = False,
@@ -70,8 +85,10 @@ def list_tasks(
         terminal.line()
         for task in tasks:
             due = f"in {duration(task.due_in)}" if task.due_in > 0 else f"{duration(-task.due_in)} ago"
-            terminal.two_columns(f"{task.expression:{width}}  {task.description}", f"Next Due: {due}", color="gray")
+            state = "Paused" if task.paused else f"Next Due: {due}"
+            terminal.two_columns(f"{task.expression:{width}}  {task.description}", state, color="gray")
             last = f", last tick {task.last_tick:%Y-%m-%d %H:%M:%S}" if task.last_tick else ""
+            last += f", last job {task.last_job_id}" if task.last_job_id else ""
             terminal.bullet(f"{task.next_due:%Y-%m-%d %H:%M:%S} {task.timezone}{last}")
         terminal.line()
     if problems := dict.fromkeys(task.problem for task in tasks if task.problem):
@@ -80,7 +97,7 @@ def list_tasks(
 
 @commands.command("schedule:test")
 def test(name: Annotated[str, typer.Option(help="The task's name or description, or a part of it.")] = "") -> None:
-    """Run one scheduled task here and now, whatever its timing and conditions."""
+    """Run one scheduled task here and now, whatever its timing and conditions, and without its callbacks."""
     from artisan_py.schedule.task import CommandTask
 
     app, wanted = runtime.application(), name.strip().casefold()
@@ -128,10 +145,10 @@ class _Lines:
             )
 
 
-def _scheduler() -> "Scheduler":
+def _scheduler(application: Callable[[], "Application"] = runtime.application) -> "Scheduler":
     from artisan_py.schedule.scheduler import Scheduler
 
-    return Scheduler(runtime.application())
+    return Scheduler(application())
 
 
 def _stopping(stopped: threading.Event) -> Callable[[int, object], None]:

@@ -127,6 +127,7 @@ def batch(app):
 
 
 def schedule(app):
+    app.has_booted = False
     for number, job in enumerate(JOBS):
         Schedule.job(job).every_minute().name(str(number))
     return [without_session(lambda: Scheduler(app).run_due(lambda report: None))]

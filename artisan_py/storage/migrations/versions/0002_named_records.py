@@ -1,6 +1,7 @@
-"""Stored JSON gets names, where 0.1.0 wrote positional arrays."""
+"""Stored JSON gets names, where 0.1.0 wrote positional arrays, and the schedule notes which tasks have left it."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,18 @@ def upgrade(prefix: str) -> None:
     _rewrite(f"{prefix}job_links", "chain_id", "position", job=_in_text(lambda link: addition(job(link))))
     _rewrite(f"{prefix}job_batches", "id", options=_in_text(_inside(callbacks=callbacks)))
     _rewrite(f"{prefix}job_statuses", "job_id", progress=progress, result=result)
+    _upgrade_schedule(f"{prefix}scheduled_tasks")
+
+
+def _upgrade_schedule(name: str) -> None:
+    op.add_column(name, sa.Column("absent_since", sa.Double()))
+    connection, tasks = op.get_bind(), sa.table(name, sa.column("task"))
+    # A zone of dateutil was called by its file, which differs from host to host.
+    known = set(connection.scalars(sa.select(tasks)))
+    for old in list(known):
+        if (new := re.sub(r"tzfile\('(?:[^']*zoneinfo/)?([^']*)'\)(?=( #\w+)?$)", r"\1", old)) not in known:
+            connection.execute(sa.update(tasks).where(tasks.c.task == old).values(task=new))
+            known.add(new)
 
 
 # Each of these leaves alone what has another shape, so that a corrupt record still fails by itself.
