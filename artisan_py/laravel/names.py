@@ -102,6 +102,15 @@ NAMES: dict[str, dict[str, str]] = {
         "withFakeQueueInteractions": "Use `with artisan_py.testing.fake_queue_interactions(job) as run:`.",
     },
     "PendingChain": {"then finally finally_": "Make that job the last link, or put the chain into `Bus.batch`."},
+    "Batch": {
+        "totalJobs pendingJobs processedJobs failedJobs hasFailures createdAt cancelledAt finishedAt": (
+            "Write it in snake_case, and without parentheses."
+        ),
+        "canceled": "Write `cancelled`.",
+        "failedJobIds": "`failed_jobs` counts them, and `artisan-py queue:retry-batch` retries them.",
+        "toArray jsonSerialize": "Use `dataclasses.asdict(batch)`.",
+        "delete": "`artisan-py queue:prune-batches` deletes batches.",
+    },
     "PendingBatch": {
         "finally": "Use `finally_`.",
         "add": "Pass all jobs to `Bus.batch`, or `add` them after dispatch.",

@@ -2,14 +2,18 @@
 
 import json
 import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from artisan_py.model import records
-from artisan_py.model.job import NewJob
+from artisan_py.model.job import Claim, NewJob
 
-_CATCH = ":catch"
+BATCH_BEGINS, BATCH_ENDS = "batch", "end of batch"
+"""The names of the rows between which a chain keeps the members of a batch. No class has such a name."""
+
+_CATCH, _BEFORE, _SPARED = ":catch", ":before:", "spared_from"
 
 
 def new_id() -> str:
@@ -25,8 +29,60 @@ def is_catch(job: NewJob) -> bool:
     return job.chain_id is not None and job.chain_id.endswith(_CATCH)
 
 
+def before_id(batch_id: str) -> str:
+    """A `chain_id` for a `before` callback, through which its end reaches the batch."""
+    return new_id() + _BEFORE + batch_id
+
+
+def batch_awaiting(chain_id: str | None) -> str | None:
+    return chain_id and chain_id.partition(_BEFORE)[2]
+
+
+def members_id(batch_id: str) -> str:
+    """The `chain_id` under which a batch's members wait for its `before` callbacks."""
+    return batch_id + ":members"
+
+
+def spared(job: NewJob, cancellation: str | None) -> NewJob:
+    """The member, as one that this cancellation of its batch does not stop."""
+    if cancellation:
+        with suppress(*records.UNREADABLE):
+            return job.with_options(**{_SPARED: cancellation})
+    return job
+
+
+def spared_from(claim: Claim) -> str | None:
+    if claim.options and _SPARED in claim.options:
+        with suppress(*records.UNREADABLE):
+            return str(json.loads(claim.options)[_SPARED])
+    return None
+
+
+class LinkedBatch(NamedTuple):
+    """A batch that has no row yet."""
+
+    id: str
+    name: str
+    options: str
+
+    def around(self, members: Iterable[NewJob], delay: float) -> Iterator[NewJob]:
+        """The rows that stand for it in a chain. The first needs the chain's id."""
+        yield NewJob("default", BATCH_BEGINS, records.dump(self), delay=delay)
+        yield from members
+        yield NewJob("default", BATCH_ENDS, "")
+
+    @classmethod
+    def of(cls, link: NewJob) -> "LinkedBatch | None":
+        if link.name == BATCH_BEGINS:
+            with suppress(*records.UNREADABLE):  # It is then queued as a job, fails, and stops its chain.
+                batch = records.read(cls, json.loads(link.payload))
+                BatchOptions.load(batch.options)
+                return batch
+        return None
+
+
 class Link(NamedTuple):
-    """A job that a running one adds to its chain."""
+    """A row that a running job adds to its chain."""
 
     job: NewJob
     in_front: bool
@@ -65,11 +121,22 @@ class BatchOptions:
     allow_failures: bool = False
     queue: str | None = None
     callbacks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    """By "then", "catch" and "finally". Queueing them takes them out, so that none is queued twice."""
-    halted: bool = False
-    """Whether the batch was cancelled, so that it takes no jobs and only members that are retried since may start."""
-    stragglers: list[int] | None = None
-    """Once a member of a halted batch is retried: the few others that were not marked as skipped by then."""
+    """By "before", "progress", "failure", "catch", "then" and "finally"."""
+    fallback_queue: str | None = None
+    """That of the chain in which the batch is a link, for the members that name none."""
+    waits_for: list[int] = field(default_factory=list)
+    """The `before` callbacks that have not ended."""
+    has_lost_jobs: bool = False
+    """Whether members were thrown away, so that no retry can make it a success."""
+
+    def give(self, moment: str, occasion: Occasion) -> list[NewJob]:
+        return [occasion.given_to(NewJob.load(json.dumps(job))) for job in self.callbacks.get(moment, ())]
+
+    def take(self, moment: str, occasion: Occasion) -> list[NewJob]:
+        """`give`, for callbacks that are queued only once."""
+        jobs = self.give(moment, occasion)
+        self.callbacks.pop(moment, None)
+        return jobs
 
     def dump(self) -> str:
         return json.dumps(vars(self))

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from artisan_py.model import records
-from artisan_py.model.flows import Link
+from artisan_py.model.flows import Link, batch_awaiting
 from artisan_py.model.job import Claim
 
 
@@ -78,6 +78,16 @@ class Settlement:
     def is_in_flow(self) -> bool:
         """Whether a chain or batch has to hear of it."""
         return bool(self.claim.batch_id or self.claim.chain_id or self.links)
+
+    @property
+    def locks_a_batch(self) -> bool:
+        return bool(self.claim.batch_id or batch_awaiting(self.claim.chain_id))
+
+    @property
+    def is_halted(self) -> bool:
+        """Whether it is skipped only because its batch is cancelled, and so is kept for a retry."""
+        is_skipped = self.outcome is Outcome.SKIPPED and not self.ends_chain
+        return is_skipped and self.claim.verdict == BATCH_CANCELLED.dump()
 
     def is_plain(self) -> bool:
         """Whether deleting the row is all there is to do."""

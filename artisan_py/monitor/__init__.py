@@ -8,9 +8,9 @@ from artisan_py.monitor.queues import Queues
 from artisan_py.monitor.workers import workers
 from artisan_py.queue.flows.stored_batches import StoredBatches
 from artisan_py.queue.manager import QueueManager
+from artisan_py.storage.flows.pruning import prune_batches
 from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.jobs.failed import RetryReport as RetryReport
-from artisan_py.storage.reports.batches import BatchList
 from artisan_py.storage.reports.job import LARGEST_ID as LARGEST_ID
 from artisan_py.storage.reports.job import StoredJob as StoredJob
 from artisan_py.storage.reports.keys import KeyLine as KeyLine
@@ -32,7 +32,7 @@ class Control:
         failed, self._batches = FailedJobs(queue.store), StoredBatches(queue, queue.store)
         self.pause, self.resume, self.clear = queue.pause, queue.resume, queue.operations.clear
         self.cancel, self.retry, self.forget = queue.operations.cancel, failed.retry, failed.forget
-        self.prune_batches = BatchList(queue.store.database).prune
+        self.retry_batch, self.prune_batches = failed.retry_batch, partial(prune_batches, queue.store)
         self.restart_workers = register.request_restart
 
     def cancel_batch(self, batch_id: str) -> bool:

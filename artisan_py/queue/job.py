@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from artisan_py.model.flows import Caught
     from artisan_py.orm.joining import AnySession
     from artisan_py.queue.flows.batch import Batch
+    from artisan_py.queue.flows.pending import PendingBatch
     from artisan_py.queue.middleware.stack import AnyMiddleware
 
 
@@ -188,11 +189,11 @@ class Job(ShouldQueue):
         run = active_runs.get(id(self))
         return run.occasion.caught if run else None
 
-    def prepend_to_chain(self, job: "Job") -> None:
+    def prepend_to_chain(self, job: "Job | PendingBatch") -> None:
         """Run `job` right after this one, if this run ends it without failing."""
         runtime.application().bus.extend_chain(run_of(self), job, in_front=True)
 
-    def append_to_chain(self, job: "Job") -> None:
+    def append_to_chain(self, job: "Job | PendingBatch") -> None:
         """Run `job` at the end of this one's chain, if this run ends it without failing."""
         runtime.application().bus.extend_chain(run_of(self), job, in_front=False)
 

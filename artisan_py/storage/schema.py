@@ -82,11 +82,13 @@ class Tables:
             Column("last_error", Text),
             Column("last_traceback", Text),
             *_job_description(),
+            _time("due_before_skip", nullable=True),
             **ddl.NEVER_REUSE_IDS,
         )
         self._index(self.jobs, "order", "state", "queue", "available_at", "id")
         self._index(self.jobs, "unique", "unique_key", where="unique_key IS NOT NULL")
-        self._index(self.jobs, "batch", "batch_id", where="batch_id IS NOT NULL")
+        # Without the members that are marked as skipped, so that finding the next chunk does not read them all again.
+        self._index(self.jobs, "batch", "batch_id", where="batch_id IS NOT NULL AND verdict IS NULL")
 
         self.failed_jobs = self._table(
             "failed_jobs",
@@ -142,8 +144,19 @@ class Tables:
             _time("created_at"),
             _time("cancelled_at", nullable=True),
             _time("finished_at", nullable=True),
+            _count("done_jobs"),
+            Column("cancellation", Text),
+            Column("chain_id", Text),
+            Column("reports_progress", Boolean),
         )
         self._index(self.job_batches, "time", "created_at")
+        self.skipped_jobs = self._table(
+            "skipped_jobs",
+            Column("id", ddl.JOB_ID, primary_key=True, autoincrement=False),
+            _time("available_at"),
+            *_job_description(),
+        )
+        self._index(self.skipped_jobs, "batch", "batch_id", "id")
 
         self.queue_workers = self._table(
             "queue_workers",

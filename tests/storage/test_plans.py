@@ -183,3 +183,23 @@ def test_plans_from_an_idle_queue_do_not_make_a_bulk_or_a_clear_scan_the_table(a
     before = scanned()
     assert Queue.bulk(map(Guarded, range(BACKLOG))) == Queue.clear() == BACKLOG
     assert scanned() - before < BACKLOG
+
+
+@pytest.mark.parametrize("statistics", ["none", "current"])
+def test_skipping_a_member_does_not_read_the_rest_of_its_batch_or_chain(app, statistics):
+    batch = Bus.batch([[Plain()] * BACKLOG, *[Plain()] * BACKLOG]).dispatch()
+    if statistics == "current":
+        app.database.write(lambda connection: connection.execute(text("ANALYZE")))
+    batch.cancel()
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 2, 20)
+    app.database.engine.dispose()
+    claims = Claims(app.queue.store, 1)
+    effort, efforts = Effort(claims.connection), []
+    for _ in range(3):
+        skipped = [Settlement(claim, Outcome.SKIPPED) for claim in claims.turn([], ["default"], 2).claims]
+        before = effort()
+        claims.turn(skipped, ["default"], 0)
+        efforts.append(effort() - before)
+    claims.close()
+    assert batch.fresh().skipped_jobs == BACKLOG + 5
+    assert 0 < max(efforts) < BACKLOG / 10

@@ -97,6 +97,38 @@ def test_every_job_of_the_release_is_worked_to_its_end(app, jobs, upgrade, work,
     assert committed("SELECT id FROM jobs") == committed("SELECT job_id FROM job_keys") == []
 
 
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_cancelled_batch_succeeds_on_retry_unless_the_release_dropped_members(
+    database_url, jobs, upgrade, work, artisan, lost
+):
+    run_script(database_url, f"UPDATE job_batches SET total_jobs = {2 + lost} WHERE name = 'Stopped'")
+    upgrade()
+    work()
+    [batch] = (batch for batch in Bus.batches() if batch.name == "Stopped")
+    jobs.said.clear()
+    artisan(f"queue:retry-batch {batch.id}")
+    work()
+    assert (jobs.said, batch.fresh().finished, batch.fresh().cancelled) == (["skipped", "dropped"], True, bool(lost))
+
+
+def test_a_member_that_was_retried_in_a_cancelled_batch_still_runs(database_url, jobs, upgrade, work):
+    run_script(
+        database_url,
+        """UPDATE job_batches SET options = replace(options, '"stragglers": null', '"stragglers": []');
+        UPDATE jobs SET verdict = NULL, created_at = created_at + 0.1 WHERE verdict LIKE '%batch was cancelled%'""",
+    )
+    upgrade()
+    work()
+    assert jobs.said.index("skipped") < jobs.said.index("dropped")
+
+
+def test_a_chain_with_a_gap_in_its_positions_keeps_its_length(app, database_url, upgrade, committed):
+    run_script(database_url, "INSERT INTO job_links VALUES ('gap', -2, 'a'), ('gap', -1, 'b'), ('gap', 1, 'c')")
+    upgrade()
+    assert committed("SELECT job FROM job_links WHERE chain_id = 'gap' ORDER BY position") == ["a", "b", "c"]
+    assert app.database.read(lambda connection: app.queue.store.chains.remaining(connection, ["gap"])) == {"gap": 3}
+
+
 def test_results_cache_values_locks_and_limits_are_kept(upgrade):
     upgrade()
     assert (Queue.find(1).result, Queue.find(2).result) == ({"pages": 3, "cause": CAUGHT}, CAUGHT)

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from artisan_py.durations import Delay
+from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError
-from artisan_py.model.flows import BatchOptions, catch_id, new_id
+from artisan_py.model.flows import BatchOptions, LinkedBatch, catch_id, new_id
 from artisan_py.model.job import NewJob
 from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.rows import Preparer
-from artisan_py.queue.flows.pending import PendingBatch, PendingChain
+from artisan_py.queue.flows.pending import PendingBatch, PendingChain, without_none
 from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.options import QueueName, queue_name
 
@@ -36,6 +36,8 @@ class Submission:
     """The chain or batch that they make up. Its jobs are the members."""
     batch_id: str | None = None
     """The batch that they join: the new one in `flow`, or else one that exists."""
+    fallback_queue: QueueName | None = None
+    """For the members of a batch that name no queue."""
 
     @property
     def is_flow(self) -> bool:
@@ -50,19 +52,18 @@ class Composer:
         """A chain's links come in a row, followed by its callbacks."""
         flow, queue, delay, batch_id = submission.flow, submission.queue, submission.delay, submission.batch_id
         if isinstance(flow, PendingChain):
-            yield from self._links(flow.take_jobs(), flow.catch_callbacks, queue, None, delay, None)
-            return
-        for member in flow.take_jobs() if flow else submission.members:
-            if isinstance(member, ListenerCall):
-                yield self._preparer.prepare(member[0], self.references, None, None, *member[1:])
-            elif batch_id is None:
-                yield self._preparer.prepare(member, self.references, queue, delay)
-            elif isinstance(member, PendingChain):
-                yield from self._links(member.take_jobs(), member.catch_callbacks, queue, queue, delay, batch_id)
-            elif isinstance(member, Job) or not isinstance(member, list | tuple):
-                yield self.job(member, None, queue, delay)._replace(batch_id=batch_id)
-            else:
-                yield from self._links(member, (), queue, queue, delay, batch_id)
+            yield from self._chain(flow.take_jobs(), flow.catch_callbacks, queue, None, delay, None)
+        elif batch_id is not None:
+            members = flow.take_jobs() if flow else submission.members
+            yield from self._members(
+                members, submission.fallback_queue if queue is None else queue, queue, delay, batch_id
+            )
+        else:
+            for member in submission.members:
+                if isinstance(member, ListenerCall):
+                    yield self._preparer.prepare(member[0], self.references, None, None, *member[1:])
+                else:
+                    yield self._preparer.prepare(member, self.references, queue, delay)
 
     def job(
         self, job: Any, fallback_queue: QueueName | None, queue: QueueName | None = None, delay: Delay | None = None
@@ -70,26 +71,61 @@ class Composer:
         """`queue` replaces the job's own, and `fallback_queue` is for a job that has none."""
         if isinstance(job, PendingChain | PendingBatch | list | tuple):
             raise DispatchError(
-                "A batch holds jobs and chains, and a chain holds only jobs. "
-                "To start a batch after other work, dispatch it from a job."
+                "A batch holds jobs and chains of jobs, and a chain holds jobs and batches. They nest no deeper: to "
+                "run a list side by side within a chain, make it a Bus.batch([...]), and to grow a batch, use `add`."
             )
         prepared = self._preparer.prepare(job, self.references, queue, delay)
         if fallback_queue is not None and queue is None and prepared.queue == Job.queue:
             return prepared._replace(queue=queue_name(fallback_queue))
         return prepared
 
+    def link(
+        self,
+        link: Any,
+        fallback_queue: QueueName | None,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        batch_id: str | None = None,
+    ) -> Iterator[NewJob]:
+        """The rows of one link. The first needs the chain's id."""
+        if batch_id is not None or not isinstance(link, PendingBatch):
+            return iter([self.job(link, fallback_queue, queue, delay)._replace(batch_id=batch_id)])
+        batch = LinkedBatch(new_id(), link.batch_name, self._options(link, fallback_queue, None).dump())
+        members = self._members(link.take_jobs(), fallback_queue, None, None, batch.id)
+        return batch.around(members, 0.0 if delay is None else seconds_until(delay, "The delay"))
+
     def batch_options(self, submission: Submission) -> BatchOptions | None:
         """Those of the batch that the submission creates, if it does."""
-        if not isinstance(batch := submission.flow, PendingBatch):
-            return None
-        queue = None if batch.queue is None else queue_name(batch.queue)
-        given = {"then": batch.then_callbacks, "catch": batch.catch_callbacks, "finally": batch.finally_callbacks}
-        callbacks = {when: [self.job(job, queue)._asdict() for job in jobs] for when, jobs in given.items()}
-        return BatchOptions(batch.allows_failures, queue, callbacks)
+        batch, queue = submission.flow, submission.queue
+        return self._options(batch, queue, queue) if isinstance(batch, PendingBatch) else None
 
-    def _links(
+    def _options(self, batch: PendingBatch, fallback_queue: QueueName | None, queue: QueueName | None) -> BatchOptions:
+        fallback_queue, queue = (None if name is None else queue_name(name) for name in (fallback_queue, queue))
+        given = batch.callbacks().items()
+        callbacks = {when: [self.job(job, fallback_queue)._asdict() for job in jobs] for when, jobs in given if jobs}
+        return BatchOptions(batch.allows_failures, queue, callbacks, fallback_queue)
+
+    def _members(
         self,
-        jobs: Iterable[Job],
+        members: Iterable[Any],
+        fallback_queue: QueueName | None,
+        queue: QueueName | None,
+        delay: Delay | None,
+        batch_id: str,
+    ) -> Iterator[NewJob]:
+        for member in without_none(members):
+            if isinstance(member, PendingChain):
+                yield from self._chain(
+                    member.take_jobs(), member.catch_callbacks, fallback_queue, queue, delay, batch_id
+                )
+            elif isinstance(member, Job) or not isinstance(member, list | tuple):
+                yield self.job(member, fallback_queue, queue, delay)._replace(batch_id=batch_id)
+            else:
+                yield from self._chain(without_none(member), (), fallback_queue, queue, delay, batch_id)
+
+    def _chain(
+        self,
+        links: Iterable[Any],
         callbacks: Sequence[Job],
         fallback_queue: QueueName | None,
         queue: QueueName | None,
@@ -97,9 +133,10 @@ class Composer:
         batch_id: str | None,
     ) -> Iterator[NewJob]:
         chain_id, is_empty = new_id(), True
-        for job in jobs:
-            link = self.job(job, fallback_queue, queue, delay if is_empty else None)
-            yield link._replace(chain_id=chain_id, batch_id=batch_id)
+        for link in links:
+            rows = self.link(link, fallback_queue, queue, delay if is_empty else None, batch_id)
+            yield next(rows)._replace(chain_id=chain_id)
+            yield from rows
             is_empty = False
         for callback in () if is_empty else callbacks:
             yield self.job(callback, fallback_queue)._replace(chain_id=catch_id(chain_id))

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
+from artisan_py.model.flows import batch_awaiting
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.orm.joining import Caller
@@ -19,11 +20,11 @@ from artisan_py.queue.dispatch.submission import Submission
 from artisan_py.storage import temporary_tables
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
+from artisan_py.storage.flows.pruning import prune_batches
 from artisan_py.storage.jobs.control import Operations
 from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
-from artisan_py.storage.reports.batches import BatchList
 
 logger = logging.getLogger("artisan_py")
 
@@ -66,11 +67,18 @@ class SyncReceiver(Receiver):
     def _work_off(self, due: deque[int], batch_id: str | None, caller: Caller | None) -> None:
         """As with any job that runs at once, an error reaches the caller: here, after the callbacks have run."""
         store, operations, errors = self.store, Operations(self.store), list[BaseException]()
-        if batch_id:
-            self._due[batch_id] = due
+        batch_ids = set[str]()
+
+        def meet(batch_id: str | None) -> None:
+            """What is added to this batch from now on waits its turn here."""
+            if batch_id and self._due.setdefault(batch_id, due) is due:
+                batch_ids.add(batch_id)
+
+        meet(batch_id)
         try:
             while due:
-                if claim := operations.unclaimed(due[0]):
+                if claim := self._claim(due[0]):
+                    meet(claim.batch_id or batch_awaiting(claim.chain_id))
                     run = self.queue.sync.run(claim, caller)
                     if run.exception and (errors or self._may_fail(claim)):
                         logger.error("%s failed.", display_name(claim.name), exc_info=run.exception)
@@ -81,15 +89,20 @@ class SyncReceiver(Receiver):
                 # What a job's end has queued comes next, so a chain runs to its end before the next member starts.
                 due.extendleft(reversed(self._settle(settlement) if claim else []))
         finally:
-            self._due.pop(batch_id, None)
+            for one in batch_ids:
+                del self._due[one]
             for job_id in due:
                 operations.cancel(job_id)
             FailedJobs(store).forget()
-            self._ended_at += [time.monotonic()] if batch_id else []
+            self._ended_at += [time.monotonic()] * len(batch_ids)
             if len(self._ended_at) == _REMEMBERED:
-                BatchList(store.database).prune(time.monotonic() - self._ended_at[0])
+                prune_batches(store, time.monotonic() - self._ended_at[0])
         if errors:
             raise errors[0]
+
+    def _claim(self, job_id: int) -> Claim | None:
+        store, claim = self.store, Operations(self.store).unclaimed(job_id)
+        return claim and store.database.read(lambda connection: store.batches.with_halts(connection, [claim]))[0]
 
     def _settle(self, settlement: Settlement) -> list[int]:
         def settle(transitions: Transitions) -> list[int]:

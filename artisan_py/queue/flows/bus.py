@@ -22,20 +22,20 @@ class Bus:
     def __init__(self, manager: QueueManager) -> None:
         self._manager = manager
 
-    def chain(self, jobs: Iterable[Job]) -> PendingChain:
-        """Jobs that run one after another, each only if the one before did not fail."""
+    def chain(self, jobs: Iterable[Job | PendingBatch | None]) -> PendingChain:
+        """Jobs and batches that run one after another, each only if the one before did not fail."""
         return PendingChain(self, jobs)
 
-    def batch(self, jobs: Iterable[Member]) -> PendingBatch:
+    def batch(self, jobs: Iterable[Member | None]) -> PendingBatch:
         """Jobs that run side by side and are counted together. A list among them is a chain."""
         return PendingBatch(self, jobs)
 
     def find_batch(self, batch_id: object) -> Batch | None:
-        return self._manager.batches.find(str(batch_id).strip().lower())
+        return self._manager.batches.find(_id_of(batch_id))
 
-    def batches(self, limit: int = 50, before: str | None = None) -> list[Batch]:
+    def batches(self, limit: int = 50, before: object = None) -> list[Batch]:
         """The newest batches first. For the next page, pass the id of this page's last as `before`."""
-        return self._manager.batches.page(limit, before)
+        return self._manager.batches.page(limit, None if before is None else _id_of(before))
 
     afind_batch = bridge.async_form(find_batch)
     abatches = bridge.async_form(batches)
@@ -54,10 +54,16 @@ class Bus:
         assert receipt.batch is not None
         return receipt.batch
 
-    def extend_chain(self, run: Run, job: Job, *, in_front: bool) -> None:
+    def extend_chain(self, run: Run, job: Job | PendingBatch, *, in_front: bool) -> None:
         if not run.may_add_links:
             raise DispatchError(
                 f"{run.name} runs synchronously and by itself, so it has no chain to add to. "
                 "Dispatch it as Bus.chain([job]).dispatch()."
             )
-        run.links = [*run.links, Link(self._manager.receiver.composer().job(job, run.claim.queue), in_front)]
+        rows = list(self._manager.receiver.composer().link(job, run.claim.queue, batch_id=run.claim.batch_id))
+        run.links = [*run.links, *(Link(row, in_front) for row in (reversed(rows) if in_front else rows))]
+
+
+def _id_of(batch: object) -> str:
+    """From a batch, a UUID, or text as it was pasted."""
+    return batch.id if isinstance(batch, Batch) else str(batch).strip().lower()

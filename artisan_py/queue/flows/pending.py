@@ -1,9 +1,10 @@
 """Chains and batches that are being put together. Nothing is queued before `dispatch`."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from artisan_py import bridge, laravel
+from artisan_py.dispatching import is_met
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
 from artisan_py.queue.job import NO_DELAY, Job
@@ -25,11 +26,11 @@ class _Pending(laravel.Explained, Generic[T]):
     delay: Delay | None = NO_DELAY
     """Both as given to `dispatch`."""
 
-    def __init__(self, bus: "Bus", jobs: Iterable[T]) -> None:
-        if not isinstance(jobs, Iterable) or isinstance(jobs, str):
+    def __init__(self, bus: "Bus", jobs: Iterable[T | None]) -> None:
+        if not isinstance(jobs, Iterable) or isinstance(jobs, str | Mapping | Job):
             raise DispatchError(f"A chain or batch takes a list of jobs, not a {type(jobs).__name__}.")
         self._bus = bus
-        self._jobs: Iterable[T] | None = jobs
+        self._jobs: Iterable[T | None] | None = jobs
         self.catch_callbacks: list[Job] = []
 
     @property
@@ -44,7 +45,7 @@ class _Pending(laravel.Explained, Generic[T]):
             raise DispatchError("These jobs came from a generator, which an earlier dispatch has used up. Use a list.")
         if iter(jobs) is jobs:
             self._jobs = None
-        return jobs
+        return without_none(jobs)
 
     def catch(self, job: Job) -> Self:
         """Queue `job` at the first failure. Its `self.caught()` says what failed."""
@@ -52,7 +53,12 @@ class _Pending(laravel.Explained, Generic[T]):
         return self
 
 
-class PendingChain(_Pending[Job]):
+class PendingChain(_Pending["Job | PendingBatch"]):
+    def __init__(self, bus: "Bus", jobs: "Iterable[Job | PendingBatch | None]") -> None:
+        if isinstance(jobs, set | frozenset):
+            raise DispatchError("A chain takes a list of jobs, not a set, which has no order.")
+        super().__init__(bus, jobs)
+
     def dispatch(
         self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
     ) -> int | None:
@@ -65,22 +71,74 @@ class PendingChain(_Pending[Job]):
 
     adispatch = bridge.async_form(dispatch)
 
+    def dispatch_if(
+        self,
+        condition: object,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+    ) -> int | None:
+        """`dispatch`, only when the condition is true. A function is called for its answer."""
+        return self.dispatch(queue=queue, delay=delay, session=session) if is_met(condition, self) else None
 
-Member = Job | Sequence[Job] | PendingChain
+    def dispatch_unless(
+        self,
+        condition: object,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+    ) -> int | None:
+        """`dispatch`, only when the condition is false. A function is called for its answer."""
+        return self.dispatch(queue=queue, delay=delay, session=session) if not is_met(condition, self) else None
+
+
+Member = Job | Sequence[Job | None] | PendingChain
+
+
+class _Name(str):
+    """A pending batch's name, as a fake's check reads it. Calling it sets another."""
+
+    batch: "PendingBatch"
+
+    def __call__(self, name: str) -> "PendingBatch":
+        if not isinstance(name, str) or not name.isprintable() or len(name) > _LONGEST_NAME:
+            raise DispatchError(f"A batch's name is up to {_LONGEST_NAME} printable characters, not {name!r:.100}.")
+        self.batch.batch_name = "".join(name)
+        return self.batch
 
 
 class PendingBatch(_Pending[Member]):
-    def __init__(self, bus: "Bus", jobs: Iterable[Member]) -> None:
+    def __init__(self, bus: "Bus", jobs: Iterable[Member | None]) -> None:
         super().__init__(bus, jobs)
         self.batch_name = ""
         self.allows_failures = False
+        self.before_callbacks: list[Job] = []
+        self.progress_callbacks: list[Job] = []
+        self.failure_callbacks: list[Job] = []
         self.then_callbacks: list[Job] = []
         self.finally_callbacks: list[Job] = []
 
-    def name(self, name: str) -> Self:
-        if not isinstance(name, str) or not name.isprintable() or len(name) > _LONGEST_NAME:
-            raise DispatchError(f"A batch's name is up to {_LONGEST_NAME} printable characters, not {name!r:.100}.")
-        self.batch_name = name
+    def __repr__(self) -> str:
+        jobs = f"[{len(self._jobs)} members]" if isinstance(self._jobs, list | tuple) else "..."
+        return f"Bus.batch({jobs}).name({self.batch_name!r})"
+
+    @property
+    def name(self) -> _Name:
+        """`.name("Import")` names the batch, and `.name` is that text."""
+        name = _Name(self.batch_name)
+        name.batch = self
+        return name
+
+    def before(self, job: Job) -> Self:
+        """Queue `job` once the batch exists. The members wait until it has ended, however it does."""
+        self.before_callbacks.append(_callback(job, "before"))
+        return self
+
+    def progress(self, job: Job) -> Self:
+        """Queue `job` each time a member has had its turn, unless its failure cancels the batch."""
+        self.progress_callbacks.append(_callback(job, "progress"))
         return self
 
     def then(self, job: Job) -> Self:
@@ -93,10 +151,25 @@ class PendingBatch(_Pending[Member]):
         self.finally_callbacks.append(_callback(job, "finally_"))
         return self
 
-    def allow_failures(self, allow: bool = True) -> Self:
-        """Go on after a member has failed. Otherwise the first failure cancels the batch."""
-        self.allows_failures = bool(allow)
+    def allow_failures(self, allow: bool | Job | Sequence[Job] = True) -> Self:
+        """Go on after a member has failed, and queue the given jobs at each failure. Otherwise the first cancels."""
+        if allow is None or isinstance(allow, int):
+            self.allows_failures = bool(allow)
+        else:
+            jobs: Iterable[Any] = allow if isinstance(allow, list | tuple) else [allow]
+            self.failure_callbacks += [_callback(job, "allow_failures") for job in jobs]
+            self.allows_failures = True
         return self
+
+    def callbacks(self) -> dict[str, list[Job]]:
+        return {
+            "before": self.before_callbacks,
+            "progress": self.progress_callbacks,
+            "failure": self.failure_callbacks,
+            "catch": self.catch_callbacks,
+            "then": self.then_callbacks,
+            "finally": self.finally_callbacks,
+        }
 
     def dispatch(
         self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
@@ -106,6 +179,32 @@ class PendingBatch(_Pending[Member]):
         return self._bus.dispatch_batch(self, session)
 
     adispatch = bridge.async_form(dispatch)
+
+    def dispatch_if(
+        self,
+        condition: object,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+    ) -> "Batch | None":
+        """`dispatch`, only when the condition is true. A function is called for its answer."""
+        return self.dispatch(queue=queue, delay=delay, session=session) if is_met(condition, self) else None
+
+    def dispatch_unless(
+        self,
+        condition: object,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+    ) -> "Batch | None":
+        """`dispatch`, only when the condition is false. A function is called for its answer."""
+        return self.dispatch(queue=queue, delay=delay, session=session) if not is_met(condition, self) else None
+
+
+def without_none(jobs: Iterable[T | None]) -> Iterator[T]:
+    return (job for job in jobs if job is not None)
 
 
 def _callback(job: Job, method: str) -> Job:

@@ -9,7 +9,6 @@ from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
 from artisan_py.queue.dispatch.submission import Submission
 from artisan_py.queue.flows.batch import Batch
-from artisan_py.queue.flows.pending import Member
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.reports.batches import BatchList
@@ -34,19 +33,20 @@ class StoredBatches:
     def page(self, limit: int, before: str | None) -> list[Batch]:
         return [Batch.of(row, self) for row in self._list.page(limit, before)]
 
-    def add(self, batch_id: str, jobs: Iterable[Member], delay: Delay | None, session: Any) -> Batch | None:
+    def add(self, batch_id: str, jobs: Iterable[Any], delay: Delay | None, session: Any) -> Batch | None:
         options = self._wherever_seen(lambda connection: self._store.batches.options(connection, batch_id), session)
         if options is None:
             raise DispatchError(f"The batch [{batch_id}] was pruned or rolled back, so no job can be added to it.")
-        if options.halted:
-            return self.find(batch_id)
-        return self._queue.real_receiver.receive(Submission(jobs, options.queue, delay, session, None, batch_id)).batch
+        submission = Submission(jobs, options.queue, delay, session, None, batch_id, options.fallback_queue)
+        return self._queue.real_receiver.receive(submission).batch
 
     def cancel(self, batch_id: str) -> None:
         """It commits at once. In the caller's transaction it would hold up every other member until that ends."""
         store = self._store
-        is_committed = store.change(lambda transitions: store.batches.cancel(transitions, batch_id))
-        if not is_committed and (connection := self._queue.real_receiver.joined()):
+        if store.change(lambda transitions: store.batches.cancel(transitions, batch_id)):
+            while store.change(lambda transitions: store.batches.skip_some(transitions, batch_id)):
+                pass
+        elif connection := self._queue.real_receiver.joined():
             store.batches.cancel(Transitions(store, connection), batch_id)
 
     def _wherever_seen(self, read: Callable[[Connection], T | None], session: Any = None) -> T | None:

@@ -74,7 +74,7 @@ class Claims:
         numbers = {number for claim in guarded for number in Guards.load(claim.guards).numbers()}
         ids = {claim.id for claim in guarded}
         # A batch's row is the last lock that a transaction may wait for.
-        may_go_on = not any(one.claim.batch_id for one in finished)
+        may_go_on = not any(one.locks_a_batch for one in finished)
         return ids.difference(self.turns.lock_guards(numbers, ids, may_go_on=may_go_on))
 
     def take(self, job_ids: Sequence[int]) -> list[Claim]:

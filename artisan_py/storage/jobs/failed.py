@@ -35,6 +35,10 @@ class RetryReport:
     """Unique jobs that stay failed, because their twin is queued."""
     refused: dict[int, str] = field(default_factory=dict)
     """Rows that stay failed because the jobs table would not take them, and why."""
+    reopened: bool = False
+    """Of a batch: whether it was cancelled."""
+    skipped: int = 0
+    """Of a batch: the skipped members and links that are pending again."""
 
 
 class FailedJobs:
@@ -65,6 +69,18 @@ class FailedJobs:
 
         for chunk in self._chunks(ids, chosen):
             retry(chunk)
+        return report
+
+    def retry_batch(self, batch_id: str) -> RetryReport:
+        """Lift the batch's cancellation, and queue its failed members again, then its skipped ones.
+
+        If this is cut short, the batch queues the other skipped ones whenever it runs out of pending jobs.
+        """
+        store = self._store
+        reopened = self._database.write(lambda connection: store.batches.reopen(connection, batch_id))
+        report = self.retry(batch_id=batch_id)
+        requeued = iter(lambda: store.change(lambda transitions: store.batches.requeue_some(transitions, batch_id)), 0)
+        report.reopened, report.skipped = reopened, sum(requeued)
         return report
 
     def forget(self, ids: Iterable[int] | None = None, *, older_than: float = 0, **selectors: str | None) -> int:
@@ -114,10 +130,11 @@ class FailedJobs:
         for ids in self._by_size(connection, [row.id for row in rows]):
             stored = select(*(failed.c[name] for name in DESCRIPTION), self._window.label("retry_for"))
             jobs = connection.execute(stored.where(failed.c.id.in_(ids)).order_by(failed.c.id))
-            queued.update(transitions.enqueue([NewJob(**job._asdict()) for job in jobs], ids=ids))
+            again = advancing.before_retry(transitions, [NewJob(**job._asdict()) for job in jobs])
+            queued.update(transitions.enqueue(again, ids=ids))
         retried = [row for row in rows if row.id in queued]
         self._delete(connection, retried)
-        advancing.after_retry(transitions, [(row.id, row.batch_id, row.chain_id) for row in retried])
+        advancing.after_retry(transitions, [(row.batch_id, row.chain_id) for row in retried])
         return len(retried), [row.id for row in rows if row.id not in queued]
 
     def _by_size(self, connection: Connection, ids: list[int]) -> Iterator[list[int]]:

@@ -46,6 +46,7 @@ class Settler:
         deleting = delete(jobs).where(jobs.c.worker_id == _WORKER).returning(jobs.c.id)
         self._delete_plain = ForJobs(backend, jobs.c.id, lambda row: deleting.where(row.matches), "worker")
         self._fail = claimed(self._failing, **_FAILURE)
+        self._set_aside = claimed(self._setting_aside)
         self._requeue = claimed(self._requeuing, **_FAILURE, **_RETURN, unique=BigInteger)
         self._drop_status = ForJobs(backend, statuses.c.job_id, lambda row: delete(statuses).where(row.matches))
         self._keep_result = ForRows(
@@ -81,6 +82,7 @@ class Settler:
         if failing:
             failed = {job_id for (job_id,) in self._fail.ask(connection, [*map(_failure, failing)], worker_id)()}
             tokens += [_token(one.claim) for one in failing if one.claim.id in failed]
+        self._set_aside.ask(connection, [_token(one.claim) for one in ended if one.is_halted], worker_id)
         deleted = self._delete.ask(connection, tokens, worker_id)
         requeued = self._requeue.ask(connection, [*map(_return, back)], worker_id) if back else list
         ours: set[int] = set()
@@ -112,6 +114,13 @@ class Settler:
         values |= {"exception": row.kind, "message": row.text, "traceback": row.trace}
         ours = select(*values.values()).where(self._is_ours(row)).with_for_update(of=jobs)
         return insert(failed).from_select(list(values), ours).returning(failed.c.id)
+
+    def _setting_aside(self, row: Any) -> Any:
+        jobs = self._jobs
+        values: dict[str, Any] = {name: jobs.c[name] for name in (*DESCRIPTION, "id", "created_at", "retry_until")}
+        values["available_at"] = func.coalesce(jobs.c.due_before_skip, jobs.c.available_at)
+        ours = select(*values.values()).where(self._is_ours(row)).with_for_update(of=jobs)
+        return insert(self._database.tables.skipped_jobs).from_select(list(values), ours)
 
     def _requeuing(self, row: Any) -> Any:
         jobs = self._jobs

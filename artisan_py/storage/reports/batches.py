@@ -1,13 +1,11 @@
-"""Reading and pruning batches."""
+"""Reading batches."""
 
 import json
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, delete, false, or_, select, tuple_
+from sqlalchemy import Connection, Select, select, tuple_
 
 from artisan_py.storage.database import Database
-
-_CHUNK = 500
 
 
 class BatchRow(NamedTuple):
@@ -19,6 +17,12 @@ class BatchRow(NamedTuple):
     created_at: float
     cancelled_at: float | None
     finished_at: float | None
+    done_jobs: int = 0
+
+    @property
+    def skipped_jobs(self) -> int:
+        """Those that are no longer pending, and neither done nor failed."""
+        return self.total_jobs - self.pending_jobs - self.done_jobs - self.failed_jobs
 
 
 class BatchList:
@@ -49,28 +53,6 @@ class BatchList:
             return self._read(connection, newest)
 
         return self._database.read(read)
-
-    def prune(self, finished: float, unfinished: float | None = None, cancelled: float | None = None) -> int:
-        """Delete the batches that finished, began without finishing, or were cancelled that many seconds ago."""
-        batches, jobs, now = self._batches, self._database.tables.jobs, self._database.now
-        # A batch that jobs were added to after its end keeps its old `finished_at` until one of them is settled.
-        is_over = (
-            batches.c.finished_at.is_not(None) & ~select(jobs.c.id).where(jobs.c.batch_id == batches.c.id).exists()
-        )
-        stale = or_(
-            is_over & (batches.c.finished_at <= now - finished),
-            false() if unfinished is None else ~is_over & (batches.c.created_at <= now - unfinished),
-            false() if cancelled is None else batches.c.cancelled_at <= now - cancelled,
-        )
-        chosen = select(batches.c.id).where(stale).limit(_CHUNK).with_for_update(skip_locked=True, of=batches)
-
-        def prune_some(connection: Connection) -> int:
-            ids = list(connection.scalars(chosen))
-            connection.execute(delete(self._links).where(self._links.c.chain_id.in_(ids)))
-            connection.execute(delete(batches).where(batches.c.id.in_(ids)))
-            return len(ids)
-
-        return sum(iter(lambda: self._database.write(prune_some), 0))
 
     def _read(self, connection: Connection, rows: Select[Any]) -> list[BatchRow]:
         """With the additions that no settle has taken over yet. One statement, so that each counts exactly once."""

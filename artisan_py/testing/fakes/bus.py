@@ -6,7 +6,7 @@ from typing import Any
 from artisan_py.queue.flows.pending import PendingBatch, PendingChain
 from artisan_py.queue.job import Job
 from artisan_py.testing.fakes.assertions import Check, show, split_check
-from artisan_py.testing.fakes.recorder import Recorded, Recorder, all_match, lines_of
+from artisan_py.testing.fakes.recorder import Recorded, Recorder, all_match, first_batch_of, matches
 
 __unittest = True  # Keeps these frames out of unittest's tracebacks.
 __tracebackhide__ = True
@@ -64,8 +64,7 @@ class BusFake(Recorder):
 
     def assert_batched(self, wanted: Callable[[PendingBatch], object] | Sequence[object]) -> None:
         """`wanted` is a check that gets the pending batch, or all of its jobs in order."""
-        check = wanted if callable(wanted) else lambda batch: all_match(_jobs_of(batch), wanted)
-        self._fail_if(not self.batched(check), "The expected batch was not dispatched.")
+        self._fail_if(not self.batched(lambda batch: matches(batch, wanted)), "The expected batch was not dispatched.")
 
     def assert_batch_count(self, count: int) -> None:
         self._fail_if(len(self._batches) != count, f"Expected {count} batched in all, but found {len(self._batches)}.")
@@ -74,11 +73,7 @@ class BusFake(Recorder):
         self._fail_if(self._batches, "A batch was dispatched unexpectedly.")
 
     def record_flow(self, flow: PendingChain | PendingBatch, heads: list[Recorded]) -> None:
-        if isinstance(flow, PendingBatch):
-            self._batches.append(flow)
-        elif heads and self.record(heads[0]):
+        if batch := first_batch_of(flow):
+            self._batches.append(batch)
+        if isinstance(flow, PendingChain) and (batch or (heads and self.record(heads[0]))):
             self._chains.append(flow)
-
-
-def _jobs_of(batch: PendingBatch) -> list[Job]:
-    return [job for line in lines_of(batch) for job in line]

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
+from artisan_py.model.flows import BATCH_BEGINS, BATCH_ENDS, is_catch
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.orm.models import References
 from artisan_py.orm.source import SessionSource
@@ -14,13 +15,13 @@ from artisan_py.payload import display_name
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver
 from artisan_py.queue.dispatch.submission import Composer, ListenerCall, Submission
 from artisan_py.queue.flows.batch import Batch
-from artisan_py.queue.flows.pending import Member, PendingBatch, PendingChain
+from artisan_py.queue.flows.pending import PendingBatch, PendingChain, without_none
 from artisan_py.queue.job import Job
 from artisan_py.queue.manager import active_fakes
 from artisan_py.queue.status import JobStatus
 from artisan_py.storage.jobs.control import Operations
 from artisan_py.storage.reports.batches import BatchRow
-from artisan_py.testing.fakes.recorder import Recorded, Recorder, lines_of, members_of
+from artisan_py.testing.fakes.recorder import Recorded, Recorder, first_batch_of, jobs_in, lines_of
 
 
 class FakeReceiver(Receiver):
@@ -83,32 +84,39 @@ class FakeReceiver(Receiver):
         )
 
     def _record_flow(self, fakes: list[Recorder], flow: PendingChain | PendingBatch, submission: Submission) -> Receipt:
-        composer, heads = self.composer(), []
+        jobs_in(flow)  # Generators become lists, which can be read again.
+        composer, first = self.composer(), first_batch_of(flow)
         composer.batch_options(submission)
-        for member, line in zip(members_of(flow), lines_of(flow), strict=True):
-            rows = list(
-                composer.rows(submission if member is flow else replace(submission, members=[member], flow=None))
-            )
-            heads += [Recorded(line[0], rows[0], chain=line[1:])] if line else []
+        rows, heads, at = list(composer.rows(submission)), [], 0
+        delay = rows[0].delay if first and first is not flow else 0
+        rows = [row for row in rows if row.name not in (BATCH_BEGINS, BATCH_ENDS) and not is_catch(row)]
+        for line in filter(None, lines_of(first or flow)):
+            heads.append(Recorded(line[0], rows[at]._replace(delay=max(rows[at].delay, delay)), chain=line[1:]))
+            at += len(line)
         for fake in fakes:
             fake.record_flow(flow, heads)
-        batch_id = submission.batch_id or ""
-        return Receipt(len(heads), 0, _Swallowed(flow).find(batch_id) if isinstance(flow, PendingBatch) else None)
+        batch = _Swallowed(flow, composer).find(submission.batch_id or "") if isinstance(flow, PendingBatch) else None
+        return Receipt(len(heads), 0, batch)
 
 
 class _Swallowed:
     """The home of a batch that was never queued. What is added to it shows in the pending batch's `jobs`."""
 
-    def __init__(self, batch: PendingBatch) -> None:
-        self._batch, self._created_at = batch, time.time()
+    def __init__(self, batch: PendingBatch, composer: Composer) -> None:
+        self._batch, self._composer, self._created_at = batch, composer, time.time()
         self._cancelled_at: float | None = None
 
     def find(self, batch_id: str) -> Batch:
-        count, times = sum(map(len, lines_of(self._batch))), (self._created_at, self._cancelled_at, None)
+        count, times = len(jobs_in(self._batch)), (self._created_at, self._cancelled_at, None)
         return Batch.of(BatchRow(batch_id, self._batch.batch_name, count, count, 0, *times), self)
 
-    def add(self, batch_id: str, jobs: Iterable[Member], delay: Delay | None, session: object) -> Batch:
-        self._batch.jobs.extend(jobs)
+    def add(self, batch_id: str, jobs: Iterable[Any], delay: Delay | None, session: object) -> Batch:
+        members = list(without_none(jobs))
+        for member in members:
+            if isinstance(member, PendingChain):
+                jobs_in(member)
+        list(self._composer.rows(Submission(members, delay=delay, batch_id=batch_id)))
+        self._batch.jobs.extend(members)
         return self.find(batch_id)
 
     def cancel(self, batch_id: str) -> None:

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from artisan_py.errors import DispatchError
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import NewJob
 from artisan_py.orm.models import Snapshots
 from artisan_py.queue.dispatch.receiver import Receiver
-from artisan_py.queue.flows.pending import Member, PendingBatch, PendingChain
+from artisan_py.queue.flows.pending import PendingBatch, PendingChain, without_none
 from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.manager import QueueManager, active_fakes
 from artisan_py.testing.fakes import assertions
@@ -81,7 +81,7 @@ class Recorder(Fake):
         return True
 
     def takes_flow(self, flow: PendingChain | PendingBatch) -> bool:
-        return self.fakes_everything or any(self.takes(type(job)) for line in lines_of(flow) for job in line)
+        return self.fakes_everything or any(self.takes(type(job)) for job in jobs_in(flow))
 
     def record_flow(self, flow: PendingChain | PendingBatch, heads: list[Recorded]) -> None:
         """`heads` are the jobs that would be queued at once."""
@@ -123,6 +123,16 @@ class Recorder(Fake):
 
 
 def matches(job: object, wanted: object) -> bool:
+    """A batch is given as its jobs in order, as a batch of them, or as a check."""
+    is_check = callable(wanted) and not isinstance(wanted, type | ShouldQueue) and not hasattr(wanted, "job_class")
+    if isinstance(job, PendingBatch):
+        jobs = jobs_in(wanted) if isinstance(wanted, PendingBatch) else wanted
+        if isinstance(jobs, list | tuple):
+            is_named = not isinstance(wanted, PendingBatch) or wanted.name in ("", job.name)
+            return is_named and all_match(jobs_in(job), jobs)
+        return is_check and bool(cast(Check, wanted)(job))
+    if is_check or isinstance(wanted, PendingBatch | list | tuple):
+        return False
     if not isinstance(wanted, ShouldQueue):
         return isinstance(job, _class_of(wanted))
     return type(job) is type(wanted) and (job == wanted or assertions.fields_of(job) == assertions.fields_of(wanted))
@@ -132,14 +142,23 @@ def all_match(jobs: Sequence[object], wanted: Sequence[object]) -> bool:
     return len(jobs) == len(wanted) and all(map(matches, jobs, wanted))
 
 
-def lines_of(pending: PendingChain | PendingBatch) -> list[list[Job]]:
+def lines_of(pending: PendingChain | PendingBatch) -> list[list[Any]]:
     """The chains in it, with a single job as a chain of one."""
-    members: Iterable[Any] = (each.jobs if isinstance(each, PendingChain) else each for each in members_of(pending))
-    return [list(member) if isinstance(member, list | tuple) else [member] for member in members]
+    members: Iterable[Any] = [pending] if isinstance(pending, PendingChain) else pending.jobs
+    lines = (each.jobs if isinstance(each, PendingChain) else each for each in members)
+    return [list(without_none(line)) if isinstance(line, list | tuple) else [line] for line in lines]
 
 
-def members_of(pending: PendingChain | PendingBatch) -> Sequence[Member]:
-    return [pending] if isinstance(pending, PendingChain) else pending.jobs
+def jobs_in(pending: PendingChain | PendingBatch) -> list[Job]:
+    """With the members of the links that are batches."""
+    links = (link for line in lines_of(pending) for link in line)
+    return [job for link in links for job in (jobs_in(link) if isinstance(link, PendingBatch) else [link])]
+
+
+def first_batch_of(flow: PendingChain | PendingBatch) -> PendingBatch | None:
+    """The batch that its dispatch creates at once."""
+    first = next(iter(flow.jobs), None) if isinstance(flow, PendingChain) else flow
+    return first if isinstance(first, PendingBatch) else None
 
 
 def _shown(batch: PendingBatch) -> list[object]:

@@ -68,5 +68,15 @@ def counts(batch):
     return batch.total_jobs, batch.pending_jobs, batch.failed_jobs
 
 
+def ends(batch):
+    batch = batch.fresh()
+    return batch.done_jobs, batch.failed_jobs, batch.skipped_jobs
+
+
+def left_after_pruning():
+    failed_jobs().prune_batches(0)
+    return rows("job_batches") + rows("skipped_jobs") + rows("job_links")
+
+
 def with_callbacks(pending):
     return pending.then(Step("then")).catch(Step("catch")).finally_(Step("finally"))

@@ -12,7 +12,9 @@ from tests.queue.flows.jobs import (
     actions,
     broken,
     counts,
+    ends,
     failed_jobs,
+    left_after_pruning,
     rows,
     seen,
     steps,
@@ -61,7 +63,8 @@ def test_the_first_failure_cancels_the_batch(app, work):
     batch = with_callbacks(Bus.batch([*steps("abc"), Late("late"), steps("de")])).dispatch()
     work()
     assert sorted(seen, key=str) == [("b is broken", True), "a", "catch", "finally"]
-    assert (counts(batch), rows("jobs"), rows("job_links")) == ((6, 0, 1), 0, 0)
+    assert (counts(batch), ends(batch), rows("jobs")) == ((6, 0, 1), (1, 1, 4), 0)
+    assert left_after_pruning() == 0
 
 
 def test_allowed_failures_are_caught_once_and_then_waits_for_their_retry(app, work):
@@ -121,7 +124,7 @@ def test_dropped_members_count_as_processed(tables, work):
     with DB.transaction() as session:
         session.execute(delete(Note))
     work()
-    assert (seen, counts(batch)) == (["u", "a", "b", "then", "finally"], (9, 0, 0))
+    assert (seen, counts(batch), ends(batch)) == (["u", "a", "b", "then", "finally"], (9, 0, 0), (3, 0, 6))
 
 
 def test_a_cleared_batch_ends_as_cancelled(app, work):
@@ -149,7 +152,7 @@ def test_cancelled_members_neither_run_nor_wait_for_their_delay_or_key(app, work
     batch = with_callbacks(Bus.batch([KeyedStep("a"), Late("b"), [KeyedStep("c"), Step("d")]])).dispatch()
     work("--concurrency=2")
     assert (seen, counts(batch)) == (["finally", "holder"], (4, 0, 0))
-    assert rows("jobs") == rows("job_links") == rows("job_keys") == 0
+    assert rows("jobs") == rows("job_keys") == left_after_pruning() == 0
 
 
 def test_a_member_that_cancels_stops_its_own_chain_and_what_it_has_added(tables, work):
@@ -160,7 +163,7 @@ def test_a_member_that_cancels_stops_its_own_chain_and_what_it_has_added(tables,
     actions["a"] = cancel
     batch = with_callbacks(Bus.batch([steps("ab"), Step("c")])).dispatch()
     work()
-    assert (seen, counts(batch)) == (["a", "finally"], (4, 0, 0))
+    assert (seen, counts(batch)) == (["a", "finally"], (5, 0, 0))
 
 
 def test_a_member_that_was_running_does_not_come_back_into_a_cancelled_batch(app, work):

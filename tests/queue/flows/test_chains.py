@@ -136,6 +136,11 @@ def test_the_chains_queue_is_for_links_without_one_and_its_delay_for_the_first(a
     assert Queue.find(Bus.chain(steps("de")).dispatch(delay=600)).state == "delayed"
 
 
+def test_the_chains_delay_is_not_lost_with_a_first_link_that_is_a_duplicate(app):
+    UniqueStep.dispatch("u")
+    assert Queue.find(Bus.chain([UniqueStep("u"), Step("a")]).dispatch(delay=600)).state == "delayed"
+
+
 def test_keys_options_context_and_encryption_travel_with_a_link(boot, work):
     app = boot(app_key="base64:" + base64.b64encode(bytes(range(32))).decode())
     tables = app.database.tables
@@ -181,7 +186,14 @@ def test_async_code_dispatches_a_chain(app, work):
     [
         (lambda: Bus.chain(Step("a")), "takes a list of jobs"),
         (lambda: Bus.chain([Step]).dispatch(), "Step is a class"),
-        (lambda: Bus.chain([Bus.batch([])]).dispatch(), "a chain holds only jobs"),
+        (lambda: Bus.chain([steps("ab")]).dispatch(), "make it a Bus.batch"),
+        (lambda: Bus.batch([[Step("a"), Bus.batch([])]]).dispatch(), "nest no deeper"),
+        (lambda: Bus.chain({Job()}), "no order"),
+        (lambda: Bus.batch({Job(): "a"}), "not a dict"),
+        (lambda: Bus.batch([]).allow_failures(lambda: None), "cannot be a function"),
+        (lambda: Bus.batch([]).allow_failures("false"), "takes a job"),
+        (lambda: Bus.batch([]).before(Step), "takes a job"),
+        (lambda: Bus.batch([]).progress(print), "takes a job"),
         (lambda: Bus.batch([Bus.batch([])]).dispatch(), "A batch holds jobs and chains"),
         (lambda: Bus.batch([]).then(lambda: None), "cannot be a function"),
         (lambda: Bus.batch([]).name("a\x00"), "printable"),

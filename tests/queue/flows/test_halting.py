@@ -18,7 +18,18 @@ def test_retrying_one_member_of_a_cancelled_batch_lets_no_other_run(app, work):
     actions["x"] = cancel_and_retry
     batch = Bus.batch([steps("ab"), steps("xy")]).allow_failures().dispatch()
     work()
-    assert (seen, counts(batch)) == (["x", "a", "b"], (4, 0, 0))
+    assert (seen, counts(batch)) == (["x", "a", "b"], (5, 0, 0))
+
+
+def test_a_second_cancellation_stops_a_member_that_was_retried(app, work):
+    broken.add("a")
+    batch = Bus.batch([steps("ab")]).dispatch()
+    work()
+    broken.clear()
+    failed_jobs().retry()
+    batch.cancel()
+    work()
+    assert (seen, counts(batch)) == ([], (2, 0, 0))
 
 
 def test_clearing_one_member_halts_the_others(app, work):
@@ -28,7 +39,7 @@ def test_clearing_one_member_halts_the_others(app, work):
     Queue.clear("other")
     batch.add([Step("added")])
     work()
-    assert (seen, counts(batch)) == (["finally"], (2, 0, 0))
+    assert (seen, counts(batch)) == (["finally"], (3, 0, 0))
 
 
 @pytest.mark.only("postgres")

@@ -80,6 +80,9 @@ def all_flows(missing):
     for seed in SEEDS:
         flows = Flows(seed, missing)
         yield flows.chain()
+        link = Bus.batch(flows.jobs(["add", "cancel", "raise"])).name(f"{seed}/link").allow_failures(seed % 2 == 0)
+        link.before(Callback(f"before {seed}")).finally_(Callback(f"finally {seed}"))
+        yield Bus.chain([*flows.jobs([]), link, *flows.jobs(["raise"])]).catch(Callback(f"catch {seed}"))
         for number, batch in enumerate(flows.batches()):
             then, catch, finally_ = (Callback(f"{moment} {seed}/{number}") for moment in ("then", "catch", "finally"))
             yield batch.name(f"{seed}/{number}").then(then).catch(catch).finally_(finally_)
@@ -100,11 +103,15 @@ def test_flows_end_alike_in_a_worker_and_synchronously(boot, work):
         assert Queue.size() == 0
         batches = Bus.batches(1000)
         assert all(batch.finished for batch in batches)
-        return Counter(seen), {one.name: (one.total_jobs, one.failed_jobs, one.cancelled) for one in batches}
+        return Counter(seen), {
+            one.name: (one.total_jobs, one.done_jobs, one.failed_jobs, one.cancelled) for one in batches
+        }
 
     ran, batches = ending("database")
     assert ending("sync") == (ran, batches)
-    assert (set(ran.values()), len(batches)) == ({1}, 3 * len(SEEDS))
+    links = [name for name in batches if name.endswith("link")]
+    assert (set(ran.values()), len(batches) - len(links)) == ({1}, 3 * len(SEEDS))
+    assert len(links) > len(SEEDS) / 2
     # The seeds reach every ending, and jobs that were added by added jobs.
-    assert len({(failed > 0, cancelled) for _, failed, cancelled in batches.values()}) == 4
+    assert len({(failed > 0, cancelled) for _, _, failed, cancelled in batches.values()}) == 4
     assert any(text.count(".") == 2 for text, _ in ran)

@@ -1,12 +1,19 @@
-"""Stored JSON gets names, where 0.1.0 wrote positional arrays, and the schedule notes which tasks have left it."""
+"""Stored JSON gets names, where 0.1.0 wrote positional arrays.
+
+The schedule notes which tasks have left it, and batches keep their skipped members.
+"""
 
 import json
 import re
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+
+from artisan_py.storage.backends import ddl
 
 revision = "0002"
 down_revision = "0001"
@@ -34,6 +41,8 @@ def upgrade(prefix: str) -> None:
     _rewrite(f"{prefix}job_batches", "id", options=_in_text(_inside(callbacks=callbacks)))
     _rewrite(f"{prefix}job_statuses", "job_id", progress=progress, result=result)
     _upgrade_schedule(f"{prefix}scheduled_tasks")
+    _keep_skipped_members(prefix)
+    _close_gaps_in_chains(prefix)
 
 
 def _upgrade_schedule(name: str) -> None:
@@ -45,6 +54,62 @@ def _upgrade_schedule(name: str) -> None:
         if (new := re.sub(r"tzfile\('(?:[^']*zoneinfo/)?([^']*)'\)(?=( #\w+)?$)", r"\1", old)) not in known:
             connection.execute(sa.update(tasks).where(tasks.c.task == old).values(task=new))
             known.add(new)
+
+
+def _keep_skipped_members(prefix: str) -> None:
+    jobs, batches, skipped = f"{prefix}jobs", f"{prefix}job_batches", f"{prefix}skipped_jobs"
+    op.add_column(jobs, sa.Column("due_before_skip", sa.Double()))
+    op.drop_index(f"{jobs}_batch_index", jobs)
+    unmarked = ddl.only_where("batch_id IS NOT NULL AND verdict IS NULL")
+    op.create_index(f"{jobs}_batch_index", jobs, ["batch_id"], **unmarked)
+    op.add_column(batches, sa.Column("done_jobs", sa.Integer(), nullable=False, server_default=sa.text("0")))
+    op.add_column(batches, sa.Column("cancellation", sa.Text()))
+    op.add_column(batches, sa.Column("chain_id", sa.Text()))
+    op.add_column(batches, sa.Column("reports_progress", sa.Boolean()))
+    op.create_table(
+        skipped,
+        sa.Column("id", ddl.JOB_ID, primary_key=True, autoincrement=False),
+        sa.Column("available_at", sa.Double(), nullable=False),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("queue", "name", "payload")),
+        *(sa.Column(name, sa.Text()) for name in ("options", "context", "guards", "batch_id", "chain_id")),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("retry_until", sa.Double()),
+        sa.Column("attempts", sa.Integer(), nullable=False, server_default=sa.text("0")),
+    )
+    op.create_index(f"{skipped}_batch_index", skipped, ["batch_id", "id"])
+
+    connection = op.get_bind()
+    job, batch = (sa.Table(name, sa.MetaData(), autoload_with=connection) for name in (jobs, batches))
+    # 0.1.0 did not tell done members from skipped ones, and kept none of those.
+    connection.execute(batch.update().values(done_jobs=batch.c.total_jobs - batch.c.pending_jobs - batch.c.failed_jobs))
+    for batch_id in connection.scalars(sa.select(batch.c.id).where(batch.c.cancelled_at.is_not(None))).all():
+        row, cancellation = connection.execute(batch.select().where(batch.c.id == batch_id)).one(), str(uuid.uuid4())
+        options: dict[str, Any] = {"has_lost_jobs": row.done_jobs > 0}
+        with suppress(ValueError, TypeError):
+            options |= json.loads(row.options)
+        is_halted, stragglers = options.pop("halted", True), options.pop("stragglers", None)
+        connection.execute(
+            batch.update().where(batch.c.id == batch_id).values(cancellation=cancellation, options=json.dumps(options))
+        )
+        if stragglers is not None or not is_halted:
+            # These members were retried after the cancellation, and are to run.
+            retried = sa.select(job.c.id, job.c.options).where(job.c.batch_id == batch_id, job.c.verdict.is_(None))
+            retried = retried.where(job.c.created_at >= row.cancelled_at, job.c.id.not_in(stragglers or ()))
+            spare = _in_text(lambda old: old | {"spared_from": cancellation})  # noqa: B023  (called at once)
+            for job_id, text in connection.execute(retried).all():
+                connection.execute(job.update().where(job.c.id == job_id).values(options=spare(text or "{}")))
+
+
+def _close_gaps_in_chains(prefix: str) -> None:
+    """A last link that both prepended and appended left out position 0. A chain's length now comes from its ends."""
+    connection = op.get_bind()
+    links = sa.Table(f"{prefix}job_links", sa.MetaData(), autoload_with=connection)
+    chain_id, position = links.c.chain_id, links.c.position
+    front, back = sa.func.min(position), sa.func.max(position)
+    gapped = sa.select(chain_id, front).group_by(chain_id).having(front < 0, back > 0, back - front == sa.func.count())
+    for chain, first in connection.execute(gapped).all():
+        for place in range(-1, first - 1, -1):
+            connection.execute(links.update().where(chain_id == chain, position == place).values(position=place + 1))
 
 
 # Each of these leaves alone what has another shape, so that a corrupt record still fails by itself.
