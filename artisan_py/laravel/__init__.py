@@ -49,19 +49,18 @@ def database_advice(variables: Mapping[str, str]) -> str | None:
         return value if re.fullmatch(r"[\w./\\-]{0,200}", value) else name
 
     driver = variables.get("DB_CONNECTION", "").lower()
-    if "://" in variables.get("DB_URL", ""):
-        given, url = "DB_URL", "${DB_URL}"
+    also = ""
+    if given := next((name for name in ("DB_URL", "DB_CONNECTION") if "://" in variables.get(name, "")), None):
+        url = f"${{{given}}}"
     elif driver == "sqlite" and not part("DATABASE", _DEFAULT_FILE).replace("\\", "/").endswith(_DEFAULT_FILE):
         given, url = "DB_DATABASE", f"sqlite:///{part('DATABASE', '')}"
-    elif driver in SCHEMES:
+    elif driver not in ("", "sqlite"):
         port = f":{part('PORT', '')}".rstrip(":")
         server = f"{part('USERNAME', 'USERNAME')}:PASSWORD@{part('HOST', 'localhost')}{port}"
-        given, url = f"DB_CONNECTION={driver}", f"{SCHEMES[driver]}://{server}/{part('DATABASE', 'DATABASE')}"
+        given, url = "DB_CONNECTION", f"{SCHEMES.get(driver, 'postgresql')}://{server}/{part('DATABASE', 'DATABASE')}"
+        also = " The queue needs SQLite or Postgres, so set QUEUE_DATABASE_URL too." * (driver in SCHEMES)
     else:
         return None
-    also = " The queue needs SQLite or Postgres, so set QUEUE_DATABASE_URL too." * (
-        driver in SCHEMES.keys() - {"pgsql"}
-    )
     return f"{given} would be ignored, and {_DEFAULT_FILE} used. Write DATABASE_URL={url} in .env.{also}"
 
 

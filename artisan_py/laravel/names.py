@@ -32,8 +32,8 @@ _LIFE_CYCLE = {
     "stopping": "WorkerStopping",
 }
 
-SCHEMES = {"pgsql": "postgresql", "mysql": "mysql+pymysql", "mariadb": "mariadb+pymysql", "sqlsrv": "mssql+pyodbc"}
-"""For each value of DB_CONNECTION, how DATABASE_URL starts."""
+SCHEMES = {"mysql": "mysql+pymysql", "mariadb": "mariadb+pymysql", "sqlsrv": "mssql+pyodbc"}
+"""For the values of DB_CONNECTION other than SQLite and Postgres, how DATABASE_URL starts."""
 
 NAMES: dict[str, dict[str, str]] = {
     "class ShouldQueue": {
@@ -262,7 +262,7 @@ NAMES: dict[str, dict[str, str]] = {
         "test make:test": "Use pytest, with the fixture `artisan_queue`.",
         "artisan": "Leave out the word: `artisan-py queue:work`.",
     },
-    "flag": {"--env": _NO_ENVIRONMENTS, "--ansi": "Colour is on at a terminal. FORCE_COLOR=1 forces it elsewhere."},
+    "flag": {"--env": _NO_ENVIRONMENTS, "--ansi": "Take it out: colour is on at a terminal, and only there."},
     "queue:work queue:listen": {
         "--daemon": "Take it out: a worker runs until it is stopped.",
         "--delay": "Use `--backoff`.",

@@ -31,6 +31,10 @@ def test_no_attribute_in_it_exists(place):
     assert [name for name in laravel.spellings(place) - {"delay"} if hasattr(CLASSES[place], name)] == []
 
 
+def test_no_hook_or_option_in_it_exists():
+    assert [name for name in laravel.spellings("class ShouldQueue") if hasattr(artisan_py.Job, name)] == []
+
+
 def test_no_import_command_or_flag_in_it_exists():
     assert [name for name in artisan_py.__all__ if laravel.advice("import", name) and name != "Event"] == []
     assert [command.name for command in built_in_commands() if laravel.advice("command", command.name)] == []

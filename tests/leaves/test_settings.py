@@ -100,6 +100,8 @@ LARAVEL = "DB_CONNECTION=pgsql\nDB_HOST=db.local\nDB_PORT=5433\nDB_DATABASE=shop
         ("DB_CONNECTION=mysql\nDB_HOST=ada:sesame@db", "PASSWORD@HOST/.*QUEUE_DATABASE_URL"),
         ("DB_CONNECTION=sqlite\nDB_DATABASE=/data/shop.db", "DATABASE_URL=sqlite:////data/shop.db"),
         ("DB_URL=postgres://ada:sesame@db/shop", r"DATABASE_URL=\$\{DB_URL\}"),
+        ("DB_CONNECTION=postgres", "DATABASE_URL=postgresql://"),
+        ("DB_CONNECTION=postgres://ada:sesame@db/shop", r"DATABASE_URL=\$\{DB_CONNECTION\}"),
         ("CACHE_DRIVER=redis", "CACHE_DRIVER in .env.*CACHE_STORE"),
         ("DB_QUEUE=mail", "--queue"),
     ],
