@@ -16,7 +16,7 @@ from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
 from tests.support.fast import Fast
 from tests.support.models import create_tables
-from tests.support.postgres import PostgresServer
+from tests.support.postgres import PostgresServer, pgbouncer
 from tests.support.projects import ProjectFolder
 
 SETTINGS = ("ARTISAN_", "DATABASE_", "QUEUE_", "CACHE_", "REDIS_", "APP_")
@@ -97,6 +97,12 @@ def database_url(dialect, request, tmp_path):
         template = request.getfixturevalue("postgres_template")
         with new_postgres_database(request.getfixturevalue("postgres_server_url"), template) as url:
             yield url
+
+
+@pytest.fixture
+def pooled_url(database_url):
+    with pgbouncer(database_url) as url:
+        yield url
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """For an application that has Alembic migrations of its own."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,7 @@ from artisan_py import runtime
 from artisan_py.errors import ConfigurationError
 from artisan_py.storage import migrate
 from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.backend import Backend, SearchPath
 from artisan_py.storage.backends.choice import backend_for
 from artisan_py.storage.schema import Tables
 
@@ -38,7 +40,18 @@ def alembic_upgrade() -> None:
         connection.begin()
     # SQLite's driver would run each CREATE outside any transaction, and a failure would leave half the tables.
     backend.join(connection)
+    backend.find_tables(connection, _search_path(connection, backend))
     migrate.upgrade(connection, backend)
+
+
+def _search_path(connection: Connection, backend: Backend) -> SearchPath:
+    """The workers' own, since a migration may run once for each tenant's schema."""
+    with suppress(ConfigurationError):
+        database = runtime.unbooted().database if connection.dialect.name == "postgresql" else None
+        if database and urls.identity(connection.engine) == database.identity:
+            with database.translating_errors(), database.engine.connect() as own:
+                return database.backend.search_path(own)
+    return backend.search_path(connection)
 
 
 def _is_ours(name: str | None) -> bool:

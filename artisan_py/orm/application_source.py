@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import URL, Connection, Engine, event
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_scoped_session, async_sessionmaker
@@ -12,8 +13,10 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.scope import JobScope, job_scope
 from artisan_py.orm import internals, joining, tracking
+from artisan_py.orm.engines import relay, signing_in
 from artisan_py.orm.source import SessionSource, default_session_class
-from artisan_py.storage.backends import engines, urls
+from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.postgres.identity import PostgresIdentity
 
 
 class OwnSource(SessionSource):
@@ -23,33 +26,30 @@ class OwnSource(SessionSource):
         self, factory: Callable[..., Any] | None, binds: list[Engine], pool_size: int, instead: SessionSource | None
     ) -> None:
         self._factory, self.main, self._others = factory, binds[0], binds[1:]
-        self._main_identity = urls.identity(self.main)
-        self._instead = instead if instead and instead.identity != self._main_identity else None
-        self._twins: dict[Engine, Engine] = {}
+        self._instead = instead if instead and not instead.stands_for(self.main) else None
+        self._twins: WeakKeyDictionary[Engine, Engine] = WeakKeyDictionary()
         if self._instead:
             super().__init__(self._instead.url, pool_size, self._instead.memory)
-        else:
-            url = _our_url(self.main)
-            in_memory = url.get_backend_name() == "sqlite" and not url.database
-            super().__init__(url, pool_size, self.main if in_memory else None)
+            self.identity, self.sign_in = self._instead.identity, self._instead.sign_in
+            return
+        url = _our_url(self.main)
+        super().__init__(url, pool_size, self.main if urls.is_in_memory(url) else None)
+        self.identity, self.is_encrypted = urls.identity(self.main), self.main.dialect.driver == "pysqlcipher"
+        if isinstance(self.identity, PostgresIdentity):
+            self.sign_in = self.identity.connect = lambda: signing_in.sign_in(self.main, self.surroundings)
 
     @property
     def engine(self) -> Engine:
-        return self._instead.engine if self._instead else self._plain(self.main)
+        return self._instead.engine if self._instead else self._usable(self.main, is_async=False)
 
     def new_async_engine(self) -> AsyncEngine | None:
         if self._instead or self.memory:
             return self._instead.new_async_engine() if self._instead else None
-        if self.main.dialect.is_async:
-            return AsyncEngine(internals.with_new_pool(self.main))
-        engine = super().new_async_engine()
-        if engine:
-            _share_sqlite_setup(self.main, engine.sync_engine)
-        return engine
+        return AsyncEngine(internals.with_new_pool(self.main) if self.main.dialect.is_async else self.async_bind)
 
     @cached_property
     def async_bind(self) -> Engine:
-        return self.main if self.main.dialect.is_async and not self._instead else super().async_bind
+        return self._instead.async_bind if self._instead else self._usable(self.main, is_async=True)
 
     def new_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
         bind = bind or self.engine
@@ -70,8 +70,11 @@ class OwnSource(SessionSource):
     def covers(self, bind: Engine | Connection) -> bool:
         return super().covers(bind) or urls.identity(bind.engine) in map(urls.identity, self._others)
 
+    def stands_for(self, engine: Engine) -> bool:
+        return False
+
     def close(self) -> None:
-        for twin in self._twins.values():
+        for twin in list(self._twins.values()):
             twin.dispose()
         if self._instead:
             self._instead.close()
@@ -89,21 +92,29 @@ class OwnSource(SessionSource):
             if (named := kwargs.get("bind")) is not None:
                 return named  # type: ignore[no-any-return]
             chosen = self._own_choice(session, *args, **kwargs)
-            if chosen is bind or urls.identity(chosen.engine) == self._main_identity:
+            if chosen is bind or self._is_main(chosen.engine):
                 return bind
-            return chosen if bind.dialect.is_async or isinstance(chosen, Connection) else self._plain(chosen)
+            return chosen if isinstance(chosen, Connection) else self._usable(chosen, bind.dialect.is_async)
 
         session.bind = bind
         session.get_bind = get_bind  # type: ignore[method-assign]
 
-    def _plain(self, engine: Engine) -> Engine:
-        """The engine itself, or for an async one a twin that plain code can use."""
-        if not engine.dialect.is_async or engine is self.memory:
+    def _is_main(self, engine: Engine) -> bool:
+        """A second engine on the same database may have another schema or role, and so keeps its own connections."""
+        if engine is self.main or engine is self.memory:
+            return True
+        # SQLite would have the second wait for the first's write lock, and a test must not reach the real database.
+        is_one_file = (
+            engine.dialect.name == "sqlite" and engine.get_execution_options() == self.main.get_execution_options()
+        )
+        return bool(self._instead or is_one_file) and urls.are_spelled_alike(engine.url, self.main.url)
+
+    def _usable(self, engine: Engine, is_async: bool) -> Engine:
+        """The engine itself, or a twin for code of the other colour."""
+        if engine.dialect.is_async == is_async or isinstance(urls.identity(engine), urls.InMemory):
             return engine
         if engine not in self._twins:
-            twin = engines.session_engine(_our_url(engine), self._pool_size)
-            _share_sqlite_setup(engine, twin)
-            self._twins.setdefault(engine, twin)
+            self._twins.setdefault(engine, (relay.for_async_code if is_async else relay.for_plain_code)(engine))
         return self._twins[engine]
 
     def _commit_other_databases(self, session: Session) -> None:
@@ -179,12 +190,9 @@ class _JobRegistry:
 
 
 def _our_url(engine: Engine) -> URL:
+    identity = urls.identity(engine)
+    if isinstance(identity, urls.InMemory) and not identity.is_certain and internals.has_own_creator(engine):
+        (relay.for_plain_code(engine, keeps_connections=False) if engine.dialect.is_async else engine).connect().close()
+    if isinstance(file := urls.identity(engine), str):
+        return urls.of_file(Path(file))
     return urls.parse(engine.url, Path.cwd(), "The application's database URL")
-
-
-def _share_sqlite_setup(original: Engine, twin: Engine) -> None:
-    """Applications turn on foreign keys, for example, as each connection opens."""
-    if original.dialect.name == "sqlite":
-        for listener in original.pool.dispatch.connect:
-            if not getattr(listener, "__module__", "").startswith("sqlalchemy."):
-                event.listen(twin, "connect", listener)

@@ -1,11 +1,13 @@
-"""Every private attribute of SQLAlchemy and Flask-SQLAlchemy that we rely on. Each function here has a test."""
+"""Every private attribute of another library that we rely on. Each function here has a test."""
 
 import copy
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Engine, NullPool
+from sqlalchemy import Connection, Engine, NullPool, Table
+from sqlalchemy.engine import create
 from sqlalchemy.orm import InstanceState, Session, SessionTransaction
 from sqlalchemy.orm.session import _sessions
 
@@ -66,14 +68,57 @@ def outside_its_block(session: Session) -> Iterator[None]:
 
 def with_new_pool(engine: Engine, *, keeps_connections: bool = True) -> Engine:
     """The engine with all its options and listeners, but none of its connections."""
-    twin, pool = copy.copy(engine), engine.pool
+    pool = engine.pool
+    if keeps_connections:
+        return with_pool(engine, pool.recreate())
+    return with_pool(engine, NullPool(pool._creator, _dispatch=pool.dispatch, dialect=engine.dialect))
+
+
+def with_pool(engine: Engine, pool: Any) -> Engine:
+    twin = copy.copy(engine)
     if proxied := vars(engine).get("_proxied"):
-        vars(twin)["_proxied"] = with_new_pool(proxied, keeps_connections=keeps_connections)
-    elif keeps_connections:
-        twin.pool = pool.recreate()
+        vars(twin)["_proxied"] = with_pool(proxied, pool)
     else:
-        twin.pool = NullPool(pool._creator, _dispatch=pool.dispatch, dialect=engine.dialect)
+        twin.pool = pool
     return twin
+
+
+def has_own_creator(engine: Engine) -> bool:
+    """Whether the engine's URL may have nothing to do with what it connects to."""
+    is_usual = inspect.getmodule(engine.pool._creator) is create
+    return not is_usual or bool(engine.dialect.dispatch.do_connect)
+
+
+def fit_for_async_results(cursor_class: Any) -> None:
+    """An `AsyncSession` tells each cursor that its rows will be read by plain calls."""
+
+    async def nothing_to_do(cursor: object) -> None:
+        pass
+
+    cursor_class._async_soft_close = nothing_to_do
+
+
+def exempt_from_schema_maps(table: Table) -> None:
+    table._use_schema_map = False
+
+
+def is_in_transaction(driver: Any) -> bool:
+    """For a connection of any driver for Postgres or SQLite."""
+    if hasattr(driver, "is_in_transaction"):
+        return bool(driver.is_in_transaction())
+    if hasattr(driver, "info"):
+        return bool(driver.info.transaction_status)
+    return bool(driver.in_transaction if hasattr(driver, "in_transaction") else driver._in_transaction)
+
+
+def login_of(driver: Any) -> tuple[dict[str, Any], Any, Any]:
+    """For asyncpg and pg8000: whom a connection signed in as, the address that it reached, and its TLS if any."""
+    if socket := getattr(driver, "_usock", None):
+        given = {"user": driver.user.decode(), "password": driver.password and driver.password.decode()}
+        return given, socket.getpeername(), socket if hasattr(socket, "context") else None
+    parameters, about = driver._params, driver._transport.get_extra_info
+    given = {"user": parameters.user, "password": parameters.password, "dbname": parameters.database}
+    return given, about("peername"), about("ssl_object")
 
 
 def flask_engines(extension: Any) -> dict[Any, dict[str | None, Engine]]:

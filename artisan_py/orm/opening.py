@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from artisan_py.errors import ConfigurationError
+from artisan_py.orm import internals
 from artisan_py.orm.source import SessionSource
 from artisan_py.project import Project
 from artisan_py.settings import Settings
@@ -38,8 +39,23 @@ def open_source(
 def open_database(project: Project, settings: Settings, source: Callable[[], SessionSource]) -> Database:
     if settings.queue_database_url:
         url = urls.parse(settings.queue_database_url, project.root, "QUEUE_DATABASE_URL")
-        return Database(url, settings.queue_table_prefix)
-    return Database(source().url, settings.queue_table_prefix, source().memory)
+        return _apart_from_tenants(Database(url, settings.queue_table_prefix))
+    return database_beside(source(), settings.queue_table_prefix)
+
+
+def database_beside(source: SessionSource, prefix: str) -> Database:
+    """The queue in the application's own database."""
+    if source.is_encrypted:
+        raise ConfigurationError(
+            "The queue cannot open a file that SQLCipher encrypts. Set QUEUE_DATABASE_URL to give it one of its own."
+        )
+    return _apart_from_tenants(Database(source.url, prefix, source.memory, source.sign_in, source.identity))
+
+
+def _apart_from_tenants(database: Database) -> Database:
+    for table in database.tables.metadata.tables.values():
+        internals.exempt_from_schema_maps(table)
+    return database
 
 
 def _from_url(project: Project, settings: Settings) -> SessionSource:
@@ -73,7 +89,7 @@ def _refuse_what_workers_would_not_share(project: Project, settings: Settings, s
     if settings.database_url and not os.environ.get("DATABASE_URL", "").strip():
         folders = [project.root, *([Path(source.url.database).parent] if file and source.url.database else [])]
         meant = [urls.parse(settings.database_url, folder, "DATABASE_URL") for folder in folders]
-        if source.identity not in map(urls.url_identity, meant):
+        if source.identity not in map(engines.own_identity, meant):
             raise ConfigurationError(
                 f"The application uses {urls.describe(source.url)}, but DATABASE_URL names {urls.describe(meant[0])}, "
                 f"so a worker might use that one. Have the application load {project.relative(settings.env_file)} "

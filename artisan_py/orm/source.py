@@ -20,22 +20,29 @@ class SessionSource:
     surroundings: Callable[[], AbstractContextManager[object]] | None = None
     """Makes what the application's code needs around it, such as Flask's application context."""
     queue_identity: object = None
+    is_encrypted = False
+    sign_in: engines.SignIn | None = None
+    """How the queue's own connections get in, if the URL does not say it all."""
 
     def __init__(self, url: URL, pool_size: int, memory: Engine | None = None) -> None:
         self.url = url
         self.memory = memory
-        self.identity = urls.identity(memory) if memory else urls.url_identity(url)
+        self.identity = urls.identity(memory) if memory else engines.own_identity(url)
         self._pool_size = pool_size
 
     @cached_property
     def engine(self) -> Engine:
-        return self.memory or engines.session_engine(self.url, self._pool_size)
+        engine = self.memory or engines.session_engine(self.url, self._pool_size)
+        urls.identify(engine, self.identity)
+        return engine
 
     def new_async_engine(self) -> AsyncEngine | None:
         """For one event loop's jobs. None if they have to make do with `engine`."""
         if self.memory or self.url.get_backend_name() not in ("sqlite", "postgresql"):
             return None
-        return engines.async_session_engine(self.url, self._pool_size)
+        engine = engines.async_session_engine(self.url, self._pool_size)
+        urls.identify(engine.sync_engine, self.identity)
+        return engine
 
     @cached_property
     def async_bind(self) -> Engine:
@@ -69,6 +76,10 @@ class SessionSource:
     def covers(self, bind: Engine | Connection) -> bool:
         """Whether a job's session can load a model that lives on `bind`."""
         return urls.identity(bind.engine) == self.identity
+
+    def stands_for(self, engine: Engine) -> bool:
+        """Whether the application's engine is this very source, with more options."""
+        return urls.are_spelled_alike(self.url, engine.url)
 
     def close(self) -> None:
         if "engine" in vars(self) and not self.memory:

@@ -26,15 +26,25 @@ _BRIEF_WAIT = 0.5
 
 
 class Database:
-    def __init__(self, url: URL, prefix: str = "", memory: Engine | None = None) -> None:
-        """`memory` is the engine of a database in memory, which no second engine could reach."""
-        self.url, self.tables = url, Tables(prefix)
+    def __init__(
+        self,
+        url: URL,
+        prefix: str = "",
+        memory: Engine | None = None,
+        sign_in: engines.SignIn | None = None,
+        identity: object = None,
+    ) -> None:
+        """`memory` is the engine of a database in memory, which no second engine could reach.
+
+        `sign_in` is the application's way to connect, which outranks the URL.
+        """
+        self.url, self.tables, self._sign_in = url, Tables(prefix), sign_in
         self.backend = backend_for(url, self.tables)
         self.now = self.backend.now
         self.in_memory = urls.is_in_memory(url)
         if self.in_memory:
             self.engine = memory or engines.memory_engine()
-        self.identity = urls.identity(self.engine) if self.in_memory else urls.url_identity(url)
+        self.identity = urls.identity(self.engine) if self.in_memory else identity or engines.own_identity(url)
         self.held_connection: Callable[[], Connection | None] = lambda: None
         """The caller's connection, if it keeps all other writers out. The ORM layer knows."""
         self.has_tables = False
@@ -42,7 +52,9 @@ class Database:
 
     @cached_property
     def engine(self) -> Engine:
-        return engines.queue_engine(self.url)
+        engine = engines.queue_engine(self.url, self._sign_in)
+        urls.identify(engine, self.identity)
+        return engine
 
     def describe(self) -> str:
         return urls.describe(self.url)
@@ -99,12 +111,19 @@ class Database:
             return True
         return False
 
-    def migrate(self) -> bool:
+    def find_tables(self, connection: Connection) -> None:
+        self.backend.find_tables(connection, self.backend.search_path(connection))
+
+    def stored_revision(self) -> str | None:
         with self.translating_errors(), self.engine.connect() as connection:
-            if migrate.stored_revision(connection, self.tables) == REVISION:
-                return False
-            with self.transaction(connection):
-                return migrate.upgrade(connection, self.backend)
+            self.find_tables(connection)
+            return migrate.stored_revision(connection, self.tables)
+
+    def migrate(self) -> bool:
+        if self.stored_revision() == REVISION:
+            return False
+        with self.translating_errors(), self.engine.connect() as connection, self.transaction(connection):
+            return migrate.upgrade(connection, self.backend)
 
     def require_tables(self) -> None:
         with self._lock:
@@ -112,13 +131,11 @@ class Database:
                 return
             if self.backend.migrates_itself:
                 self.migrate()
-            else:
-                with self.translating_errors(), self.engine.connect() as connection:
-                    if migrate.stored_revision(connection, self.tables) != REVISION:
-                        raise ConfigurationError(
-                            f"The queue's tables in {self.describe()} are missing or out of date. "
-                            "Run `artisan-py migrate`."
-                        )
+            elif self.stored_revision() != REVISION:
+                raise ConfigurationError(
+                    f"The queue's tables in {self.describe()} (schema {self.tables.schema}) are missing or out of "
+                    "date. Run `artisan-py migrate`."
+                )
             self.has_tables = True
 
     def connect(self) -> Connection:

@@ -12,9 +12,10 @@ from artisan_py.storage.schema import REVISION, Tables
 
 
 def stored_revision(connection: Connection, tables: Tables) -> str | None:
-    if not inspect(connection).has_table(tables.version_table):
+    if not inspect(connection).has_table(tables.version_table, tables.schema):
         return None
-    revision: str | None = connection.scalar(select(column("version_num")).select_from(table(tables.version_table)))
+    versions = table(tables.version_table, column("version_num"), schema=tables.schema)
+    revision: str | None = connection.scalar(select(versions))
     if revision is not None and revision > REVISION:
         raise ConfigurationError(
             f"The queue's tables are at revision {revision}, newer than this artisan-py ({REVISION}). Upgrade it."
@@ -37,13 +38,16 @@ def upgrade(connection: Connection, backend: Backend) -> bool:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection, "prefix": tables.prefix})
-    config.attributes["version_table"] = tables.version_table
+    config.attributes.update(version_table=tables.version_table, schema=tables.schema)
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     # Alembic keeps its state in these modules and clears it when done, but the application's migration may be running.
     outer = [(vars(module), dict(vars(module))) for module in (context, op)]
+    translation = connection.get_execution_options().get("schema_translate_map")
     try:
-        command.upgrade(config, "head")
+        with backend.in_our_schema(connection.execution_options(schema_translate_map=None)):
+            command.upgrade(config, "head")
     finally:
+        connection.execution_options(schema_translate_map=translation)
         for names, before in outer:
             names.update(before)
     return True
@@ -52,7 +56,8 @@ def upgrade(connection: Connection, backend: Backend) -> bool:
 def refuse_foreign_tables(connection: Connection, tables: Tables) -> None:
     ours = {name.lower() for name in tables.metadata.tables}
     inspector = inspect(connection)
-    taken = sorted(name for name in inspector.get_table_names() + inspector.get_view_names() if name.lower() in ours)
+    names = inspector.get_table_names(tables.schema) + inspector.get_view_names(tables.schema)
+    taken = sorted(name for name in names if name.lower() in ours)
     if taken:
         raise ConfigurationError(
             f"The database has a table of its own named [{', '.join(taken)}], which artisan-py will not touch. "

@@ -14,6 +14,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    quoted_name,
     text,
 )
 
@@ -62,6 +63,7 @@ def _job_description() -> list[Column[Any]]:
 class Tables:
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix
+        self.schema: str | None = None
         self.metadata = MetaData()
         self.version_table = prefix + VERSION_TABLE
 
@@ -209,6 +211,12 @@ class Tables:
             Column("hits", BigInteger, nullable=False),
             _time("expires_at"),
         )
+
+    def place_in(self, schema: str) -> None:
+        """Only the database can tell, so this follows the building of statements, but comes before any is compiled."""
+        self.schema = schema
+        for table in self.metadata.tables.values():
+            table.schema = quoted_name(schema, None)
 
     def _table(self, name: str, *columns: Column[Any], **options: Any) -> Table:
         return Table(self.prefix + name, self.metadata, *columns, **options)

@@ -7,8 +7,9 @@ from artisan_py.storage.schema import REVISION
 
 
 def create_tables(database: Database) -> None:
-    version = _version_table(database)
     with database.translating_errors(), database.engine.connect() as connection, database.transaction(connection):
+        database.find_tables(connection)
+        version = _version_table(database)
         database.tables.metadata.create_all(connection, checkfirst=False)
         version.create(connection)
         connection.execute(insert(version).values(version_num=REVISION))
@@ -23,4 +24,5 @@ def drop_tables(database: Database) -> None:
 
 
 def _version_table(database: Database) -> Table:
-    return Table(database.tables.version_table, MetaData(), Column("version_num", String(32), primary_key=True))
+    metadata = MetaData(schema=database.tables.schema)
+    return Table(database.tables.version_table, metadata, Column("version_num", String(32), primary_key=True))

@@ -17,6 +17,7 @@ from artisan_py.application import Application
 from artisan_py.errors import ConfigurationError
 from artisan_py.orm import joining
 from artisan_py.orm.application_source import OwnSource, from_setting, plain_engines
+from artisan_py.orm.opening import database_beside
 from artisan_py.orm.source import SessionSource
 from artisan_py.settings import Settings
 from artisan_py.storage import temporary_tables
@@ -46,7 +47,7 @@ def isolated_queue(engine: "Engine | AsyncEngine | Flask | None" = None, **setti
         stack.callback(source.close)
         # Tables under a name of their own, so that a queue which is in that database already is left alone.
         prefix = "" if engine is None else f"test_{secrets.token_hex(4)}_"
-        database = Database(source.url, prefix, source.memory)
+        database = database_beside(source, prefix)
         stack.callback(database.close)
         if source.memory and joining.lock_holders(database.identity):
             raise ConfigurationError("The test has uncommitted writes in its database. Commit them first.")

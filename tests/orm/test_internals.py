@@ -1,15 +1,18 @@
 """The private attributes that we use still mean what we take them to mean."""
 
+import asyncio
 import re
 from pathlib import Path
 
 import pytest
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import NullPool, create_engine, event, inspect, select, text
+from sqlalchemy import Column, MetaData, NullPool, Table, create_engine, event, inspect, select, text
 from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.ext.asyncio import result as async_result
 from sqlalchemy.orm import Session
 
+from artisan_py import bridge
 from artisan_py.orm import internals
 from tests.support.models import Base, Note
 
@@ -87,6 +90,46 @@ def test_a_twin_engine_has_the_listeners_and_options_but_not_the_connections(ses
     with twin.connect() as connection:
         assert (opened, dict(connection.get_execution_options())) == ([1], options)
     assert (twin.pool is engine.pool, isinstance(twin.pool, NullPool)) == (False, not keeps_connections)
+
+
+def test_a_creator_of_the_applications_is_told_from_the_usual_one():
+    listened = create_engine("sqlite://")
+    event.listen(listened, "do_connect", lambda *_: None)
+    engines = [create_engine("sqlite://"), create_engine("sqlite://", creator=lambda: None), listened]
+    assert list(map(internals.has_own_creator, engines)) == [False, True, True]
+
+
+def test_an_exempt_table_keeps_its_schema_under_a_map():
+    table = Table("jobs", MetaData(), Column("id"), schema="ours")
+    options = {"schema_translate_map": {"ours": "tenant"}, "render_schema_translate": True}
+    assert "tenant.jobs" in str(select(table).compile(**options))
+    internals.exempt_from_schema_maps(table)
+    assert "tenant" not in str(select(table).compile(**options))
+
+
+def test_the_hook_for_async_results_has_the_name_that_sqlalchemy_calls():
+    cursor = type("Cursor", (), {})
+    internals.fit_for_async_results(cursor)
+    [name] = [name for name in vars(cursor) if not name.startswith("__")]
+    assert asyncio.run(getattr(cursor(), name)()) is None
+    assert set(re.findall(r"cursor\.(_\w+)\(", Path(async_result.__file__).read_text())) <= {name}
+
+
+@pytest.mark.only("postgres")
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "pg8000", "asyncpg"])
+def test_each_driver_tells_of_its_transaction_and_some_of_their_login(url_for, driver):
+    def check():
+        engine = create_engine(url_for(driver), poolclass=NullPool)
+        with engine.connect() as connection:
+            raw = connection.connection.driver_connection
+            assert not internals.is_in_transaction(raw)
+            connection.execute(text("SELECT 1"))
+            assert internals.is_in_transaction(raw)
+            if not driver.startswith("psycopg"):
+                given, address, _ = internals.login_of(raw)
+                assert (given["user"], address[1]) == (engine.url.username, engine.url.port or 5432)
+
+    asyncio.run(bridge.run_async(check))
 
 
 def test_flasks_engines_are_found_without_a_context():

@@ -7,10 +7,12 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 import pytest
+from sqlalchemy import make_url
 
 from tests.support.waiting import wait_until
 
@@ -82,3 +84,33 @@ class PostgresServer:
         except psycopg.OperationalError:
             return False
         return True
+
+
+@contextmanager
+def pgbouncer(database_url):
+    """The same database behind a pooler in transaction mode."""
+    program = shutil.which("pgbouncer", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
+    if not program:
+        unavailable("PgBouncer is not installed.")
+    url, port, folder = make_url(database_url), free_port(), server_folder()
+    password = f"password={url.password}" if url.password else ""
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host={url.host} port={url.port or 5432} user={url.username} {password}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+    )
+    pooled = url.set(host="127.0.0.1", port=port).render_as_string(False)
+
+    def accepts():
+        with suppress(psycopg.OperationalError), psycopg.connect(pooled):
+            return True
+
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen([program, "pgbouncer.ini"], cwd=folder, stderr=log, **unprivileged())
+    try:
+        wait_until(accepts, describe=(folder / "log").read_text)
+        yield pooled
+    finally:
+        process.kill()
+        process.wait()
+        shutil.rmtree(folder)

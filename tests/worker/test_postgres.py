@@ -1,8 +1,5 @@
-import os
-import shutil
 import signal
 import socket
-import subprocess
 import threading
 from contextlib import suppress
 
@@ -13,8 +10,7 @@ from sqlalchemy import func, make_url, select
 from artisan_py import DatabaseUnavailableError, Queue
 from artisan_py.storage.backends.statements import Prepared
 from tests.conftest import migrate, new_postgres_database
-from tests.support.postgres import PostgresServer, free_port, server_folder, unavailable, unprivileged
-from tests.support.waiting import wait_until
+from tests.support.postgres import PostgresServer
 
 pytestmark = pytest.mark.only("postgres")
 
@@ -111,35 +107,6 @@ def test_a_worker_that_is_cut_off_stops_a_job_that_holds_a_key_before_the_takeov
     probes.Probe("next").dispatch()
     cut_off.wait_for_output("DONE")
     assert cut_off.stderr.count("a job that held a key was stopped") == 1
-
-
-@pytest.fixture
-def pooled_url(database_url):
-    program = shutil.which("pgbouncer", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
-    if not program:
-        unavailable("PgBouncer is not installed.")
-    url, port, folder = make_url(database_url), free_port(), server_folder()
-    password = f"password={url.password}" if url.password else ""
-    (folder / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host={url.host} port={url.port or 5432} user={url.username} {password}\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
-        "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
-    )
-    pooled = url.set(host="127.0.0.1", port=port).render_as_string(False)
-
-    def accepts():
-        with suppress(psycopg.OperationalError), psycopg.connect(pooled):
-            return True
-
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen([program, "pgbouncer.ini"], cwd=folder, stderr=log, **unprivileged())
-    try:
-        wait_until(accepts, describe=(folder / "log").read_text)
-        yield pooled
-    finally:
-        process.kill()
-        process.wait()
-        shutil.rmtree(folder)
 
 
 def test_everything_works_through_pgbouncer_in_transaction_mode(project, probes, pooled_url, workers):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from sqlalchemy import CTE, URL, ColumnElement, Connection, Select, Subquery, Table
 from sqlalchemy.types import TypeEngine
@@ -19,6 +19,13 @@ T = TypeVar("T")
 Answer = Callable[[], list[Any]]
 """The rows of a statement. A backend may wait for them only once they are asked for."""
 Columns = dict[str, type[TypeEngine[Any]]]
+
+
+class SearchPath(NamedTuple):
+    """The schemas in which our tables are looked for. They are made in the first preferred one that exists."""
+
+    preferred: Sequence[str] = ()
+    further: Sequence[str] = ()
 
 
 class Backend(ABC):
@@ -42,6 +49,19 @@ class Backend(ABC):
         self.url, self.tables = url, tables
         self.before_waiting: Callable[[], None] = lambda: None
         """Called while another writer is in the way. It raises if the wait could never end."""
+
+    # Schemas
+
+    def search_path(self, connection: Connection) -> SearchPath:
+        """The same in every process, whatever has been set on the connection."""
+        return SearchPath()
+
+    def find_tables(self, connection: Connection, path: SearchPath) -> None:
+        """Tell the tables which schema they are in, or are to be made in."""
+
+    def in_our_schema(self, connection: Connection) -> AbstractContextManager[object]:
+        """A stretch of a transaction in which a table without a schema is one of ours."""
+        return nullcontext()
 
     # Statements
 

@@ -1,24 +1,38 @@
 """Our own engines: durable, safe behind PgBouncer, and safe across `fork`."""
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
-from sqlalchemy.exc import DisconnectionError, NoSuchModuleError
-from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry, PoolProxiedConnection, QueuePool, StaticPool
+from sqlalchemy.exc import ArgumentError, DisconnectionError, NoSuchModuleError
+from sqlalchemy.pool import (
+    AsyncAdaptedQueuePool,
+    ConnectionPoolEntry,
+    NullPool,
+    PoolProxiedConnection,
+    QueuePool,
+    StaticPool,
+)
 
+from artisan_py import bridge
 from artisan_py.descriptors import readable
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.postgres import login
+from artisan_py.storage.backends.postgres.identity import PostgresIdentity
+from artisan_py.storage.backends.postgres.urls import refuse_unknown_options
 from artisan_py.storage.backends.sqlite.write_lock import BUSY_SLICE, when_free
 from artisan_py.storage.backends.statements import OwnConnection
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
+
+SignIn = login.SignIn
 
 # Execution options that tell our engines from the application's.
 OURS = "artisan_engine"
@@ -63,16 +77,32 @@ def async_session_engine(url: URL, pool_size: int) -> "AsyncEngine":
     return engine
 
 
-def queue_engine(url: URL) -> Engine:
+def queue_engine(url: URL, sign_in: SignIn | None = None) -> Engine:
     """For our own short statements. Its connections autocommit unless a transaction is begun by hand."""
     if not _is_sqlite(url):
-        url = url.update_query_dict({"client_encoding": "utf8"})
+        url = (url.set(query={}) if sign_in else url).update_query_dict({"client_encoding": "utf8"})
     engine = _create(create_engine, url, pool_size=5, max_overflow=-1 if _is_sqlite(url) else 10, pool_timeout=120)
     engine.update_execution_options(**{UNTRACKED: True})
     if not _is_sqlite(url):
         event.listen(engine, "connect", _autocommit)
         event.listen(engine, "connect", _require_unicode)
+    if sign_in:
+        login.follow(engine, sign_in)
     return _prepare(engine)
+
+
+def own_identity(url: URL) -> object:
+    """For a database that the settings name. We may connect to that, to tell whether another URL leads there too."""
+    identity = urls.url_identity(url)
+
+    def connect(known: PostgresIdentity) -> None:
+        engine = _create(create_engine, url, poolclass=NullPool)
+        with closing(engine.raw_connection()) as connection:
+            known.learn(connection)
+
+    if isinstance(identity, PostgresIdentity):
+        identity.connect = partial(bridge.blocking, connect, identity)
+    return identity
 
 
 def memory_engine() -> Engine:
@@ -133,13 +163,18 @@ def _create(factory: Any, url: URL, **options: Any) -> Any:
     if _is_sqlite(url):
         Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
         options["connect_args"] = {"timeout": BUSY_SLICE, "isolation_level": None, "check_same_thread": False}
-    elif url.get_backend_name() == "postgresql":
-        url = url.update_query_dict({**_DEAD_PEER_LIMITS, **url.query})
     try:
+        if url.get_backend_name() == "postgresql":
+            refuse_unknown_options(url, urls.describe(url))
+            return factory(
+                url.update_query_dict({**_DEAD_PEER_LIMITS, **url.query}), execution_options={OURS: True}, **options
+            )
         return factory(url, execution_options={OURS: True}, **options)
     except (ImportError, NoSuchModuleError) as error:
         advice = "pip install 'psycopg[binary]', as the extra [postgres] does" if "psycopg" in url.drivername else error
         raise ConfigurationError(f"The driver for {urls.describe(url)} is missing: {advice}.") from None
+    except ArgumentError as error:
+        raise ConfigurationError(f"The URL {urls.describe(url)} cannot be used: {error}") from None
 
 
 def _prepare(engine: Engine) -> Engine:

@@ -3,24 +3,29 @@
 import os
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
-from weakref import WeakKeyDictionary
 
 from sqlalchemy import URL, Engine, make_url
 from sqlalchemy.exc import ArgumentError
 
 from artisan_py.errors import ConfigurationError
+from artisan_py.storage.backends.postgres import urls as postgres_urls
+from artisan_py.storage.backends.postgres.identity import PostgresIdentity
 
 DEFAULT_URL = "sqlite:///database/database.sqlite"
 
-_LOOPBACK = {"", "localhost", "127.0.0.1", "::1"}
-_ASYNCPG_ONLY = ("prepared_statement_cache_size", "statement_cache_size", "async_fallback", "ssl")
-_identities: WeakKeyDictionary[Engine, object] = WeakKeyDictionary()
+_IDENTITY = "artisan_identity"
+
+
+class InMemory:
+    """The identity of a database that only one engine can reach."""
+
+    is_certain = False
 
 
 def parse(given: str | URL, root: Path, setting: str) -> URL:
     """The URL with our own driver, and for SQLite an absolute path. Other dialects pass unchanged."""
     try:
-        url = make_url(given)
+        url = make_url(postgres_urls.with_hosts_in_query(given) if isinstance(given, str) else given)
     except (ArgumentError, ValueError):
         raise ConfigurationError(
             f"{setting} is not a database URL. It looks like {DEFAULT_URL} or postgresql://user:password@host/name."
@@ -29,11 +34,7 @@ def parse(given: str | URL, root: Path, setting: str) -> URL:
         raise ConfigurationError(f"{setting} has an @ in its password or user name. Write it as %40.")
     dialect = url.drivername.lower().partition("+")[0]
     if dialect in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg")
-        if "ssl" in url.query:
-            mode = str(url.query["ssl"]).lower()
-            url = url.update_query_dict({"sslmode": {"true": "require", "false": "disable"}.get(mode, mode)})
-        return url.difference_update_query(_ASYNCPG_ONLY)
+        return postgres_urls.in_libpq_terms(url)
     if dialect == "sqlite":
         file = sqlite_file(url)
         return URL.create("sqlite", database=file and os.path.realpath(root / Path(file).expanduser()))
@@ -61,20 +62,36 @@ def describe(url: URL) -> str:
 
 
 def url_identity(url: URL) -> object:
-    """Equal for two URLs that name one database, whatever their drivers and users."""
+    """An identity is equal to that of any engine on the same database, whatever its driver, user or route."""
     if url.get_backend_name() == "sqlite":
         file = sqlite_file(url)
-        return os.path.realpath(file) if file else object()
-    host = str(url.host or url.query.get("host", "")).lower()
-    port = str(url.port or url.query.get("port", 5432))
-    return url.get_backend_name(), "" if host in _LOOPBACK or host[0] == "/" else host, port, url.database
+        return file_identity(file) if file else InMemory()
+    if url.get_backend_name() == "postgresql":
+        return PostgresIdentity(url)
+    return url.get_backend_name(), (url.host or "").lower(), url.port, url.database
+
+
+def file_identity(file: str) -> str:
+    return os.path.realpath(file)
 
 
 def identity(engine: Engine) -> object:
-    known = _identities.get(engine)
-    if known is None:
-        known = _identities[engine] = engine.pool if is_in_memory(engine.url) else url_identity(engine.url)
-    return known
+    """It never connects to the engine's database. Compare it with `==`, and ask anew each time."""
+    # On the dialect, which an engine shares with those that are derived from it.
+    state = vars(engine.dialect)
+    return state.get(_IDENTITY) or state.setdefault(_IDENTITY, url_identity(engine.url))
+
+
+def identify(engine: Engine, known: object) -> None:
+    vars(engine.dialect)[_IDENTITY] = known
+
+
+def are_spelled_alike(one: URL, other: URL) -> bool:
+    """For where no server may be asked."""
+    first, second = url_identity(one), url_identity(other)
+    if isinstance(first, PostgresIdentity) and isinstance(second, PostgresIdentity):
+        return first.spelling is not None and first.spelling == second.spelling
+    return first == second
 
 
 def is_in_memory(url: URL) -> bool:

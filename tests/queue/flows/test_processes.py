@@ -60,7 +60,7 @@ KILLER = """
             os.kill(os.getpid(), signal.SIGKILL)
 
     def after_statement(connection, cursor, statement, *_):
-        if statement.startswith("INSERT INTO jobs"):
+        if statement.replace("public.", "").startswith("INSERT INTO jobs"):
             die_once()
 
     class Killer(ServiceProvider):

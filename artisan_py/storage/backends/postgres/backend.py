@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from sqlalchemy import (
@@ -29,8 +29,8 @@ from sqlalchemy import (
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
-from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, Turns
-from artisan_py.storage.backends.postgres import wakeups
+from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, SearchPath, Turns
+from artisan_py.storage.backends.postgres import schemas, wakeups
 from artisan_py.storage.backends.postgres.turns import PostgresTurns, connection_tag
 from artisan_py.storage.backends.postgres.vacuum import Vacuum
 from artisan_py.storage.backends.statements import Prepared, constant
@@ -54,6 +54,16 @@ class PostgresBackend(Backend):
         self._locking = Prepared(select(self.keeps_snapshot, func.pg_advisory_xact_lock(numbers)), "numbers")
         self._notifying = Prepared(select(func.pg_notify(wakeups.channel(tables), "")))
         self._vacuum, self._quiet_until = Vacuum(tables), 0.0
+
+    def search_path(self, connection: Connection) -> SearchPath:
+        return schemas.search_path(connection, self.url)
+
+    def find_tables(self, connection: Connection, path: SearchPath) -> None:
+        self.tables.place_in(schemas.find(connection, path, self.tables.version_table))
+
+    def in_our_schema(self, connection: Connection) -> AbstractContextManager[object]:
+        assert self.tables.schema
+        return schemas.only(connection, self.tables.schema)
 
     def upsert(self, table: Table) -> Any:
         return insert(table)

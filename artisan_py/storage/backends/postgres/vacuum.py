@@ -16,7 +16,7 @@ _REST_PER_SECOND_SPENT = 9
 
 class Vacuum:
     def __init__(self, tables: Tables) -> None:
-        self._left = {f'"{table.name}"': 0 for table in (tables.jobs, tables.job_keys)}
+        self._left = dict.fromkeys((tables.jobs, tables.job_keys), 0)
         """The dead rows that the last vacuum had to leave, for the sake of some old transaction."""
         self._rests_until = 0.0
 
@@ -29,13 +29,14 @@ class Vacuum:
                 self._rests_until = time.monotonic() + _REST_PER_SECOND_SPENT * (time.monotonic() - started)
 
     def clear(self, connection: Connection) -> None:
-        for name, left in self._left.items():
+        for relation, left in self._left.items():
+            name = connection.dialect.identifier_preparer.format_table(relation)
             dead = _dead_rows(connection, name)
-            self._left[name] = min(left, dead)
+            self._left[relation] = min(left, dead)
             if dead - left >= MOST_DEAD_ROWS:
                 # Giving pages back would lock the table.
                 connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF) {name}")
-                self._left[name] = _dead_rows(connection, name)
+                self._left[relation] = _dead_rows(connection, name)
 
 
 def _dead_rows(connection: Connection, name: str) -> int:
