@@ -2,7 +2,18 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import DB, Bus, Queue
-from tests.queue.flows.jobs import Step, actions, counts, rows, seen, steps, with_callbacks, write_note
+from tests.queue.flows.jobs import (
+    Step,
+    actions,
+    counts,
+    ends,
+    failed_jobs,
+    rows,
+    seen,
+    steps,
+    with_callbacks,
+    write_note,
+)
 from tests.support.waiting import wait_until
 
 JOBS = """
@@ -138,3 +149,19 @@ def test_a_member_that_has_added_jobs_holds_up_no_other_member(tables, work):
     with_callbacks(Bus.batch(steps("ab"))).dispatch()
     work("--concurrency=2")
     assert (seen[:4], sorted(seen[4:])) == (["adding", "b", "a", "added"], ["finally", "then"])
+
+
+def test_a_batch_that_is_cancelled_and_retried_under_workers_runs_each_member_once(project, jobs):
+    names = [str(number) for number in range(0, 240, 2)]
+    members = Bus.batch([[jobs.Keyed(name), jobs.Mark(name)] for name in names]).then(jobs.Mark("then"))
+    Bus.chain([members, jobs.Mark("last")]).dispatch()
+    [batch] = Bus.batches()
+    worker = project.start("queue:work", "--processes=2", "--concurrency=4")
+    for done in range(10, 200, 20):
+        worker.wait_until(lambda: batch.fresh().done_jobs >= done)  # noqa: B023  (called at once)
+        if batch.cancel().cancelled and done % 40 == 10:
+            worker.wait_until(lambda: batch.fresh().skipped_jobs or batch.fresh().finished)
+        failed_jobs().retry_batch(batch.id)
+    worker.wait_until(lambda: Queue.size() == 0)
+    assert (marks(), ends(batch)) == (sorted([*names, "last", "then"]), (240, 0, 0))
+    assert rows("skipped_jobs") == rows("job_links") == rows("job_keys") == 0
