@@ -5,6 +5,7 @@ without importing SQLAlchemy.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 
 import lazy_loader
 
@@ -16,7 +17,8 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    # Python also asks here for a submodule that is not loaded yet.
+    if name not in __all__ and not find_spec(f"{__name__}.{name}"):
         from artisan_py.laravel import advice
 
         # `from ... import` would put its own words in place of an AttributeError's.
