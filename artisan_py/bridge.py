@@ -8,11 +8,13 @@ import asyncio
 import contextvars
 import functools
 import os
+import threading
 import time
 import types
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import greenlet
@@ -23,6 +25,11 @@ from artisan_py.errors import DispatchError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+finish_on_loop: contextvars.ContextVar[Callable[[Coroutine[Any, Any, Any]], Any] | None]
+finish_on_loop = contextvars.ContextVar("artisan_finish_on_loop", default=None)
+"""Takes the place of `asyncio.run` in a worker, which has one event loop for all its async code."""
+_waiter: contextvars.ContextVar["Waiter[Any] | None"] = contextvars.ContextVar("artisan_waiter", default=None)
 
 
 async def run_async(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -115,6 +122,67 @@ class Suspendable(Coroutine[Any, Any, T]):
         return self._step(advance, value)
 
 
+class Waiter(Generic[T]):
+    """A plain thread that waits for its coroutine on another thread's loop, and meanwhile makes calls for it."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self.thread, self.is_waiting, self._coroutine = threading.get_ident(), True, coroutine
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._outcome: Future[T] = Future()
+
+    async def run(self) -> None:
+        _waiter.set(self)
+        try:
+            self._outcome.set_result(await self._coroutine)
+        except BaseException as error:  # Raised in a task, SystemExit would stop the loop.
+            self._outcome.set_exception(error)
+
+    def wake(self, task: object) -> None:
+        if not self._outcome.done():  # The task was cancelled before its first step.
+            self._coroutine.close()
+            self._outcome.set_exception(asyncio.CancelledError())
+        self.is_waiting = False
+        self._calls.put(None)
+
+    def wait(self) -> T:
+        while call := self._calls.get():
+            call()
+        if (error := self._outcome.exception()) is not None:
+            raise error
+        return self._outcome.result()
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        context, outcome = contextvars.copy_context(), Future[Any]()
+
+        def call() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(context.run(function))
+                except BaseException as error:
+                    outcome.set_exception(error)
+
+        self._calls.put(call)
+        return await asyncio.wrap_future(outcome)
+
+
+def waiter() -> Waiter[Any] | None:
+    """The plain thread for which this async code runs, if there is one."""
+    found = _waiter.get()
+    return found if found and found.is_waiting and asyncio._get_running_loop() else None
+
+
+def thread_id() -> int:
+    """Whose code this is. A coroutine that was handed to a worker's loop still counts as its plain caller's."""
+    return found.thread if (found := waiter()) else threading.get_ident()
+
+
+async def off_the_loop(function: Callable[..., T], /, *args: Any) -> T:
+    """Call a plain function from a coroutine that plain code waits for: in that code's own thread, if it is free."""
+    call = functools.partial(function, *args)
+    result: T = await (found.call(call) if (found := waiter()) else asyncio.to_thread(call))
+    return result
+
+
 def without_suspending(function: Callable[[], T]) -> T:
     """Call a function so that no other task runs meanwhile. A thread's lock would not keep them out."""
     if not in_greenlet():
@@ -172,7 +240,8 @@ def wait_for(coroutine: Coroutine[Any, Any, T], advice: str = "Use `await ....ad
     if can_suspend():
         return _drive(coroutine)
     if asyncio._get_running_loop() is None:
-        return asyncio.run(coroutine)
+        result: T = (finish_on_loop.get() or asyncio.run)(coroutine)
+        return result
     coroutine.close()
     name = getattr(coroutine, "__qualname__", "This")
     raise DispatchError(f"{name} is async, and a plain call cannot await it. {advice}")

@@ -69,6 +69,11 @@ class Project:
                 sys.path.insert(0, str(folder))
         importlib.invalidate_caches()
 
+    def import_package(self) -> None:
+        """Run the package's `__init__.py`, where an application may set up its logging and its event loop."""
+        if (file := self.package_path / "__init__.py").is_file():
+            self._import(file)
+
     def modules(self, folder: str) -> list[ModuleType]:
         """Import everything in one of the package's folders, or the single module of that name."""
         location = self.package_path / folder

@@ -1,6 +1,5 @@
 """Finds the transaction that the calling code is in, so that a job exists exactly when its data does."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -100,7 +99,7 @@ def as_target(given: Any) -> Target:
 
 @contextmanager
 def block(target: Target | None) -> Iterator[None]:
-    entered = _Block(target, threading.get_ident(), bridge.current_task(), _block.get())
+    entered = _Block(target, bridge.thread_id(), bridge.current_task(), _block.get())
     _block.set(entered)
     lent = target if isinstance(target, Session) and keep_open(target) else None
     try:
@@ -130,7 +129,7 @@ def enclosing_block() -> Target | None:
     if entered is None:
         return None
     task = bridge.current_task()
-    is_ours = task is None or task is entered.task or (entered.task is None and entered.thread == threading.get_ident())
+    is_ours = task is None or task is entered.task or (entered.task is None and entered.thread == bridge.thread_id())
     return entered.target if is_ours else None
 
 

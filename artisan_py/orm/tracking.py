@@ -9,7 +9,6 @@ import gc
 import logging
 import re
 import sys
-import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -85,7 +84,7 @@ def own_records() -> list[Work | SessionWork]:
     entries, request = _entries.get(), _request.get()
     if not entries and not request:
         return []
-    thread, task = threading.get_ident(), bridge.current_task()
+    thread, task = bridge.thread_id(), bridge.current_task()
     records = [entry.record for entry in entries if entry.thread == thread and entry.task in (None, task)]
     if request and task in (None, request[0]):
         records += request[1]
@@ -127,7 +126,7 @@ def _remember(record: Work | SessionWork) -> None:
     if request and task in (None, request[0]):
         request[1][:] = [*(other for other in request[1] if other.open and other is not record), record]
         return
-    entry, entries = _Entry(record, threading.get_ident(), task), _entries.get()
+    entry, entries = _Entry(record, bridge.thread_id(), task), _entries.get()
     if entry not in entries:
         _entries.set((*(other for other in entries if _is_alive(other.record)), entry))
 

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -43,7 +42,7 @@ _visit: ContextVar[_Visit | None] = ContextVar("artisan_visit", default=None)
 
 
 def _current_visit() -> _Visit:
-    visit, thread = _visit.get(), threading.get_ident()
+    visit, thread = _visit.get(), bridge.thread_id()
     task = id(running) if (running := bridge.current_task()) else None
     if visit is None or (visit.thread, visit.task) != (thread, task):
         _visit.set(visit := _Visit(thread, task, visit))

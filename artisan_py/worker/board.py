@@ -126,6 +126,14 @@ class Slot:
         """The job's code is now to be found in this thread."""
         self._cells[_THREAD] = thread
 
+    @contextmanager
+    def following(self, thread: int) -> Iterator[None]:
+        before, self._cells[_THREAD] = self._cells[_THREAD], thread
+        try:
+            yield
+        finally:
+            self._cells[_THREAD] = before
+
     def read(self) -> Reading | None:
         job_id = self._cells[_JOB]
         if not job_id:

@@ -21,10 +21,12 @@ from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
 from artisan_py.worker.board import Board
 from artisan_py.worker.connection import GaveUp, WorkerConnection
+from artisan_py.worker.event_loop import EventLoop
+from artisan_py.worker.green_threads import refuse_green_threads
 from artisan_py.worker.lock_watch import naming_lock_holders
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.slot_run import Host, SlotRun
-from artisan_py.worker.slots import Finished, Tasks, Threads
+from artisan_py.worker.slots import Finished, Threads
 
 # A request to stop arrives through the board and wakes nobody, so no wait is longer than this.
 _LONGEST_WAIT = 0.2
@@ -51,7 +53,7 @@ class Loop:
         self._connection = WorkerConnection(queue.store, worker_id, board, self._may_quit)
         self._finished = Finished()
         self._threads = Threads(self._finished)
-        self._tasks: Tasks | None = None
+        self._event_loop = EventLoop(self._finished, queue.sessions.source)
         self._handlers: dict[tuple[str, str | None], Handler] = {}
         self._free_slots = list(reversed(board.slots))
         self._named_queues = [name for name in options.queues if name != ALL_QUEUES]
@@ -70,6 +72,10 @@ class Loop:
 
     def run(self, lease: float, conclude: Sequence[int] = ()) -> Stop:
         """Work until there is a reason to stop. `conclude` are jobs whose verdicts to carry out first."""
+        with self._event_loop.serving(self.host.context):
+            return self._run(lease, conclude)
+
+    def _run(self, lease: float, conclude: Sequence[int]) -> Stop:
         options, store = self._options, WorkerStore(self._queue.store)
         lifecycle.announce(self._queue.events, lifecycle.WorkerStarting(options.name, options.queues))
         try:
@@ -185,6 +191,7 @@ class Loop:
         slot.occupy(claim.id)
         if (handler := self._handlers.get((claim.name, claim.options))) is None:
             handler = handler_for(claim.name, claim.options)
+            refuse_green_threads()  # The job's module may have brought them.
             if len(self._handlers) >= _MOST_HANDLERS:
                 self._handlers.clear()
             if handler.problem is None:
@@ -195,8 +202,7 @@ class Loop:
         (plain, asynchronous), self._unlaunched = self._unlaunched, ([], [])
         self._reporter.flush()
         if asynchronous:
-            self._tasks = self._tasks or Tasks(self._finished, self._queue.sessions.source)
-            self._tasks.start(asynchronous)
+            self._event_loop.start(asynchronous)
         if plain and len(self._board.slots) > 1:
             self._threads.start(plain)
         elif plain:
@@ -277,8 +283,6 @@ class Loop:
     def _close(self) -> None:
         self._reporter.flush()
         self._threads.close()
-        if self._tasks:
-            self._tasks.close()
         self._connection.close()
         self._finished.close()
 

@@ -15,6 +15,7 @@ from artisan_py.queue.manager import QueueManager
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import Board
+from artisan_py.worker.green_threads import refuse_green_threads
 from artisan_py.worker.loop import Loop, Reporter
 from artisan_py.worker.metrics.tally import Collector, SharedTally
 from artisan_py.worker.options import Stop, WorkerOptions
@@ -26,6 +27,7 @@ _FENCE_INTERVAL, _LONGEST_WATCH = 0.05, 3600.0
 
 def work_here(queue: QueueManager, upkeep: Upkeep, lease: float, options: WorkerOptions, reporter: Reporter) -> Stop:
     """With no supervisor nothing can be killed: a plain job that overruns fails when it returns."""
+    refuse_green_threads()
     board = Board(options.concurrency)
     upkeep.start()
     worker_id = upkeep.admit(board)

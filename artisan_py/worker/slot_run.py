@@ -1,20 +1,19 @@
 """A run in one of a worker's slots: under a deadline, and with tries to spend."""
 
-import asyncio
 import contextvars
 import logging
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from typing import NoReturn
 
 from sqlalchemy import Engine
 from sqlalchemy.orm import Session
 
-from artisan_py import bridge
 from artisan_py.errors import ClaimLostError, JobCancelledError, JobCrashedError, JobTimeoutError
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
@@ -27,11 +26,14 @@ from artisan_py.queue.run.attempt import Attempts
 from artisan_py.queue.run.handler import Handler
 from artisan_py.queue.run.run import Run
 from artisan_py.worker.board import FINISHED, HOLDS_KEY, IS_ASYNC, Slot
+from artisan_py.worker.helpers import Helpers
 
 logger = logging.getLogger("artisan_py.worker")
 
 _AFTER_LOST_CONNECTION = Exponential(1, max=300)
-_HELPER_INTERVAL = 0.01
+
+current_run: contextvars.ContextVar["SlotRun | None"] = contextvars.ContextVar("artisan_slot_run", default=None)
+"""The run that this code works for, also inside a job that the run has dispatched synchronously."""
 
 
 class Host:
@@ -44,6 +46,8 @@ class Host:
             Attempts(queue.performer, queue.events),
         )
         self.defaults, self.worker_id, self.process = defaults, worker_id, os.getpid()
+        self.context = contextvars.Context()
+        """What each run's context starts from."""
         self.stack_of: Callable[[int], str] = lambda thread: ""
         self.passes_on: tuple[type[BaseException], ...] = ()
         """What ends the worker and not just the job, where the worker shares its caller's process."""
@@ -57,7 +61,6 @@ class SlotRun(Run):
     """Whether it needs its slot once more, after the commit."""
     seconds: float | None = None
     """None if this run only carried out a verdict on an earlier one."""
-    helper_threads: Collection[int] = ()
     bind: Engine | None = None
     _guard: ClaimGuard | None = None
     _is_running = False
@@ -65,12 +68,21 @@ class SlotRun(Run):
     def __init__(self, host: Host, claim: Claim, slot: Slot, handler: Handler) -> None:
         self.claim = claim._replace(attempts=claim.attempts - 1) if claim.verdict else claim
         self.slot, self.handler, self.worker_id, self._host = slot, handler, host.worker_id, host
-        self.context = contextvars.Context()
+        self.context = host.context.copy()
+
+    @cached_property
+    def helpers(self) -> Helpers:
+        return Helpers()
+
+    def is_in_this_thread(self) -> bool:
+        reading = self.slot.read()
+        return self._is_running and reading is not None and reading.thread == threading.get_ident()
 
     def execute(self) -> None:
         """Call it in `context`: once for the attempt, and again if a follow-up had to wait for the loop's commit."""
         attempts, guards = self._host.attempts, self.claim.guards
         self._is_running = True
+        current_run.set(self)
         try:
             if not self.is_stored:
                 self._start_clock(HOLDS_KEY if guards and Guards.load(guards).keys else 0)
@@ -124,7 +136,7 @@ class SlotRun(Run):
             _end_forked_process(error)
         if isinstance(error, self._host.passes_on):
             raise error
-        self._outlast_helper_threads()
+        self._end_helpers(error)
         verdict = self.slot.finish()
         self.slot.restart()
         self.clean_up()
@@ -141,7 +153,7 @@ class SlotRun(Run):
     def _start_clock(self, flags: int) -> None:
         timeout, self._started = self.handler.options.timeout, time.monotonic()
         timeout = self._host.defaults.timeout if timeout is None else timeout
-        self.slot.start(timeout, self.handler.is_async * IS_ASYNC | flags, self._started)
+        self.slot.start(timeout, self.handler.can_be_cancelled * IS_ASYNC | flags, self._started)
 
     def _explain(self, error: BaseException | None, verdict: Verdict | None) -> BaseException:
         """A job that overran has timed out, whatever it raised or returned after that."""
@@ -191,14 +203,11 @@ class SlotRun(Run):
                 details = type(error), error, error.__traceback__
                 logger.error("%s (job %s) %s.", self.name, self.claim.id, what, exc_info=details)
 
-    def _outlast_helper_threads(self) -> None:
-        """Cancelling an async job does not stop what it gave to `asyncio.to_thread`, so until that ends it is stuck."""
-        while (
-            (threads := list(self.helper_threads)) and (reading := self.slot.read()) and reading.due < time.monotonic()
-        ):
-            self.slot.follow(threads[0])
-            with suppress(asyncio.CancelledError):
-                bridge.sleep(_HELPER_INTERVAL)
+    def _end_helpers(self, error: BaseException) -> None:
+        """Cancelling an async job does not stop what it has started, so until that has ended the job is stuck."""
+        is_overdue = (reading := self.slot.read()) and reading.due < time.monotonic()
+        if "helpers" in vars(self) and (is_overdue or isinstance(error, JobTimeoutError | JobCancelledError)):
+            self.helpers.end(self.slot)
 
 
 def _end_forked_process(error: BaseException) -> NoReturn:

@@ -18,13 +18,18 @@ def supervisor() -> None:
 def child() -> None:
     import artisan_py.console.queued_command  # noqa: F401  (a row can name only a class of ours that is loaded)
     from artisan_py.console.worker.lines import lines
+    from artisan_py.worker.green_threads import refuse_green_threads
     from artisan_py.worker.process import ChildProcess
 
     process = ChildProcess(sys.argv.pop())
     as_json = sys.argv.pop() == "json"
     # What a job prints must not be lost with its process, nor appear after the line that closes it.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    app = runtime.application()
+    try:
+        app = runtime.application()
+        app.project.import_package()
+    finally:
+        refuse_green_threads()  # Also as the cause of whatever went wrong.
     process.work(app.queue, app.settings.queue_lease, lines(as_json))
 
 

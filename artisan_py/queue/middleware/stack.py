@@ -1,6 +1,5 @@
 """Code that runs around a job's `handle`."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -59,8 +58,8 @@ def run_through(stack: Sequence[Any], job: object, innermost: Next) -> Any:
     handle = _handle_of(stack[0])
     if not inspect.iscoroutinefunction(handle):
         return handle(job, rest)
-    # A plain job must not find itself on the event loop that is made for its async middleware.
-    leave_loop: Callable[..., Any] = bridge.run_async if bridge.can_suspend() else asyncio.to_thread
+    # A plain job must not find itself on the event loop that runs its async middleware.
+    leave_loop: Callable[..., Any] = bridge.run_async if bridge.can_suspend() else bridge.off_the_loop
     handed_out = []
 
     def awaitable_rest(job: object) -> Any:

@@ -39,6 +39,8 @@ class Handler:
     """Why such a row cannot be rebuilt."""
     observes: bool = False
     """An observer's hooks take only the model, whichever of its methods the job is for."""
+    can_be_cancelled: bool = False
+    """Whether the method is async, if only under a plain decorator."""
 
     @property
     def has_failed_hook(self) -> bool:
@@ -55,11 +57,15 @@ def handler_for(name: str, options_text: str | None) -> Handler:
             raise PayloadError(f"{name} is not a job or a queued listener with a `{method}` method.")
     except ArtisanError as error:
         return Handler(problem=str(error))
-    is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(inspect.unwrap(handler))
+    # A plain decorator may run the coroutine itself, which it cannot do on the loop. So it gets a thread.
+    is_async = inspect.iscoroutinefunction(handler) and not single_threaded.get()
+    can_be_cancelled = is_async or inspect.iscoroutinefunction(
+        inspect.unwrap(handler, stop=inspect.iscoroutinefunction)
+    )
     # The job's module is loaded now, and may have replaced the factory.
     log_records.install()
     return Handler(
-        cls, options, method, is_async and not single_threaded.get(), observes=issubclass(cls, observer.Observer)
+        cls, options, method, is_async, observes=issubclass(cls, observer.Observer), can_be_cancelled=can_be_cancelled
     )
 
 

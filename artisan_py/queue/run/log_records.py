@@ -1,14 +1,18 @@
 """Importing this module gives every log record an `artisan_context`: the running job, and the `Context`.
 
 One attribute with a name of our own, because `extra=` refuses any key that a record already has.
+It also keeps our loggers from being disabled by a configuration that does not mention them.
 """
 
 import logging
+import sys
 from typing import Any
 
 from artisan_py.context import Context
 from artisan_py.model.scope import job_scope
 from artisan_py.queue.run.run import Run
+
+LOGGERS = ("artisan_py", "artisan_py.worker", "artisan_py.schedule")
 
 
 class LogContext(dict[str, Any]):
@@ -29,15 +33,26 @@ def _word(value: object) -> str:
 
 class _Factory:
     def __init__(self, inner: Any) -> None:
-        self._inner = inner
+        # While the interpreter exits, this module's names may be gone already.
+        self._inner, self._is_finalizing, self._empty = inner, sys.is_finalizing, LogContext
 
     def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
         record: logging.LogRecord = self._inner(*args, **kwargs)
-        values, run = LogContext(Context.all()), job_scope.get()
-        if isinstance(run, Run):
-            values.update(job_id=run.job_id, job_name=run.name)
-        record.artisan_context = values
+        record.artisan_context = self._empty() if self._is_finalizing() else _current_context()
         return record
+
+
+def _current_context() -> LogContext:
+    values, run = LogContext(Context.all()), job_scope.get()
+    if isinstance(run, Run):
+        values.update(job_id=run.job_id, job_name=run.name)
+    return values
+
+
+def _keep_enabled(logger: logging.Logger) -> None:
+    """By default `dictConfig` and `fileConfig` disable every logger that exists, whenever they are called."""
+    never = property(lambda logger: False, lambda logger, disabled: None)
+    logger.__class__ = type(type(logger).__name__, (type(logger),), {"disabled": never})
 
 
 def install() -> None:
@@ -47,3 +62,5 @@ def install() -> None:
 
 
 install()
+for _name in LOGGERS:
+    _keep_enabled(logging.getLogger(_name))
