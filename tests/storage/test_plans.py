@@ -131,11 +131,8 @@ class Guarded(Job, ShouldBeUnique):
         pass
 
 
-@pytest.mark.parametrize("statistics", ["none", "of an empty table", "of a few rows", "current"])
-def test_a_turn_for_several_jobs_does_not_read_the_backlog(app, dialect, statistics, request):
-    if (dialect, statistics) == ("sqlite", "of a few rows"):
-        request.applymarker(pytest.mark.xfail(reason="SQLite scans a table that it believes to be tiny.", strict=True))
-
+@pytest.mark.parametrize("statistics", ["none", "of an empty table", "of a few rows", "under a worker", "current"])
+def test_a_turn_for_several_jobs_does_not_read_the_backlog(app, statistics):
     def analyze(moment):
         if statistics == moment:
             app.database.write(lambda connection: connection.execute(text("ANALYZE")))
@@ -156,12 +153,17 @@ def test_a_turn_for_several_jobs_does_not_read_the_backlog(app, dialect, statist
     analyze("of an empty table")
     dispatch(range(2, 4))
     analyze("of a few rows")
+    running = Claims(app.queue.store, 1) if statistics == "under a worker" else None
+    analyze("under a worker")
     dispatch(range(4, BACKLOG))
     analyze("current")
     WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 12, 20)
     app.database.engine.dispose()
-    claims = Claims(app.queue.store, 1)
+    claims = running or Claims(app.queue.store, 1)
     effort, claimed, efforts = Effort(claims.connection), [], []
+    if running:
+        claimed, _ = turn(claimed)
+        app.database.read(app.database.backend.vacuum)
     for _ in range(6):
         claimed, spent = turn(claimed)
         efforts.append(spent)

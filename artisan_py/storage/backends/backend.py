@@ -136,7 +136,7 @@ class Backend(ABC):
         """So that a worker which was taken for dead can change nothing, and holds no lock."""
 
     def vacuum(self, connection: Connection) -> None:
-        """Clear finished jobs out of the indexes, if that is due."""
+        """Clear away what slows claims down, such as finished jobs in the indexes, if that is due."""
 
 
 class Turns(ABC):

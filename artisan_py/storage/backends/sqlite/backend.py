@@ -10,6 +10,7 @@ from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.sqlite import insert
 
 from artisan_py.storage.backends.backend import Backend, Columns, Listener, T, Turns
+from artisan_py.storage.backends.sqlite import statistics
 from artisan_py.storage.backends.sqlite.turns import SqliteTurns
 from artisan_py.storage.backends.sqlite.wakeups import SqliteListener
 from artisan_py.storage.backends.sqlite.write_lock import take_write_lock, when_free
@@ -57,10 +58,14 @@ class SqliteBackend(Backend):
         return when_free(statement, self.before_waiting)
 
     def turns(self, connection: Connection, worker_id: int) -> Turns:
+        self.vacuum(connection)
         return SqliteTurns(self, connection, worker_id)
 
     def listener(self, connection: Connection) -> Listener:
         return SqliteListener(self.url.database or "", connection)
+
+    def vacuum(self, connection: Connection) -> None:
+        statistics.forget_those_of_few_rows(connection, self)
 
     def liveness_folder(self) -> Path | None:
         return Path(f"{self.url.database}-workers") if self.url.database else None
