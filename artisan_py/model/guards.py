@@ -3,14 +3,14 @@
 import functools
 import hashlib
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from artisan_py.model import records
 
 
-def key_number(text: str) -> int:
+def key_number(text: str, secret: bytes = b"") -> int:
     """A key of any length as the 64-bit number that the tables index and the database locks."""
-    digest = hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+    digest = hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8, key=secret).digest()
     return int.from_bytes(digest, signed=True)
 
 
@@ -31,6 +31,17 @@ class Unique(NamedTuple):
     number: int
     until_processing: bool
     seconds: float | None
+    others: tuple[int, ...] = ()
+    """The numbers that its twins have under another of the class's names, or under a previous APP_KEY."""
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "Unique":
+        others = tuple(map(int, stored.pop("others", ())))
+        return records.read(cls, stored)._replace(others=others)
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return self.number, *self.others
 
 
 class Guards(NamedTuple):
@@ -57,10 +68,10 @@ class Guards(NamedTuple):
     def parse(cls, text: str) -> "Guards":
         stored = json.loads(text)
         keys, unique = stored["keys"], stored["unique"]
-        guards = cls(tuple(records.read(Key, key) for key in keys), unique and records.read(Unique, unique))
+        guards = cls(tuple(records.read(Key, key) for key in keys), unique and Unique.read(unique))
         if any(number.bit_length() > 63 and number != -(2**63) for number in guards.numbers()):
             raise ValueError("a key's number has more than 64 bits")
         return guards
 
     def numbers(self) -> list[int]:
-        return [key.number for key in self.keys] + ([self.unique.number] if self.unique else [])
+        return [key.number for key in self.keys] + list(self.unique.numbers if self.unique else ())

@@ -7,8 +7,15 @@ from artisan_py.payload.decoding import Load, decode, decode_arguments, decode_f
 from artisan_py.payload.describing import describe
 from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields
 from artisan_py.payload.imports import trust
-from artisan_py.payload.names import class_name, display_name, find_aliases_with, find_class, register_aliases
-from artisan_py.payload.twins import are_twins, canonical, simplest
+from artisan_py.payload.names import (
+    class_name,
+    display_name,
+    find_aliases_with,
+    find_class,
+    key_names,
+    register_aliases,
+)
+from artisan_py.payload.twins import are_twins, canonical, simplest, with_first_names
 
 __all__ = [
     "Load",
@@ -26,7 +33,9 @@ __all__ = [
     "encode_fields",
     "find_aliases_with",
     "find_class",
+    "key_names",
     "register_aliases",
     "simplest",
     "trust",
+    "with_first_names",
 ]

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
@@ -60,17 +61,33 @@ def display_name(name: str) -> str:
 
 def register_aliases(cls: type) -> None:
     """Let rows that were stored under the former names in `cls.aliases` find `cls`."""
-    aliases = vars(cls).get("aliases")
-    # A model's column may be called "aliases" too.
-    if not isinstance(aliases, str | tuple | list | set | frozenset):
-        return
-    for alias in [aliases] if isinstance(aliases, str) else aliases:
-        if not isinstance(alias, str):
-            raise DiscoveryError(f'{cls.__qualname__}.aliases must hold names such as "app.jobs.old:OldName".')
+    for alias in _declared_aliases(cls):
         other = _aliases.get(key := alias.strip().replace(":", "."), cls)
         if other is not cls and other.__qualname__ != cls.__qualname__ and _is_current(other):
             raise DiscoveryError(f"Both {class_name(other)} and {class_name(cls)} have the alias {alias}. Keep one.")
         _aliases[key] = cls
+
+
+def key_names(cls: type) -> list[str]:
+    """The names that keys hold for a class, in this release and in earlier ones: its aliases, then its own."""
+    return [*map(_with_colon, _declared_aliases(cls)), class_name(cls)]
+
+
+def _declared_aliases(cls: type) -> list[str]:
+    aliases = vars(cls).get("aliases")
+    # A model's column may be called "aliases" too.
+    if not isinstance(aliases, str | tuple | list | set | frozenset):
+        return []
+    listed = [aliases] if isinstance(aliases, str) else list(aliases)
+    if not all(isinstance(alias, str) for alias in listed):
+        raise DiscoveryError(f'{cls.__qualname__}.aliases must hold names such as "app.jobs.old:OldName".')
+    return sorted(listed) if isinstance(aliases, set | frozenset) else listed
+
+
+def _with_colon(alias: str) -> str:
+    """A dotted alias does not say where its module ends: before the first capital, or else at the last dot."""
+    alias = alias.strip()
+    return alias if ":" in alias else re.sub(r"\.(?=[A-Z]|[^.]*$)", ":", alias, count=1)
 
 
 def find_class(name: str) -> type:

@@ -15,7 +15,7 @@ from artisan_py.errors import PayloadError
 from artisan_py.payload.decoding import decode
 from artisan_py.payload.encoding import LARGEST_PLAIN_INT, encode
 from artisan_py.payload.library_values import standard
-from artisan_py.payload.names import find_class
+from artisan_py.payload.names import find_class, key_names
 from artisan_py.payload.shapes import ARGUMENTS, EXTRA, TAG, shape_of
 
 _GIVEN = EXTRA + "__pydantic_fields_set__"
@@ -25,6 +25,17 @@ def canonical(text: str, cls: type | None = None) -> Any:
     """Plain JSON values. `cls` is for a text that holds the fields of an instance of it."""
     stored = json.loads(text)
     return _canonical(stored) if cls is None else _fields(cls, stored)
+
+
+def with_first_names(text: str) -> str:
+    """The payload as it was spelt before any class in it was renamed."""
+
+    def renamed(stored: dict[str, Any]) -> dict[str, Any]:
+        if stored.get(TAG) in ("object", "enum", "model"):
+            stored["class"] = key_names(find_class(stored["class"]))[0]
+        return stored
+
+    return json.dumps(json.loads(text, object_hook=renamed)) if '"class"' in text else text
 
 
 def are_twins(one: object, other: object) -> bool:

@@ -2,10 +2,12 @@
 
 import base64
 import secrets
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from artisan_py.errors import ConfigurationError, PayloadError
+from artisan_py.model.guards import key_number
 from artisan_py.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,23 +38,31 @@ class Cipher:
                 "The payload cannot be decrypted. If APP_KEY was changed, add the old key to APP_PREVIOUS_KEYS."
             ) from None
 
+    def key_numbers(self, text: str) -> list[int]:
+        """A key's number under each of the application's keys, the current one first. No guess can be tried on it."""
+        return [key_number(text, secret) for secret in self._secrets]
+
     @cached_property
     def _fernet(self) -> "MultiFernet":
-        if not self._settings.app_key:
-            raise ConfigurationError("An encrypted job needs APP_KEY. Run `artisan-py key:generate`.")
+        keys = [base64.urlsafe_b64encode(secret) for secret in self._secrets]
         try:
             from cryptography.fernet import Fernet, MultiFernet
         except ImportError:
             raise ConfigurationError(
                 "An encrypted job needs `pip install cryptography` (extra [encryption])."
             ) from None
-        fernets = []
-        for index, key in enumerate([self._settings.app_key, *self._settings.app_previous_keys]):
-            try:
-                fernets.append(Fernet(key.removeprefix(_PREFIX).replace("+", "-").replace("/", "_")))
-            except ValueError:
-                setting = "APP_PREVIOUS_KEYS" if index else "APP_KEY"
-                raise ConfigurationError(
-                    f"{setting} must hold 32 bytes in base64, as `artisan-py key:generate` writes them."
-                ) from None
-        return MultiFernet(fernets)
+        return MultiFernet(map(Fernet, keys))
+
+    @cached_property
+    def _secrets(self) -> list[bytes]:
+        if not self._settings.app_key:
+            raise ConfigurationError("An encrypted job needs APP_KEY. Run `artisan-py key:generate`.")
+        previous = [_secret(key, "APP_PREVIOUS_KEYS") for key in self._settings.app_previous_keys]
+        return [_secret(self._settings.app_key, "APP_KEY"), *previous]
+
+
+def _secret(key: str, setting: str) -> bytes:
+    with suppress(ValueError):
+        if len(secret := base64.urlsafe_b64decode(key.removeprefix(_PREFIX))) == 32:
+            return secret
+    raise ConfigurationError(f"{setting} must hold 32 bytes in base64, as `artisan-py key:generate` writes them.")

@@ -11,14 +11,14 @@ from artisan_py.container import Container
 from artisan_py.durations import seconds, seconds_until
 from artisan_py.errors import DispatchError
 from artisan_py.hints import annotated_names, fitted
-from artisan_py.model.guards import Guards, Unique, key_number
+from artisan_py.model.guards import Guards, Unique
 from artisan_py.model.job import NewJob
 from artisan_py.orm.models import References
 from artisan_py.queue import lifecycle
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.job import NO_DELAY, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
 from artisan_py.queue.middleware import stack as middleware
-from artisan_py.queue.middleware.without_overlapping import WithoutOverlapping, normalised, told_apart
+from artisan_py.queue.middleware.without_overlapping import WithoutOverlapping, normalised, numbers_of, told_apart
 from artisan_py.queue.options import dump_options, queue_name
 
 _LARAVEL_PROPERTIES = frozenset(
@@ -76,7 +76,7 @@ class Preparer:
             self._cipher.encrypt(text) if encrypted else text,
             dump_options(job, arguments, method, encrypted, lifecycle.is_about_a_job(arguments)),
             context.dump(),
-            self._guards(job, arguments, f"{name}.{method or 'handle'}", text, references),
+            self._guards(job, arguments, method or "handle", text, references),
             0.0 if delay is NO_DELAY or delay is None else seconds_until(delay, "The delay"),
             None if deadline is None else seconds_until(deadline, "retry_until"),
         )
@@ -93,7 +93,7 @@ class Preparer:
         return stack
 
     def _guards(
-        self, job: ShouldQueue, arguments: Sequence[object], name: str, text: str, references: References
+        self, job: ShouldQueue, arguments: Sequence[object], method: str, text: str, references: References
     ) -> str | None:
         stack = self.middleware_of(job, arguments)
         if not stack and not isinstance(job, ShouldBeUnique):
@@ -101,27 +101,41 @@ class Preparer:
         for one in stack:
             if isinstance(one, middleware.Middleware):
                 one.check(job)
-        keys = [one.stored_key(job) for one in stack if isinstance(one, WithoutOverlapping)]
+        keys = [
+            key for one in stack if isinstance(one, WithoutOverlapping) for key in one.stored_keys(job, self._cipher)
+        ]
         # Of one key given twice, the smaller limit holds.
         distinct = {key.number: key for key in sorted(keys, key=lambda key: -key.limit)}
-        unique = _unique(job, arguments, name, text, references) if isinstance(job, ShouldBeUnique) else None
+        unique = self._unique(job, arguments, method, text, references) if isinstance(job, ShouldBeUnique) else None
         return Guards(told_apart(distinct.values()), unique).dump()
+
+    def _unique(
+        self, job: ShouldBeUnique, arguments: Sequence[object], method: str, text: str, references: References
+    ) -> Unique:
+        """A renamed job keeps the number that an older release looks for."""
+        cls = type(job) if text.startswith("{") else None  # A listener's text is the list of its arguments.
+        if hasattr(job, "unique_id"):
+            identity = normalised(_option(job.unique_id, arguments))
+            text, cls = payload.encode(identity, references, name="unique_id"), None
+        values = [payload.canonical(one, cls) for one in dict.fromkeys([payload.with_first_names(text), text])]
+        spellings = [
+            json.dumps(["unique", f"{name}.{method}", value], sort_keys=True)
+            for name in payload.key_names(type(job))
+            for value in values
+        ]
+        numbers = [number for spelling in spellings for number in numbers_of(spelling, job, self._cipher)]
+        first, *others = dict.fromkeys(numbers)
+        lifetime = _option(job.unique_for, arguments)
+        return Unique(
+            first,
+            isinstance(job, ShouldBeUniqueUntilProcessing),
+            seconds(lifetime, "unique_for") or None if lifetime is not None else None,
+            tuple(others),
+        )
 
 
 def _option(value: Any, arguments: Sequence[object]) -> Any:
     return value(*fitted(value, arguments)) if inspect.ismethod(value) else value
-
-
-def _unique(job: ShouldBeUnique, arguments: Sequence[object], name: str, text: str, references: References) -> Unique:
-    cls = type(job) if text.startswith("{") else None  # A listener's text is the list of its arguments.
-    if hasattr(job, "unique_id"):
-        text, cls = payload.encode(normalised(_option(job.unique_id, arguments)), references, name="unique_id"), None
-    lifetime = _option(job.unique_for, arguments)
-    return Unique(
-        key_number(json.dumps(["unique", name, payload.canonical(text, cls)], sort_keys=True)),
-        isinstance(job, ShouldBeUniqueUntilProcessing),
-        seconds(lifetime, "unique_for") or None if lifetime is not None else None,
-    )
 
 
 def _refuse_hidden_methods(job: ShouldQueue, handler: str) -> None:

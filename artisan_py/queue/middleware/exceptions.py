@@ -13,7 +13,7 @@ from artisan_py.errors import ClaimLostError, DatabaseUnavailableError, Dispatch
 from artisan_py.hints import fitted
 from artisan_py.model.outcome import Outcome
 from artisan_py.orm.job_session import roll_back_leftovers
-from artisan_py.payload import class_name
+from artisan_py.payload import key_names
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.failures import describe, is_waiting_trouble
 from artisan_py.queue.run.run import Run, run_of
@@ -124,7 +124,7 @@ class ThrottlesExceptions(Middleware):
         return result
 
     def _window(self, run: Run) -> Window:
-        subject = {"class": class_name(type(run.job)), "job": str(run.job_id), "key": ""}[self._scope]
+        subject = {"class": key_names(type(run.job))[0], "job": str(run.job_id), "key": ""}[self._scope]
         return self._limit.window("exceptions", self._prefix, self._scope, subject)
 
     def _absorbs(self, error: Exception, run: Run, window: Window) -> bool:

@@ -9,11 +9,14 @@ from enum import Enum
 from typing import Any, Never, Self
 from uuid import UUID
 
+from artisan_py import runtime
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
 from artisan_py.model.guards import Guards, Key, key_number
 from artisan_py.model.records import storable
-from artisan_py.payload import class_name, display_name, simplest
+from artisan_py.payload import class_name, display_name, key_names, simplest
+from artisan_py.queue.encryption import Cipher
+from artisan_py.queue.job import ShouldBeEncrypted
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.run import run_of
 
@@ -85,23 +88,37 @@ class WithoutOverlapping(Middleware):
     def handle(self, job: Any, next: Next) -> Any:
         # A listed key may come out differently now, from models that were loaded again. The stored one counts.
         if not self.is_listed:
-            key = self.stored_key(job)
-            if all(held.number != key.number for held in Guards.load(run_of(job).claim.guards).keys):
+            keys = self.stored_keys(job, runtime.application().queue.cipher)
+            if {key.number for key in keys}.isdisjoint(Guards.load(run_of(job).claim.guards).numbers()):
                 raise DispatchError(
-                    f"{type(job).__name__} does not hold the key [{key.label}]. Keys are taken before a job starts, so "
-                    "return WithoutOverlapping from `middleware()` itself, or use Cache.lock in your own middleware."
+                    f"{type(job).__name__} does not hold the key [{keys[0].label}]. Keys are taken before a job "
+                    "starts, so return WithoutOverlapping from `middleware()` itself, or use Cache.lock in your own "
+                    "middleware."
                 )
         return next(job)
 
-    def stored_key(self, job: Any) -> Key:
-        whole = self.lock_key(job)
-        parts = [_text(part) for part in (whole if isinstance(whole, tuple) else (whole,))]
-        owner = class_name(type(job))
-        label = self._prefix + ":".join(display_name(part) if part == owner else part for part in parts)
-        number = key_number(json.dumps(["overlap", self._prefix, *parts]))
-        shown = storable(label, _LONGEST_LABEL)
-        key = Key(number, shown, self.limit, self._release_after, self._expires_after, self._drops)
-        return _numbered(key) if len(label) > _LONGEST_LABEL else key
+    def stored_keys(self, job: Any, cipher: Cipher) -> list[Key]:
+        """One for each name that the class has had and each APP_KEY, so that it meets the jobs of other releases."""
+        whole, owner = self.lock_key(job), class_name(type(job))
+        given = [_text(part) for part in (whole if isinstance(whole, tuple) else (whole,))]
+        is_shared, keys = owner not in given, []
+        for name in [owner] if is_shared else reversed(key_names(type(job))):
+            parts = [name if part == owner else part for part in given]
+            text = json.dumps(["overlap", self._prefix, *parts])
+            label = self._prefix + ":".join(display_name(part) if part == name else part for part in parts)
+            is_cut = len(label) > _LONGEST_LABEL
+            if isinstance(job, ShouldBeEncrypted):
+                label, is_cut = f"{display_name(name)} (encrypted)", True
+            # Jobs that are not encrypted must arrive at a shared key's number too.
+            for number in [key_number(text)] if is_shared else numbers_of(text, job, cipher):
+                shown = storable(label, _LONGEST_LABEL)
+                key = Key(number, shown, self.limit, self._release_after, self._expires_after, self._drops)
+                keys.append(_numbered(key) if is_cut else key)
+        return keys
+
+
+def numbers_of(text: str, job: object, cipher: Cipher) -> list[int]:
+    return cipher.key_numbers(text) if isinstance(job, ShouldBeEncrypted) else [key_number(text)]
 
 
 def told_apart(keys: Collection[Key]) -> tuple[Key, ...]:

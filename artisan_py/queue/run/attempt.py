@@ -113,7 +113,8 @@ class Attempts:
         except ModelNotFoundError as error:
             if not run.handler.options.delete_when_missing_models:
                 raise
-            run.settlement = Settlement(claim, Outcome.SKIPPED, entered=False, reason=str(error), ends_chain=True)
+            reason = str(failures.without_secrets(error))
+            run.settlement = Settlement(claim, Outcome.SKIPPED, entered=False, reason=reason, ends_chain=True)
             return
         except BaseException as error:
             run.hopeless = isinstance(error, PayloadError)

@@ -1,5 +1,6 @@
 """What an exception means for a job, and how it is written down."""
 
+import itertools
 import os
 import traceback
 from collections.abc import Sequence
@@ -9,10 +10,18 @@ from dataclasses import dataclass
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 import artisan_py
-from artisan_py.errors import DatabaseUnavailableError, JobCancelledError, JobCrashedError, JobTimeoutError
+from artisan_py.errors import (
+    ClaimLostError,
+    DatabaseUnavailableError,
+    JobCancelledError,
+    JobCrashedError,
+    JobTimeoutError,
+    UnknownCodeError,
+)
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Failure, Verdict
 from artisan_py.model.records import storable
+from artisan_py.model.scope import job_scope
 from artisan_py.queue.options import Options
 
 MOST_CRASHES = 3
@@ -25,6 +34,9 @@ _BRIDGE_FILES = (
     "<frozen runpy>",
 )
 _ERRORS = {"timeout": JobTimeoutError, "crash": JobCrashedError, "cancel": JobCancelledError}
+_QUOTE_NOTHING = (*_ERRORS.values(), ClaimLostError, UnknownCodeError)
+_SECRET, _LONGEST_CHAIN = "_artisan_has_secrets", 20
+_WITHHELD = "(the message is withheld, since the job is encrypted)"
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,7 @@ def is_our_file(path: str) -> bool:
 
 def describe(error: BaseException) -> Failure:
     """Never raises, whatever the exception holds."""
+    error = without_secrets(error)
     kind, message = type(error).__name__, "(its text cannot be shown)"
     with suppress(BaseException):
         message = str.__str__(str(error))
@@ -82,3 +95,40 @@ def describe(error: BaseException) -> Failure:
             frames = frames.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))
     return Failure(storable(kind, 200), storable(message, 4000), storable(trace, 60_000))
+
+
+def without_secrets(error: BaseException) -> BaseException:
+    """For an encrypted job's error, a stand-in with its types and places. Any message may quote an argument."""
+    chain = _chain(error)
+    if getattr(job_scope.get(), "has_secrets", False):
+        vars(error)[_SECRET] = True  # It may travel on, as to the caller of `dispatch_sync`.
+    if not any(_SECRET in vars(one) for one in chain):
+        return error
+    stand_ins = list(map(_stand_in, chain))
+    for effect, cause in itertools.pairwise(stand_ins):
+        effect.__cause__ = cause
+    return stand_ins[0]
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    for one in chain:
+        members = one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+        for other in (one.__cause__, one.__context__, *members):
+            if other is not None and all(other is not known for known in chain) and len(chain) < _LONGEST_CHAIN:
+                chain.append(other)
+    return chain
+
+
+def _stand_in(error: BaseException) -> BaseException:
+    """It has no traceback, since error trackers read the variables of its frames."""
+    kind = type(error)
+    stand_in: BaseException
+    if kind in _QUOTE_NOTHING:
+        stand_in = kind(*error.args)
+        stand_in.__notes__ = list(getattr(error, "__notes__", ()))
+    else:
+        stand_in = type(kind.__name__, (Exception,), {"__module__": kind.__module__})(_WITHHELD)
+    if stack := stack_of(error):
+        stand_in.add_note(f"It was raised at:\n{stack}")
+    return stand_in

@@ -80,6 +80,7 @@ class Performer:
         if handler.problem:
             raise PayloadError(handler.problem)
         text = self.cipher.decrypt(claim.payload) if handler.options.encrypted else claim.payload
+        run.has_secrets = handler.options.encrypted
 
         def load(model: type, key: models.Key) -> object:
             if placeholders:

@@ -1,7 +1,7 @@
 """Importing this module gives every log record an `artisan_context`: the running job, and the `Context`.
 
 One attribute with a name of our own, because `extra=` refuses any key that a record already has.
-It also keeps our loggers from being disabled by a configuration that does not mention them.
+It also keeps our own loggers enabled, and keeps encrypted jobs' arguments out of them.
 """
 
 import logging
@@ -10,6 +10,7 @@ from typing import Any
 
 from artisan_py.context import Context
 from artisan_py.model.scope import job_scope
+from artisan_py.queue.run.failures import without_secrets
 from artisan_py.queue.run.run import Run
 
 LOGGERS = ("artisan_py", "artisan_py.worker", "artisan_py.schedule")
@@ -55,6 +56,12 @@ def _keep_enabled(logger: logging.Logger) -> None:
     logger.__class__ = type(type(logger).__name__, (type(logger),), {"disabled": never})
 
 
+def _withhold_secrets(record: logging.LogRecord) -> bool:
+    if record.exc_info and (error := record.exc_info[1]) is not None and (shown := without_secrets(error)) is not error:
+        record.exc_info = type(shown), shown, None
+    return True
+
+
 def install() -> None:
     """Wrap whatever factory there is. Called again once the project has loaded, which may have set its own."""
     if not isinstance(factory := logging.getLogRecordFactory(), _Factory):
@@ -64,3 +71,4 @@ def install() -> None:
 install()
 for _name in LOGGERS:
     _keep_enabled(logging.getLogger(_name))
+    logging.getLogger(_name).addFilter(_withhold_secrets)

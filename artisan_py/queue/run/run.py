@@ -37,6 +37,8 @@ class Run:
     """What the run ended with."""
     hopeless = False
     """Whether another try would end the same way."""
+    has_secrets = False
+    """Whether its payload has been decrypted, so that an error may quote it."""
     keeps_writes = True
     may_add_links = True
     progress_written_at: float | None = None

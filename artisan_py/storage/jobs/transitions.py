@@ -115,7 +115,9 @@ class Transitions:
         store, connection, guards = self.store, self.connection, [Guards.load(job.guards) for job in jobs]
         uniques = {at: each.unique for at, each in enumerate(guards) if each.unique}
         if exclusive:
-            store.database.backend.lock(connection, (unique.number for unique in uniques.values()))
+            store.database.backend.lock(
+                connection, (number for unique in uniques.values() for number in unique.numbers)
+            )
         duplicates = store.uniqueness.duplicates(connection, uniques)
         places = [at for at in range(len(jobs)) if at not in duplicates]
         new_ids = store.inserter.insert(connection, [jobs[at] for at in places], ids and [ids[at] for at in places])

@@ -29,11 +29,14 @@ class Uniqueness:
 
     def duplicates(self, connection: Connection, uniques: Mapping[int, Unique]) -> set[int]:
         """The places of the jobs that have a twin, in the table or before them."""
-        numbers = [{(one.number,) for one in uniques.values() if one.until_processing is kind} for kind in _KINDS]
+        numbers = [
+            {(number,) for one in uniques.values() if one.until_processing is kind for number in one.numbers}
+            for kind in _KINDS
+        ]
         answers = [twins.ask(connection, list(rows)) for twins, rows in zip(self._twins, numbers, strict=True)]
         seen, duplicates = {number for answer in answers for (number,) in answer()}, set()
         for place, unique in uniques.items():
-            if unique.number in seen:
+            if not seen.isdisjoint(unique.numbers):
                 duplicates.add(place)
             seen.add(unique.number)
         return duplicates

@@ -64,7 +64,7 @@ def test_a_retry_does_not_revive_members_that_were_still_being_made(app, work, b
 
 def test_workers_that_drop_members_of_the_same_batches_do_not_deadlock(app, project):
     members = [Droppable(str(number)) for number in range(200)]
-    keys = [job.middleware()[0].stored_key(job) for job in members]
+    keys = [job.middleware()[0].stored_keys(job, cipher=None)[0] for job in members]
     hold_without_job(app.queue.store, -1, keys, 600, {})
     with DB.transaction():
         batches, chance = [Bus.batch([]).dispatch() for _ in range(4)], random.Random(1)

@@ -305,7 +305,7 @@ class Other(Job):
 
 
 def number(middleware, job=None):
-    return middleware.stored_key(job or One()).number
+    return middleware.stored_keys(job or One(), cipher=None)[0].number
 
 
 def test_which_keys_are_the_same():
