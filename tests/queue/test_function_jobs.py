@@ -84,7 +84,7 @@ def test_an_async_function_runs_on_the_workers_loop_and_reaches_its_job(app, wor
 
     job_id = export.dispatch()
     work()
-    assert (Queue.find(job_id).result, calls) == (2, ["artisan-async-jobs"] * 2)
+    assert (Queue.find(job_id).result, calls) == (2, ["artisan-event-loop"] * 2)
     assert asyncio.run(export()) == 1
 
 
