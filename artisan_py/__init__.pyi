@@ -15,6 +15,7 @@ from .errors import DispatchError as DispatchError
 from .errors import JobCancelledError as JobCancelledError
 from .errors import JobCrashedError as JobCrashedError
 from .errors import JobExpiredError as JobExpiredError
+from .errors import JobFailedError as JobFailedError
 from .errors import JobTimeoutError as JobTimeoutError
 from .errors import LockTimeoutError as LockTimeoutError
 from .errors import ManuallyFailedError as ManuallyFailedError

@@ -37,6 +37,10 @@ class DatabaseUnavailableError(ArtisanError):
     """The queue's database cannot be reached or stays locked."""
 
 
+class DatabaseBusyError(DatabaseUnavailableError):
+    """The queue's database is up, but a lock, a connection or room on its disk was not to be had."""
+
+
 class CacheError(ArtisanError):
     """A cache operation does not fit the key, the stored value or the store."""
 
@@ -63,6 +67,10 @@ class JobExpiredError(ArtisanError):
 
 class ManuallyFailedError(ArtisanError):
     """A job called `fail` with a text or with nothing."""
+
+
+class JobFailedError(ArtisanError):
+    """Stands for the exception of a job that failed in another process. Its text is "Type: message"."""
 
 
 class ClaimLostError(ArtisanError):

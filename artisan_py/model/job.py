@@ -62,3 +62,10 @@ class Claim(NamedTuple):
     crashes: int = 0
     verdict: str | None = None
     started_at: float = 0.0
+    interruptions: int = 0
+    refused_at: float | None = None
+    """Since when only workers that do not know its code have claimed it."""
+
+    @property
+    def size(self) -> int:
+        return len(self.payload) + len(self.context or "")

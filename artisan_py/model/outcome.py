@@ -69,6 +69,12 @@ class Settlement:
     """They count only if this attempt ends the job without failing it. Any other would add them again."""
     ends_chain: bool = False
     """Whether the links behind this job are dropped with it."""
+    interrupted: bool = False
+    """Whether the queue's database cut the run short."""
+    refused: bool = False
+    """Whether the worker does not know the job's code. The job keeps its place in its keys' lines."""
+    owes_hook: bool = False
+    """Whether the worker is yet to call `failed`."""
 
     @property
     def goes_back(self) -> bool:

@@ -14,6 +14,9 @@ class JobScope(Protocol):
     worker_id: int | None
     opened_session: "Session | None"
 
+    @property
+    def job_id(self) -> int | None: ...
+
     def session(self) -> "Session":
         """The job's one session, opened on first use."""
 

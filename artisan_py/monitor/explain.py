@@ -8,6 +8,7 @@ from artisan_py.model.guards import Guards
 from artisan_py.model.states import QUEUED
 from artisan_py.monitor.workers import Worker
 from artisan_py.storage.database import Database
+from artisan_py.storage.jobs import refused
 from artisan_py.storage.reports.job import StoredJob
 from artisan_py.storage.reports.keys import key_lines
 from artisan_py.storage.reports.queues import MOST_COUNTED_AHEAD, jobs_ahead
@@ -30,7 +31,7 @@ def explain(
         return list(_lost_worker(job, workers))
     if job.state not in QUEUED:
         return []
-    reasons = [*_delay(job), *_keys(database, job)]
+    reasons = [*(_refusal(job) or _delay(job)), *_keys(database, job)]
     name = shlex.quote(job.queue)
     if is_paused(job.queue):
         if is_paused("*"):
@@ -50,6 +51,14 @@ def _lost_worker(job: StoredJob, everyone: list[Worker]) -> Iterator[Reason]:
         yield Reason("Its worker has died. Any other worker that runs, or starts, puts the job back in line.")
     elif worker.condition == "silent":
         yield Reason(f"Its worker has sent no heartbeat for {duration(worker.row.silent_for)}.")
+
+
+def _refusal(job: StoredJob) -> list[Reason]:
+    if job.refused_at is None:
+        return []
+    cause, limit = (job.error or "").partition(": ")[2], moment(job.refused_at + refused.PATIENCE)
+    text = f"It waits for a newer worker, and fails if none has taken it by {limit}. {cause}"
+    return [Reason(text, command="artisan-py queue:restart")]
 
 
 def _delay(job: StoredJob) -> Iterator[Reason]:

@@ -19,13 +19,15 @@ class Worker(NamedTuple):
 
     @property
     def trouble(self) -> str | None:
-        """Why it takes no jobs, if it does not."""
+        """Why it is not healthy, if it is not."""
+        if self.row.failing_step and self.condition not in ("dead", "silent"):
+            return f"{self.row.failing_step} keeps failing"
         if self.condition in ("stopping", "stalled"):
             return "stopping" if self.row.stopping else "not taking jobs"
         return {"dead": "dead", "silent": f"silent for {duration(self.row.silent_for)}"}.get(self.condition)
 
     def takes_from(self, queue: str) -> bool:
-        return not self.trouble and not {queue, ALL_QUEUES}.isdisjoint(self.row.queues)
+        return self.condition in ("working", "idle") and not {queue, ALL_QUEUES}.isdisjoint(self.row.queues)
 
 
 def workers(database: Database, register: WorkerStore) -> list[Worker]:

@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, event, func, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge
-from artisan_py.errors import ClaimLostError, DatabaseUnavailableError
+from artisan_py.errors import ClaimLostError, DatabaseBusyError
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.scope import job_scope
@@ -17,6 +17,7 @@ from artisan_py.orm import joining, tracking
 from artisan_py.orm.transactions import Work
 from artisan_py.payload import display_name
 from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.sqlite.write_lock import break_write_lock
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
@@ -34,6 +35,8 @@ class ClaimGuard:
         session.info[_GUARD] = self
         self._outcome: Settlement | None = None
         self._stored: Transitions | None = None
+        self._last: tracking.SessionWork | None = None
+        self.is_broken_off = False
         # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
         event.listen(session, "before_commit", self._before_commit, insert=True)
 
@@ -42,6 +45,10 @@ class ClaimGuard:
         self._outcome = settlement
         commit_keeping_values(self._session)
         return self._stored
+
+    def had_nothing_to_commit(self) -> bool:
+        """Ask once `commit_with` has failed."""
+        return self._last is not None and not any(work.writer or work.when_committed for work in self._last.works)
 
     def keeps_snapshot(self) -> bool:
         """Whether the job's outcome may be stored by a transaction that cannot see what commits from now on."""
@@ -56,7 +63,10 @@ class ClaimGuard:
     def _before_commit(self, session: Session) -> None:
         if _GUARD not in session.info or session.in_nested_transaction():
             return
+        if self.is_broken_off:
+            raise ClaimLostError("The job overran or was cancelled, so its writes are rolled back.")
         session.flush()
+        self._last = tracking.session_work.get(session) if self._outcome else None
         written = self._written()
         connection = self._on_queue(written)
         if self._outcome and connection:
@@ -71,10 +81,9 @@ class ClaimGuard:
         try:
             stored = transitions.settle([settlement], self._worker_id)()
         except DBAPIError as error:
-            if (getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)) in _CONFLICTS:
-                raise DatabaseUnavailableError(
-                    f"The outcome conflicted with another transaction: {error.orig}"
-                ) from None
+            code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+            if code in _CONFLICTS or (isinstance(error, OperationalError) and not error.connection_invalidated):
+                raise DatabaseBusyError(f"The outcome could not be stored: {error.orig}") from None
             raise
         if not stored:
             raise _claim_lost()
@@ -115,7 +124,7 @@ def _if_written(work: Work) -> Connection | None:
     return None
 
 
-def write_lock_of(session: Session | None) -> object | None:
+def write_lock_of(session: Session | None) -> Work | None:
     """The transaction in which the session holds SQLite's write lock. Any thread may ask."""
     record = tracking.session_work.get(session) if session else None
     for work in record.works if record else ():
@@ -123,6 +132,14 @@ def write_lock_of(session: Session | None) -> object | None:
         if work.open and work.writer is not None and connection and connection.dialect.name == "sqlite":
             return work
     return None
+
+
+def break_off(session: Session | None) -> None:
+    """Take SQLite's write lock from a job that is stuck in another thread."""
+    if session and (work := write_lock_of(session)) and (connection := work.connection()):
+        if guard := session.info.get(_GUARD):
+            guard.is_broken_off = True
+        break_write_lock(connection)
 
 
 def _keeps_snapshot(connection: Connection, database: Database) -> bool:

@@ -187,7 +187,8 @@ def _on_connect(connection: Connection) -> None:
 def _tag_job_transaction(connection: Connection) -> None:
     scope = job_scope.get()
     if scope and scope.worker_id and connection.dialect.name == "postgresql" and not autocommits(connection):
-        connection.exec_driver_sql(f"SET LOCAL application_name = '{connection_tag(scope.worker_id)}'")
+        tag = connection_tag(scope.worker_id, scope.job_id)
+        connection.exec_driver_sql(f"SET LOCAL application_name = '{tag}'")
 
 
 @event.listens_for(Engine, "handle_error")

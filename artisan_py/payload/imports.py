@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
-from artisan_py.errors import PayloadError
+from artisan_py.errors import UnknownCodeError
 
 # Payloads hold classes of these packages whether or not a project names them.
 _ALWAYS_IMPORTABLE = ("artisan_py", "builtins", "pydantic", "pydantic_core", "sqlalchemy")
@@ -64,7 +64,8 @@ def load_module(name: str) -> ModuleType | None:
             if length < len(parts) and "__path__" not in vars(module):
                 return None
     except (Exception, SystemExit) as error:
-        raise PayloadError(f"The module {name} cannot be imported: {type(error).__name__}: {error}") from error
+        # A new module may need what its neighbours, loaded before the deploy, do not have yet.
+        raise UnknownCodeError(f"The module {name} cannot be imported: {type(error).__name__}: {error}") from error
     return module
 
 

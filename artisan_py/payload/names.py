@@ -102,6 +102,8 @@ def find_class(name: str) -> type:
             "in a script or inside a function. Define it at the top of a module of the project, such as in app/jobs."
         )
     module_name, _, qualified_name = name.partition(":")
+    if not qualified_name:
+        raise PayloadError(f"The class {name} cannot be found: that is not the name of a class.")
     module = load_module(module_name)
     if module and (cls := _class_in(module, qualified_name)):
         _found[name] = (module_name, module, cls)
@@ -132,7 +134,7 @@ def _load_aliases() -> None:
             for cls in itertools.chain.from_iterable(load()):
                 register_aliases(cls)
     except DiscoveryError as error:
-        raise PayloadError(f"A stored class was not found, and the search for its alias failed: {error}") from error
+        raise UnknownCodeError(f"A stored class was not found, and the search for its alias failed: {error}") from error
 
 
 def _is_current(cls: type) -> bool:

@@ -1,6 +1,7 @@
 """What the `Queue` facade offers."""
 
 import inspect
+import operator
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -132,13 +133,13 @@ class QueueManager:
     def is_paused(self, queue: QueueName = "default") -> bool:
         return not {_name_or_all(queue), ALL_QUEUES}.isdisjoint(self.receiver.paused())
 
-    def cancel(self, job_id: int) -> bool:
+    def cancel(self, job_id: int | str) -> bool:
         """Fail a waiting job, or have its worker stop a running one. False if there is no such job."""
-        return self.receiver.operations().cancel(job_id) is not None
+        return self.receiver.operations().cancel(_as_id(job_id)) is not None
 
-    def find(self, job_id: int) -> JobStatus | None:
+    def find(self, job_id: int | str) -> JobStatus | None:
         """Where a job stands. None for one that is unknown, or done and without `keep_result`."""
-        return self.receiver.find(job_id)
+        return self.receiver.find(_as_id(job_id))
 
     def report_progress(self, run: Run, done: float, total: float | None, message: str) -> None:
         if not isinstance(done, int | float) or not isinstance(total, int | float | None):
@@ -160,6 +161,14 @@ class QueueManager:
     aresume = bridge.async_form(resume)
     acancel = bridge.async_form(cancel)
     afind = bridge.async_form(find)
+
+
+def _as_id(job_id: int | str) -> int:
+    """Ids come back from URLs and forms as text."""
+    try:
+        return int(job_id) if isinstance(job_id, str) else operator.index(job_id)
+    except (TypeError, ValueError):
+        raise DispatchError(f"A job's id is the whole number that dispatch returned, not {job_id!r:.100}.") from None
 
 
 def _name_or_all(queue: QueueName) -> str:

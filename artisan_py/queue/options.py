@@ -6,16 +6,17 @@ import json
 import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from enum import Enum
 from typing import Any
 
 from artisan_py.durations import Duration, seconds
-from artisan_py.errors import ArtisanError, DispatchError, PayloadError
+from artisan_py.errors import ArtisanError, DispatchError, PayloadError, UnknownCodeError
 from artisan_py.hints import annotated_names, fitted
 from artisan_py.model.job import ALL_QUEUES
 
 _LONGEST_QUEUE_NAME = 200
+_STORED_BESIDE = ("occasion", "newer_fields", "spared_from")  # by `NewJob.with_options`
 _NAMES_ELSEWHERE = {"retries": "tries", "max_retries": "tries", "max_tries": "tries", "queue_name": "queue"}
 
 
@@ -60,11 +61,14 @@ class Options:
             backoff = stored.get("backoff")
             stored["backoff"] = Exponential(**backoff) if isinstance(backoff, dict) else backoff
             checked = _check(stored, "the stored ")
-            return cls(
+            options = cls(
                 **checked, method=stored.get("method") and str(stored["method"]), encrypted="encrypted" in stored
             )
         except (ValueError, TypeError, AttributeError, RecursionError, ArtisanError) as error:
             raise PayloadError(f"The job's options are corrupt: {error}") from None
+        if unknown := stored.keys() - {*(field.name for field in fields(cls)), *_STORED_BESIDE}:
+            raise UnknownCodeError(f"This release of artisan-py does not know the job's option `{min(unknown):.80}`.")
+        return options
 
     def delay_after(self, failures: int, default: Sequence[float]) -> float:
         if isinstance(self.backoff, dict):

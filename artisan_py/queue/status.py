@@ -31,7 +31,7 @@ class JobStatus:
     attempts: int | None
     progress: Progress | None
     error: str | None
-    """The last exception, as "Type: message"."""
+    """The last exception, as "Type: message". For a job that is done, why its result could not be kept."""
     result: Any
 
     @property
@@ -43,10 +43,11 @@ def find_status(database: Database, cipher: Cipher, job_id: int) -> JobStatus | 
     job = lookup.find_job(database, job_id)
     if job is None:
         return None
-    result = None
+    result, error = None, job.error
     if job.result is not None:
         stored = json.loads(job.result)
+        error = stored.get("error")
         result = payload.decode(cipher.decrypt(stored["value"]) if stored["encrypted"] else stored["value"])
     progress = Progress.load(job.progress) if job.progress else None
     name = payload.display_name(job.name)
-    return JobStatus(job.id, name, job.queue, job.state, job.attempts, progress, job.error, result)
+    return JobStatus(job.id, name, job.queue, job.state, job.attempts, progress, error, result)

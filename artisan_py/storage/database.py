@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from artisan_py import bridge
-from artisan_py.errors import ConfigurationError, DatabaseUnavailableError
+from artisan_py.errors import ConfigurationError, DatabaseBusyError, DatabaseUnavailableError
 from artisan_py.model.scope import job_scope
 from artisan_py.storage import migrate
 from artisan_py.storage.backends import engines, urls
@@ -171,10 +171,14 @@ class Database:
         cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
         driver: Any = self.engine.dialect.loaded_dbapi
         broken = driver.OperationalError | driver.InterfaceError | PoolTimeoutError
-        if isinstance(cause, broken) or type(cause) is self.backend.corruption:
-            reason = " ".join(str(cause).split())
-            return DatabaseUnavailableError(f"The database {self.describe()} cannot be used: {reason}")
+        if isinstance(cause, broken) or self.backend.is_outage(cause):
+            is_busy = isinstance(cause, PoolTimeoutError) or self.backend.is_out_of_room(cause)
+            kind, reason = DatabaseBusyError if is_busy else DatabaseUnavailableError, " ".join(str(cause).split())
+            return kind(f"The database {self.describe()} cannot be used: {reason}")
         return None
+
+    def is_drivers(self, error: BaseException) -> bool:
+        return isinstance(error, DBAPIError | self.engine.dialect.loaded_dbapi.Error)
 
     def close(self) -> None:
         if "engine" in vars(self) and not self.in_memory:
@@ -195,9 +199,12 @@ class Database:
         try:
             result = operation(connection := self._spare.take())
         except BaseException as error:
+            translated = self.translate(error)
             if connection is not None:
+                if translated:
+                    connection.invalidate()  # After a failover it leads to a server that only reads.
                 connection.close()
-            if translated := self.translate(error):
+            if translated:
                 raise translated from None
             raise
         self._spare.keep(connection)

@@ -85,6 +85,8 @@ class Tables:
             Column("last_traceback", Text),
             *_job_description(),
             _time("due_before_skip", nullable=True),
+            _count("interruptions"),
+            _time("refused_at", nullable=True),
             **ddl.NEVER_REUSE_IDS,
         )
         self._index(self.jobs, "order", "state", "queue", "available_at", "id")
@@ -100,7 +102,9 @@ class Tables:
             Column("message", Text, nullable=False),
             *_job_description(),
             Column("traceback", Text, nullable=False),
+            Column("hook_worker_id", BigInteger),  # until that worker has called the job's `failed`
         )
+        self._index(self.failed_jobs, "hook", "hook_worker_id", where="hook_worker_id IS NOT NULL")
         self._index(self.failed_jobs, "time", "failed_at", "id")
         self._index(self.failed_jobs, "kind", "name", "exception", "queue", "failed_at")
 
@@ -173,6 +177,7 @@ class Tables:
             _time("heartbeat_at"),
             Column("consuming", Boolean, nullable=False),
             Column("stopping", Boolean, nullable=False),
+            Column("failing_step", Text),
         )
         self.queue_pauses = self._table("queue_pauses", Column("queue", Text, primary_key=True), _time("paused_at"))
         self.queue_metrics = self._table(

@@ -16,8 +16,9 @@ from artisan_py.worker.options import Stop
 
 _JOB, _DEADLINE, _TIMEOUT, _THREAD, _FLAGS, _CANCELLED_JOB, _CANCELLED_AT, _ON_LOOP = range(8)
 _SLOT_SIZE = 8
-_HEADER_SIZE = 10
+_HEADER_SIZE = 12
 _LOOP_SILENCE = 10.0
+_CANCEL_GRACE = 1.0  # An async job is cancelled first, and gets this long to unwind.
 
 IS_ASYNC, HOLDS_KEY, FINISHED, INTERRUPTED = 1, 2, 4, 8
 
@@ -50,6 +51,14 @@ class Reading(NamedTuple):
     def due(self) -> float:
         """When the job should have stopped."""
         return self.deadline if self.cancelled_at is None else min(self.deadline, self.cancelled_at)
+
+    @property
+    def is_running(self) -> bool:
+        """If not, it only waits for the loop."""
+        return not (self.flags & FINISHED and self.deadline == math.inf)
+
+    def is_overdue(self, now: float) -> bool:
+        return now > self.due + (_CANCEL_GRACE if self.flags & IS_ASYNC else 0)
 
     def verdict(self, stack: str = "") -> Verdict:
         return CANCELLED if self.cancelled_at is not None else timed_out(self.timeout, stack)
@@ -156,6 +165,9 @@ class Board:
     taken_over = _Cell(7)
     lease_ends_at = _Cell(8)
     fenced = _Cell(9)
+    outage_seen_at = _Cell(10)
+    is_draining = _Cell(11)
+    """A job is stuck, and the process lives on for the sake of its neighbours."""
 
     def __init__(self, slots: int, descriptor: int = -1) -> None:
         """Without a file's `descriptor`, the board is this process's alone."""
@@ -184,5 +196,19 @@ class Board:
 
     def is_consuming(self) -> bool:
         """Whether the loop is taking jobs, or is kept from it only by the ones that it runs."""
-        is_alive = time.monotonic() - self.looped_at < _LOOP_SILENCE or bool(self.readings())
+        is_alive = time.monotonic() - self.looped_at < _LOOP_SILENCE or self.runs_jobs()
         return is_alive and not (self.stop_request or self.in_trouble)
+
+    def runs_jobs(self) -> bool:
+        return any(reading.is_running for reading in self.readings())
+
+
+def stuck(readings: list[Reading], now: float) -> list[Reading]:
+    """The jobs that only a kill can stop. One that another job keeps off the event loop is not to blame."""
+    loop_is_taken = any(reading.on_loop for reading in readings)
+    return [
+        reading
+        for reading in readings
+        if reading.is_overdue(now)
+        and not (loop_is_taken and reading.flags & IS_ASYNC and not reading.on_loop and not reading.flags & INTERRUPTED)
+    ]

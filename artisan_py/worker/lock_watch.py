@@ -1,13 +1,14 @@
-"""Names a job that keeps all other SQLite writers waiting."""
+"""Names a job that keeps all other SQLite writers waiting, and takes the lock from one that is stuck."""
 
 import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from artisan_py.orm.job_session import write_lock_of
+from artisan_py.orm.job_session import break_off, write_lock_of
 from artisan_py.queue.run.run import active_runs
+from artisan_py.worker.board import Board, stuck
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -15,22 +16,26 @@ _TOO_LONG, _INTERVAL = 2.0, 0.5
 
 
 @contextmanager
-def naming_lock_holders() -> Iterator[None]:
+def watching_write_lock(board: Board) -> Iterator[None]:
     stop = threading.Event()
-    threading.Thread(target=_watch, args=[stop], name="artisan-lock-watch", daemon=True).start()
+    threading.Thread(target=_watch, args=[board, stop], name="artisan-lock-watch", daemon=True).start()
     try:
         yield
     finally:
         stop.set()
 
 
-def _watch(stop: threading.Event) -> None:
+def _watch(board: Board, stop: threading.Event) -> None:
     warn_at: dict[object, float | None] = {}
     while not stop.wait(_INTERVAL):
         now = time.monotonic()
         holders = {lock: run for run in active_runs.copy().values() if (lock := write_lock_of(run.opened_session))}
         warn_at = {lock: warn_at.get(lock, now + _TOO_LONG) for lock in holders}
+        stuck_jobs = {reading.job_id for reading in stuck(board.readings(), now)} if board.is_draining else ()
         for lock, run in holders.items():
+            if run.claim.id in stuck_jobs:
+                with suppress(Exception):  # The job's thread may be doing anything. The next round tries again.
+                    break_off(run.opened_session)
             if (due := warn_at[lock]) is not None and now >= due:
                 warn_at[lock] = None
                 logger.warning(

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -15,15 +16,16 @@ from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.queue import lifecycle
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run.handler import Handler, handler_for
+from artisan_py.storage.jobs import refused
 from artisan_py.storage.jobs.claim import Claims, Turn
 from artisan_py.storage.jobs.next_due import Outlook
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
-from artisan_py.worker.board import Board
-from artisan_py.worker.connection import GaveUp, WorkerConnection
+from artisan_py.worker.board import Board, Slot
+from artisan_py.worker.connection import GaveUp, SettledApart, WorkerConnection
 from artisan_py.worker.event_loop import EventLoop
 from artisan_py.worker.green_threads import refuse_green_threads
-from artisan_py.worker.lock_watch import naming_lock_holders
+from artisan_py.worker.lock_watch import watching_write_lock
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.slot_run import Host, SlotRun
 from artisan_py.worker.slots import Finished, Threads
@@ -35,6 +37,10 @@ _RECHECK_INTERVAL = 0.05
 _MOST_HANDLERS = 4096
 _NOT_OURS = "taken over, cancelled or cleared meanwhile"
 _FEWEST_TO_HALVE, _QUICK_TURN = 32, 0.003
+MOST_CARRIED = 32 << 20
+"""Nothing is claimed while the payloads of the running jobs are this large. Small ones are not counted."""
+_SMALL_PAYLOAD = 16 << 10
+_PAUSE_AFTER_REFUSAL = 1.0
 
 
 class Reporter(Protocol):
@@ -50,7 +56,7 @@ class Loop:
         self._queue, self._options, self._worker_id, self._board = queue, options, worker_id, board
         self._reporter = reporter
         self.host = Host(queue, options.defaults, worker_id)
-        self._connection = WorkerConnection(queue.store, worker_id, board, self._may_quit)
+        self._connection = WorkerConnection(queue, worker_id, board, self._may_quit)
         self._finished = Finished()
         self._threads = Threads(self._finished)
         self._event_loop = EventLoop(self._finished, queue.sessions.source)
@@ -62,6 +68,7 @@ class Loop:
         self._quota = math.inf if options.max_jobs is None else options.max_jobs
         self._stop_at = math.inf if options.max_time is None else time.monotonic() + options.max_time
         self._started = 0
+        self._carried: dict[Slot, int] = {}
         self._rest_until = 0.0
         self._one_at_a_time = False
         self._unlaunched: tuple[list[SlotRun], list[SlotRun]] = [], []
@@ -76,7 +83,7 @@ class Loop:
             return self._run(lease, conclude)
 
     def _run(self, lease: float, conclude: Sequence[int]) -> Stop:
-        options, store = self._options, WorkerStore(self._queue.store)
+        options, store, database = self._options, WorkerStore(self._queue.store), self._queue.store.database
         lifecycle.announce(self._queue.events, lifecycle.WorkerStarting(options.name, options.queues))
         try:
             description = (options.name, os.getpid(), options.queues, options.concurrency, lease)
@@ -84,12 +91,14 @@ class Loop:
             self._board.registered = True
             for job_id in conclude:
                 self._conclude(job_id)
-            with naming_lock_holders() if self._queue.store.database.backend.has_one_writer else nullcontext():
+            self._ask_for_refused_jobs()
+            with watching_write_lock(self._board) if database.backend.has_one_writer else nullcontext():
                 while not (self._has_reason_to_stop() and not self._is_busy()):
                     self._step()
         except GaveUp:
             pass
         finally:
+            self._board.looped_at = math.inf  # What follows may take its time.
             self._close()
         assert self._stop is not None
         stopping = lifecycle.WorkerStopping(options.name, self._stop.name.lower(), self._started)
@@ -103,6 +112,12 @@ class Loop:
                 self._turn([self._finished.runs.pop(0)], 0)
             else:
                 self._wait_for_slots()
+
+    def _ask_for_refused_jobs(self) -> None:
+        """This may be the newer worker that they wait for."""
+        for name, due_in in self._connection.outlook().due_in.items():
+            if due_in <= refused.LONGEST_PAUSE and not {name, ALL_QUEUES}.isdisjoint(self._options.queues):
+                self._connection.call(lambda _, name: refused.offer_now(self._queue.store.database, name), name)
 
     def _step(self) -> None:
         runs = self._finished.runs
@@ -120,7 +135,7 @@ class Loop:
 
     def _room(self, finished: int) -> int:
         now = self._board.looped_at = time.monotonic()
-        if self._stop or now < self._rest_until:
+        if self._stop or now < self._rest_until or (self._carried and sum(self._carried.values()) >= MOST_CARRIED):
             return 0
         if now > self._queues_expire_at:
             self._look()
@@ -131,12 +146,14 @@ class Loop:
 
     def _turn(self, finished: list[SlotRun], room: int) -> bool:
         """Says whether there was anything to claim."""
+        if self.host.suspects_outage or self.host.called_hooks:
+            room = max(room - self._before_settling(finished), 0)
         turn = self._ask([run.settlement for run in finished if not run.is_stored], room)
-        queued = turn.queued
-        # After an outage, a job that seems lost may only mean that the first commit went through and its reply did not.
-        settled = None if self._connection.retried else turn.settled
+        if isinstance(turn, SettledApart):
+            finished, turn = self._without_refused(finished, turn), Turn([], room, turn.stored, (), turn.queued)
+        queued, settled = turn.queued, turn.settled
         for run in itertools.chain(finished, map(self._turned_away, turn.turned_away)):
-            if not run.is_stored and settled is not None and run.claim.id not in settled:
+            if not run.is_stored and run.claim.id not in settled:
                 run.settlement, run.has_follow_up = Settlement(run.claim, Outcome.SKIPPED, reason=_NOT_OURS), False
             if not run.is_reported:
                 self._reporter.ended(run.settlement, run.seconds)
@@ -147,17 +164,48 @@ class Loop:
             else:
                 run.vacate()
                 self._free_slots.append(run.slot)
+                if self._carried:
+                    self._carried.pop(run.slot, None)
         claims = self._without_suspects(turn.claims) if len(self._board.slots) > 1 and room else turn.claims
         self._started += len(claims) + len(turn.turned_away)
         self._board.jobs_started = self._started
         self._start(claims)
         return turn.fetched > 0
 
-    def _ask(self, settlements: list[Settlement], room: int) -> Turn:
+    def _before_settling(self, finished: list[SlotRun]) -> int:
+        """Returns how many more of the runs now need their slots for a follow-up."""
+        host, before = self.host, sum(run.has_follow_up for run in finished)
+        if called := host.called_hooks[:]:
+            self._connection.call(Claims.strike_off_hooks, called)
+            del host.called_hooks[: len(called)]
+        if suspects := [run for run in finished if run in host.suspects_outage]:
+            self._connection.call(Claims.probe)
+            for run in suspects:
+                host.suspects_outage.remove(run)
+                run.weigh_outage(self._board.outage_seen_at)
+        return max(sum(run.has_follow_up for run in finished) - before, 0)
+
+    def _without_refused(self, finished: list[SlotRun], apart: SettledApart) -> list[SlotRun]:
+        """A run whose outcome was refused keeps its slot, and comes back as finished a little later."""
+
+        def come_back(run: SlotRun) -> None:
+            self._finished.runs.append(run)
+            self._finished.signal()
+
+        for run in [run for run in finished if not run.is_stored]:
+            if (stored := apart.stored.get(run.claim.id)) is None:
+                timer = threading.Timer(_PAUSE_AFTER_REFUSAL, come_back, [run])
+                timer.daemon = True
+                timer.start()
+            elif stored is not run.settlement:
+                run.end_otherwise(stored)
+        return [run for run in finished if run.is_stored or run.claim.id in apart.stored]
+
+    def _ask(self, settlements: list[Settlement], room: int) -> Turn | SettledApart:
         if not (settlements or room):
             return Turn([])
         started, slots = time.monotonic(), len(self._board.slots)
-        turn = self._connection.call(Claims.turn, settlements, self._queues, room, self._launch)
+        turn = self._connection.turn(settlements, self._queues, room, self._launch)
         if self._halves:
             # Half of the slots can work while the database settles the other half. It pays unless commits are slow.
             self._most_a_turn = (slots + 1) // 2 if time.monotonic() - started < _QUICK_TURN else slots
@@ -189,6 +237,8 @@ class Loop:
     def _new_run(self, claim: Claim) -> SlotRun:
         slot = self._free_slots.pop()
         slot.occupy(claim.id)
+        if claim.context or len(claim.payload) > _SMALL_PAYLOAD:
+            self._carried[slot] = claim.size
         if (handler := self._handlers.get((claim.name, claim.options))) is None:
             handler = handler_for(claim.name, claim.options)
             refuse_green_threads()  # The job's module may have brought them.

@@ -34,7 +34,10 @@ def work_here(queue: QueueManager, upkeep: Upkeep, lease: float, options: Worker
     try:
         loop = Loop(queue, options, worker_id, board, reporter)
         loop.host.passes_on = (KeyboardInterrupt,)
-        return loop.run(lease)
+        stop = loop.run(lease)
+        if upkeep.fatal:
+            raise upkeep.fatal
+        return stop
     finally:
         with suppress(TimeoutError):
             upkeep.retire(worker_id, recovery.handed_back).result(_PARTING_PATIENCE)

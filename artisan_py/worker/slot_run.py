@@ -12,25 +12,34 @@ from functools import cached_property
 from typing import NoReturn
 
 from sqlalchemy import Engine
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from artisan_py.errors import ClaimLostError, JobCancelledError, JobCrashedError, JobTimeoutError
+from artisan_py.errors import (
+    ClaimLostError,
+    DatabaseBusyError,
+    DatabaseUnavailableError,
+    JobCancelledError,
+    JobCrashedError,
+    JobFailedError,
+    JobTimeoutError,
+    UnknownCodeError,
+)
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
 from artisan_py.orm.job_session import ClaimGuard, roll_back_leftovers
 from artisan_py.queue.manager import QueueManager
-from artisan_py.queue.options import Exponential
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
 from artisan_py.queue.run.handler import Handler
 from artisan_py.queue.run.run import Run
+from artisan_py.storage.jobs import refused
+from artisan_py.worker import recovery
 from artisan_py.worker.board import FINISHED, HOLDS_KEY, IS_ASYNC, Slot
 from artisan_py.worker.helpers import Helpers
 
 logger = logging.getLogger("artisan_py.worker")
-
-_AFTER_LOST_CONNECTION = Exponential(1, max=300)
 
 current_run: contextvars.ContextVar["SlotRun | None"] = contextvars.ContextVar("artisan_slot_run", default=None)
 """The run that this code works for, also inside a job that the run has dispatched synchronously."""
@@ -51,6 +60,10 @@ class Host:
         self.stack_of: Callable[[int], str] = lambda thread: ""
         self.passes_on: tuple[type[BaseException], ...] = ()
         """What ends the worker and not just the job, where the worker shares its caller's process."""
+        self.suspects_outage: list[SlotRun] = []
+        """Runs that the database may have cut short. The loop looks into it before it settles them."""
+        self.called_hooks: list[int] = []
+        self.unknown_code: set[str] = set()
 
 
 class SlotRun(Run):
@@ -63,6 +76,7 @@ class SlotRun(Run):
     """None if this run only carried out a verdict on an earlier one."""
     bind: Engine | None = None
     _guard: ClaimGuard | None = None
+    _if_outage: Settlement
     _is_running = False
 
     def __init__(self, host: Host, claim: Claim, slot: Slot, handler: Handler) -> None:
@@ -94,9 +108,26 @@ class SlotRun(Run):
                 self._start_clock(FINISHED)
                 self._log_exception()
                 attempts.follow_up(self)
+                if self.settlement.owes_hook:
+                    self._host.called_hooks.append(self.claim.id)
         finally:
             self._is_running = False
             self.slot.stop()
+
+    def weigh_outage(self, seen_at: float) -> None:
+        """The run costs nothing if the worker has seen an outage since it began."""
+        if seen_at >= self._started:
+            self.settlement, self.exception = self._if_outage, None
+            self.has_follow_up = self._host.attempts.has_follow_up(self)
+
+    def end_otherwise(self, settlement: Settlement) -> None:
+        """The database would not take the run's own outcome, and has taken this one."""
+        self.settlement = settlement
+        if settlement.failure:
+            self.exception = JobFailedError(f"{settlement.failure.exception}: {settlement.failure.message}")
+            self.has_follow_up = True
+        else:
+            logger.error("%s (job %s) is done, but the database refuses its result.", self.name, self.claim.id)
 
     def vacate(self) -> None:
         self.slot.vacate()
@@ -127,7 +158,15 @@ class SlotRun(Run):
     def commit(self) -> None:
         assert self._guard is not None
         roll_back_leftovers(self.claim.name, self.opened_session)
-        if transitions := self._guard.commit_with(self.settlement):
+        try:
+            transitions = self._guard.commit_with(self.settlement)
+        except Exception as error:
+            if not (self.lost_connections and self._guard.had_nothing_to_commit()):
+                raise
+            logger.warning("%s (job %s) lost a connection on which it had only read.", self.name, self.claim.id)
+            self._suspect_outage(error)
+            return
+        if transitions:
             self.is_stored, self.queued = True, transitions.queued
             transitions.wake_workers()
 
@@ -167,20 +206,20 @@ class SlotRun(Run):
 
     def _judge(self, error: BaseException) -> None:
         claim, entered, self.exception = self.claim, self.entered, None
-        if isinstance(error, ClaimLostError):
+        if self.hopeless and isinstance(error, UnknownCodeError):
+            if self._waits_for_newer_worker(error):
+                return
+            error = UnknownCodeError(
+                f"No worker that knows this job took it in {refused.PATIENCE / 60:g} minutes. {error}"
+            )
+        elif isinstance(error, ClaimLostError):
             # Should a job raise this itself, it is still ours, and failing it is right.
             self.hopeless = True
-        elif self._lost_its_connection(error):
-            first_line = failures.describe(error).message.partition("\n")[0]
-            reason = f"lost its database connection: {first_line}"
-            # It may be the job that breaks its connection, each time. Then it must slow down, and be heard of.
-            repeats = claim.attempts - claim.exceptions - claim.crashes if entered else 1
-            if repeats > 2:
-                logger.error("%s (job %s) keeps losing its database connection.", self.name, claim.id, exc_info=error)
-            self.settlement = Settlement(
-                claim, Outcome.RELEASED, entered, _AFTER_LOST_CONNECTION.delay(repeats), reason
-            )
+        elif self._found_database_busy(error) and claim.interruptions < recovery.MOST_INTERRUPTIONS:
+            self.settlement = recovery.interrupted(claim, entered, error)
             return
+        elif not isinstance(error, JobTimeoutError | JobCancelledError):
+            self._suspect_outage(error)
         if self.outcome is Outcome.FAIL and self.error is not None:
             error, self.hopeless = self.error, True
         now, delay = claim.started_at + time.monotonic() - self._started, None
@@ -188,12 +227,31 @@ class SlotRun(Run):
             delay = failures.retry_delay(claim, self.handler.options, self._host.defaults, error, now)
         outcome, self.exception = Outcome.FAIL if delay is None else Outcome.RETRY, error
         self.settlement = Settlement(claim, outcome, entered, delay, failure=failures.describe(error))
+        self.settlement.owes_hook = delay is None and self.handler.calls_failed_hook(error)
 
-    def _lost_its_connection(self, error: BaseException) -> bool:
-        if isinstance(error, JobTimeoutError | JobCancelledError):
+    def _waits_for_newer_worker(self, error: UnknownCodeError) -> bool:
+        claim = self.claim
+        waited = claim.started_at - (claim.refused_at or claim.started_at)
+        if waited >= refused.PATIENCE:
             return False
-        ours = (self._host.source.identity, self._host.store.database.identity)
-        return failures.is_waiting_trouble(error) or not self.lost_connections.isdisjoint(ours)
+        if str(error) not in self._host.unknown_code:
+            self._host.unknown_code.add(str(error))
+            logger.warning("%s (job %s) waits for a newer worker. %s", self.name, claim.id, error)
+        self.settlement = recovery.unknown(claim, error, refused.pause_after(waited))
+        return True
+
+    def _found_database_busy(self, error: BaseException) -> bool:
+        database = self._host.store.database
+        if isinstance(error, DBAPIError) and error.orig and self._guard:
+            return self._host.source.identity == database.identity and database.backend.is_out_of_room(error.orig)
+        return isinstance(error, DatabaseBusyError)
+
+    def _suspect_outage(self, error: BaseException) -> None:
+        has_lost_it = self._host.store.database.identity in self.lost_connections
+        is_suspect = has_lost_it or isinstance(error, DatabaseUnavailableError | DBAPIError)
+        if is_suspect and self.claim.interruptions < recovery.MOST_INTERRUPTIONS:
+            self._if_outage = recovery.interrupted(self.claim, self.entered, error)
+            self._host.suspects_outage.append(self)
 
     def _log_exception(self) -> None:
         if (error := self.exception) is not None and not isinstance(error, JobCancelledError):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
+from artisan_py.errors import ConfigurationError
 from artisan_py.model.outcome import Settlement
 from artisan_py.worker.child import Child
 from artisan_py.worker.loop import Reporter
@@ -23,6 +24,7 @@ _RESPAWN_PAUSE = 1.0
 _SIGNAL_ECHO = 0.05
 # After this long without the database, leave the jobs to be recovered by whichever worker comes next.
 _PARTING_PATIENCE = 5.0
+_MOST_DRAINING = 3  # for each of --processes. Beyond that a child is replaced only once it has ended.
 _FINAL = (Stop.EMPTY, Stop.MAX_JOBS, Stop.MAX_TIME)
 
 
@@ -43,6 +45,8 @@ class Supervisor:
         self._children: list[Child] = []
         self._retiring: dict[Child, tuple[Future[list[Settlement]], float]] = {}
         self._awaiting_reload: list[WorkerOptions] = []
+        self._awaiting_drain: list[WorkerOptions] = []
+        """The places of children that found the queue empty, while a draining one could yet add to it."""
         self._reload_wanted = False
         self._stop_at = None if options.max_time is None else time.monotonic() + options.max_time
         self._stop: Stop | None = None
@@ -95,6 +99,8 @@ class Supervisor:
 
     def _tick(self) -> None:
         now = time.monotonic()
+        if self._upkeep.fatal and not self.failed:
+            self._fail(str(self._upkeep.fatal))
         if self._stop_at is not None and now >= self._stop_at:
             self._stop = self._stop or Stop.MAX_TIME
         if self._signalled_at is not None and now - self._signalled_at > _SIGNAL_ECHO:
@@ -112,13 +118,15 @@ class Supervisor:
                 child.close()
                 if child.board.fenced:
                     logger.warning("No heartbeat got through for nearly a lease, so a job that held a key was stopped.")
-                self._retiring[child] = self._upkeep.retire(child.worker_id, child.judge), now
+                self._retiring[child] = self._upkeep.retire(child.worker_id, child.judge, child.overran), now
             elif self._hands_back:
                 child.kill()
             else:
                 if self._stop:
                     child.board.ask_to_stop(self._stop)
-                child.watch()
+                child.watch(must_end=self._stop is Stop.INTERRUPTED)
+                if child.board.is_draining and not (child.is_replaced or child.was_killed):
+                    self._replace_early(child)
         for child, (settled, since) in list(self._retiring.items()):
             # A child that dies with no job to blame would do so again at once.
             died_idle = not child.stop_reason and not child.board.jobs_started and not child.failed_to_boot
@@ -127,6 +135,24 @@ class Supervisor:
                 self._succeed(child, settled.result(), since)
             elif self._stop and now - since > _PARTING_PATIENCE:
                 del self._retiring[child]
+        while self._awaiting_drain and not (self._stop or self._draining()):
+            self._spawn(self._awaiting_drain.pop())
+
+    def _draining(self) -> int:
+        return sum(child.is_replaced for child in (*self._children, *self._retiring))
+
+    def _replace_early(self, child: Child) -> None:
+        if (left := self._jobs_left(child)) != 0 and self._draining() < _MOST_DRAINING * self._options.processes:
+            child.is_replaced = True
+            self._spawn(replace(child.options, max_jobs=left))
+
+    def _jobs_left(self, child: Child) -> int | None:
+        quota = child.options.max_jobs
+        return 0 if self._stop or child.is_replaced else quota and max(quota - int(child.board.jobs_started), 0)
+
+    def _fail(self, reason: str) -> None:
+        logger.error("%s", reason)
+        self.failed, self._stop = True, Stop.INTERRUPTED
 
     def _say_draining(self) -> None:
         if not self._said_draining and any(child.board.readings() for child in self._children):
@@ -162,15 +188,21 @@ class Supervisor:
         elif reason is None and not (settlements or self._stop or child.was_killed):
             logger.warning("A child %s, and is replaced.", child.describe_end())
 
-        quota = child.options.max_jobs
-        left = 0 if self._stop or reason in _FINAL else quota and quota - int(child.board.jobs_started)
+        if reason is Stop.EMPTY and child.ran_beside_draining:
+            self._awaiting_drain.append(replace(child.options, max_jobs=self._jobs_left(child)))
+        left = 0 if reason in _FINAL else self._jobs_left(child)
         conclude = [settlement.claim.id for settlement in settlements if settlement.verdict]
         if (left != 0 or conclude) and not self._hands_back:
             self._spawn(replace(child.options, max_jobs=left), conclude)
 
     def _spawn(self, options: WorkerOptions, conclude: Sequence[int] = ()) -> None:
         left = None if self._stop_at is None else self._stop_at - time.monotonic()
-        child = Child(self._command, replace(options, max_time=left), self._upkeep, conclude)
+        try:
+            child = Child(self._command, replace(options, max_time=left), self._upkeep, conclude)
+        except (OSError, ConfigurationError) as error:
+            self._fail(f"The worker cannot start a child, for which it needs room in the temporary folder: {error}")
+            return
+        child.ran_beside_draining = bool(self._draining())
         self._children.append(child)
         self._recorder.follow(child.tally)
 

@@ -5,7 +5,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -21,7 +21,8 @@ from artisan_py.storage.keys.lost_wakeups import LostWakeUps
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.storage.workers.register import ClaimToken, WorkerRow, WorkerStore
 from artisan_py.worker import recovery
-from artisan_py.worker.board import HOLDS_KEY, Board, Reading
+from artisan_py.worker.board import HOLDS_KEY, Board, Reading, stuck
+from artisan_py.worker.failing_steps import FailingSteps
 from artisan_py.worker.options import Stop, WorkerOptions
 
 logger = logging.getLogger("artisan_py.worker")
@@ -31,6 +32,7 @@ Judge = Callable[[Claim], Settlement]
 _ROUND_INTERVAL = 1.0
 _LOST_WAKE_UP_INTERVAL = 3.0
 _CHORE_INTERVAL = 60.0
+_RETRY_INTERVAL = 5.0
 
 
 class Upkeep:
@@ -49,19 +51,22 @@ class Upkeep:
         self._unheld_since: dict[ClaimToken, float] = {}
         self._started = 0.0
         self._stopped = threading.Event()
+        self._steps = FailingSteps(lambda: any(board.in_trouble for board in self._boards().values()))
+        self.fatal: DatabaseUnavailableError | None = None
+        """Why the worker cannot go on. Its loops have been asked to stop."""
 
     def start(self) -> None:
         """Recover what dead workers left, then carry on in the background."""
-        self._sweep()
-        expire_holds(self._jobs)
+        self._steps.attempt("recovery", self._sweep)
+        self._steps.attempt("expiry", partial(expire_holds, self._jobs))
         if self._database.in_memory:
             return
         self._thread.start()
         # Without leases a heartbeat only feeds `queue:health`, and each one wakes the idle workers.
         self._repeat("heartbeat", self._interval if self._uses_leases else self._lease / 4, self._beat)
         self._repeat("expiry", self._interval, partial(expire_holds, self._jobs))
-        self._repeat("lost-wake-ups", _LOST_WAKE_UP_INTERVAL, self._lost_wake_ups.wake)
-        self._repeat("chores", _CHORE_INTERVAL, *self._chores, self._locks.prune)
+        self._repeat("wake-up", _LOST_WAKE_UP_INTERVAL, self._lost_wake_ups.wake)
+        self._repeat("pruning", _CHORE_INTERVAL, self._do_chores)
         self._repeat("vacuum", _ROUND_INTERVAL, self._vacuum_if_busy)
 
     def stop(self) -> None:
@@ -80,31 +85,44 @@ class Upkeep:
     def announce(self, worker_id: int, pid: int, options: WorkerOptions) -> None:
         """Register a child before it has loaded any code, so that a `queue:restart` while it boots reaches it."""
         described = (options.name, pid, options.queues, options.concurrency, self._lease)
-        self._requests.put(lambda: _carefully(lambda: self._store.register(worker_id, *described, consuming=False)))
+        self._request_once(partial(self._store.register, worker_id, *described, consuming=False))
 
-    def retire(self, worker_id: int, judge: Judge) -> Future[list[Settlement]]:
+    def end_stuck_transactions(self, worker_id: int) -> None:
+        """At once. Each round does it again, for as long as the job runs on."""
+        self._request_once(partial(self._end_stuck_transactions, worker_id, self._members[worker_id][0]))
+
+    def retire(self, worker_id: int, judge: Judge, overran: Collection[int] = ()) -> Future[list[Settlement]]:
         """Strike off a loop of ours that has ended, as soon as the database allows."""
         settled: Future[list[Settlement]] = Future()
 
-        def retire() -> None:
-            try:
-                settlements = self._store.retire(worker_id, judge)
-            except DatabaseUnavailableError:
-                time.sleep(self._interval / 2)
-                self._requests.put(retire)
-                return
-            except Exception as error:
-                settled.set_exception(error)
-                return
+        def strike_off() -> None:
+            settlements = [] if self.fatal else self._store.retire(worker_id, judge, overran=overran)
             self._members.pop(worker_id)[1]()
             self._locks.remove(worker_id)
             settled.set_result(settlements)
+
+        def retire() -> None:
+            if not self._steps.attempt(f"recovery of child {worker_id}", strike_off):
+                time.sleep(self._interval / 2)
+                self._requests.put(retire)
 
         if self._database.in_memory:
             retire()
         else:
             self._requests.put(retire)
         return settled
+
+    def _boards(self) -> dict[int, Board]:
+        return {worker_id: board for worker_id, (board, _) in list(self._members.items())}
+
+    def _request_once(self, step: Callable[[], object]) -> None:
+        """For a step that a loop or a later round repeats, and reports if it keeps failing."""
+
+        def attempt() -> None:
+            with suppress(Exception):
+                step()
+
+        self._requests.put(attempt)
 
     def _lease_ends_at(self) -> float:
         """A little before other hosts may take our workers for dead."""
@@ -115,7 +133,7 @@ class Upkeep:
         while True:
             if time.monotonic() >= next_round:
                 next_round = time.monotonic() + self._interval
-                _carefully(self._sweep)
+                self._steps.attempt("recovery", self._sweep)
             try:
                 request = self._requests.get(timeout=max(0.0, next_round - time.monotonic()))
             except Empty:
@@ -124,26 +142,31 @@ class Upkeep:
                 return
             request()
 
-    def _repeat(self, name: str, interval: float, *tasks: Callable[[], object]) -> None:
+    def _repeat(self, name: str, interval: float, step: Callable[[], object]) -> None:
         """Each in a thread of its own, so that a lock on `jobs` stops no heartbeat, and a long clean-up no recovery."""
 
         def repeat(pause: float = self._interval) -> None:
             while not self._stopped.wait(pause):
-                pause = interval
-                for task in tasks:
-                    _carefully(task)
+                pause = interval if self._steps.attempt(name, step) else min(interval, _RETRY_INTERVAL)
 
         threading.Thread(target=repeat, name=f"artisan-{name}", daemon=True).start()
 
+    def _do_chores(self) -> None:
+        _each([*self._chores, self._locks.prune])
+
     def _vacuum_if_busy(self) -> None:
-        before, self._started = self._started, sum(board.jobs_started for board, _ in list(self._members.values()))
+        before, self._started = self._started, sum(board.jobs_started for board in self._boards().values())
         if self._started != before:
             self._database.read(self._database.backend.vacuum)
 
     def _beat(self) -> None:
-        sent_at = time.monotonic()
-        boards = {worker_id: board for worker_id, (board, _) in list(self._members.items())}
-        self._store.beat({worker_id: board.is_consuming() for worker_id, board in boards.items()})
+        sent_at, boards = time.monotonic(), self._boards()
+        try:
+            self._store.beat({each: board.is_consuming() for each, board in boards.items()}, self._steps.lasting())
+        except DatabaseUnavailableError:
+            for board in boards.values():
+                board.outage_seen_at = time.monotonic()
+            raise
         if self._has_missed_beats():
             self._beating_since = time.monotonic()
         self._beat_at = sent_at
@@ -154,7 +177,10 @@ class Upkeep:
         return time.monotonic() - self._beat_at > 2.5 * self._interval
 
     def _sweep(self) -> None:
-        members = {worker_id: board for worker_id, (board, _) in list(self._members.items()) if board.registered}
+        if not self._database.in_memory and self._database.backend.has_lost_its_file():
+            self._give_up(f"The database {self._database.describe()} was deleted or replaced, so the worker stops.")
+            return
+        members = {worker_id: board for worker_id, board in self._boards().items() if board.registered}
         # The boards are read before the database, and `looped_at` before the slots.
         before = {worker_id: (board.looped_at, board.readings()) for worker_id, board in members.items()}
         # Jobs first: a worker that registers and claims in between must not look like one that was struck off.
@@ -169,12 +195,20 @@ class Upkeep:
                 for reading in before[worker_id][1]:
                     if cancelled.get(reading.job_id) or (reading.job_id not in cancelled and self._is_cleared(reading)):
                         reading.slot.cancel(reading.job_id)
-        for row in rows:
-            if row.id not in self._members:
-                self._judge(row)
-        for worker_id in {job.worker_id for job in running} - registered.keys() - self._members.keys():
-            self._recover(worker_id, "disappeared")
-        self._return_strays(running, before)
+        steps = [partial(self._end_stuck_transactions, *member) for member in members.items()]
+        steps += [partial(self._judge, row) for row in rows if row.id not in self._members]
+        vanished = {job.worker_id for job in running} - registered.keys() - self._members.keys()
+        steps += [partial(self._recover, worker_id, "disappeared") for worker_id in vanished]
+        _each([*steps, partial(self._return_strays, running, before)])
+
+    def _give_up(self, reason: str) -> None:
+        self.fatal = DatabaseUnavailableError(reason)
+        for board in self._boards().values():
+            board.ask_to_stop(Stop.INTERRUPTED)
+
+    def _end_stuck_transactions(self, worker_id: int, board: Board) -> None:
+        for reading in stuck(board.readings(), time.monotonic()) if board.is_draining else ():
+            self._store.end_transactions(worker_id, reading.job_id)
 
     def _is_cleared(self, reading: Reading) -> bool:
         """A cleared job's key is free, so its code must not go on beside the key's next holder."""
@@ -205,20 +239,21 @@ class Upkeep:
             self._recover(row.id, f"sent no heartbeat for {row.lease:g} s ({row.host}, pid {row.pid})", if_lapsed=True)
 
     def _recover(self, worker_id: int, cause: str, *, if_lapsed: bool = False) -> None:
-        # If one of its rows is locked, the other dead workers come first and this one is tried again next round.
-        with suppress(DatabaseUnavailableError):
-            settlements = self._store.retire(worker_id, partial(recovery.crashed, cause=cause), if_lapsed=if_lapsed)
-            if not if_lapsed:
-                self._locks.remove(worker_id)
-            for settlement in settlements:
-                claim = settlement.claim
-                logger.warning("Recovered %s (job %s): its worker %s.", display_name(claim.name), claim.id, cause)
+        settlements = self._store.retire(worker_id, partial(recovery.crashed, cause=cause), if_lapsed=if_lapsed)
+        if not if_lapsed:
+            self._locks.remove(worker_id)
+        for settlement in settlements:
+            claim = settlement.claim
+            logger.warning("Recovered %s (job %s): its worker %s.", display_name(claim.name), claim.id, cause)
 
 
-def _carefully(task: Callable[[], object]) -> None:
-    try:
-        task()
-    except DatabaseUnavailableError:
-        pass  # The loops report it.
-    except Exception:
-        logger.exception("The worker's upkeep failed, and will be tried again.")
+def _each(steps: Sequence[Callable[[], object]]) -> None:
+    """One that fails, as on a dead worker's locked row, does not keep the others from their turn."""
+    errors = []
+    for step in steps:
+        try:
+            step()
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]

@@ -98,7 +98,9 @@ class Fleet:
     def breakdowns(self):
         """What the workers logged that no fault explains."""
         lines = (self._errors() + "".join(worker.stdout for worker in self._all)).splitlines()
-        return [line for line in lines if re.search(r"exited with code|upkeep failed|artisan_py/.*, line \d", line)]
+        return [
+            line for line in lines if re.search(r"exited with code|will be tried again|artisan_py/.*, line \d", line)
+        ]
 
     def _errors(self):
         return "".join(worker.stderr for worker in self._all)

@@ -236,9 +236,8 @@ def test_what_is_not_a_job_is_refused(app):
     "damage",
     [
         {"payload": "{not json"},
-        {"name": "os:system"},
         {"name": "subprocess:Popen"},
-        {"name": "nowhere:Gone"},
+        {"name": "no name"},
         {"options": "[1"},
         {"options": '{"tries": "many"}'},
         {"options": '{"method": "__init__"}'},

@@ -90,6 +90,16 @@ class Probe(Job):
         DB.session().execute(text("INSERT INTO writes VALUES (:label)"), {"label": self.label})
         mark(f"{self.label}-wrote")
 
+    def write_or_say_so(self):
+        try:
+            self.write()
+        except Exception:
+            mark(f"{self.label}-refused")
+            raise
+
+    def checkpoint(self):
+        DB.session().commit()
+
     def count(self):
         DB.session().execute(text("UPDATE writes SET label = label || '+'"))
         mark(f"{self.label}-wrote")

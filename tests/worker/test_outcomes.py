@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import update
 
-from artisan_py import DatabaseUnavailableError, Event, Exponential, Job, Queue
+from artisan_py import Event, Exponential, Job, Queue
 from artisan_py.queue import lifecycle
 
 sqlite_only = pytest.mark.only("sqlite")
@@ -197,17 +197,6 @@ def test_recording_a_failure_never_fails(app, work, kind, monkeypatch):
     assert [line["id"] for line in lines if line["status"] == "failed"] == ids
     assert {Queue.find(job_id).state for job_id in ids} == {"failed"}
     assert max(len(Queue.find(job_id).error) for job_id in ids) < 5000
-
-
-@sqlite_only
-def test_waiting_for_the_database_costs_no_try(app, work, stored):
-    class Unlucky(Job):
-        def handle(self):
-            raise DatabaseUnavailableError
-
-    job_id = Unlucky.dispatch()
-    assert "RELEASED" in work("--once")
-    assert stored(job_id).exceptions == 0
 
 
 @sqlite_only

@@ -1,12 +1,13 @@
 import asyncio
 import json
+import os
+import sys
 import time
 
 import pytest
 
 from artisan_py import Job, Queue, WithoutOverlapping
 from artisan_py.storage.workers.register import WorkerStore
-from artisan_py.worker.child import GRACE
 from tests.support.waiting import wait_until
 
 sqlite_only = pytest.mark.only("sqlite")
@@ -53,22 +54,71 @@ def test_a_timeout_is_recorded_under_once_and_no_other_job_starts(project, probe
     assert (stored(job_id).state, probes.marks("next")) == ("failed", [])
 
 
-@sqlite_only
-def test_the_neighbours_of_a_thread_that_overruns_get_a_grace_and_then_go_back_at_no_cost(project, probes, stored):
-    stuck = probes.Probe("stuck", "sleep", timeout=0.2).dispatch()
-    probes.Probe("short", "wait").dispatch()
-    long = probes.Probe("long", "sleep_once").dispatch()
-    worker = project.start("queue:work", "--stop-when-empty", "--concurrency=3")
+def test_a_neighbours_timeout_repeats_no_job_and_frees_its_locks_at_once(project, probes, stored):
+    probes.execute("INSERT INTO writes VALUES ('row')")
+    Queue.bulk([probes.Probe("innocent", "wait", "count"), probes.Probe("stuck", "count", "sleep", timeout=1)])
+    worker = project.start("queue:work", "--concurrency=2")
     worker.wait_for_output("overran")
+    probes.Probe("later", "count").dispatch()
+    worker.wait_for_output("DONE")
+    (innocent,), (later,) = probes.marks("innocent"), probes.marks("later")
+    assert innocent.pid != later.pid
+    assert probes.is_alive(innocent.pid)
+    probes.open_gate()
+    worker.wait_until(lambda: probes.marks("stuck-JobTimeoutError"))
+    assert (len(probes.marks("innocent")), probes.writes(), Queue.size()) == (1, ["row++"], 0)
+    assert not probes.is_alive(innocent.pid)
+    worker.wait_until(lambda: len(worker.children()) == 1)
+
+
+@sqlite_only
+def test_an_outcome_that_has_long_waited_for_a_stuck_jobs_write_lock_is_stored(project, probes):
+    Queue.bulk([probes.Probe("innocent", "wait"), probes.Probe("stuck", "write", "sleep", timeout=6)])
+    worker = project.start("queue:work", "--concurrency=2")
+    worker.wait_until(lambda: probes.marks("stuck-wrote"))
+    probes.open_gate()
+    worker.wait_until(lambda: Queue.size() == 0)
+    assert len(probes.marks("innocent")) == 1
+
+
+@sqlite_only
+def test_a_neighbours_cancellation_repeats_no_job(project, probes, stored):
+    probes.Probe("innocent", "wait").dispatch()
+    stuck = probes.Probe("stuck", "sleep").dispatch()
+    worker = project.start("queue:work", "--stop-when-empty", "--concurrency=2", QUEUE_LEASE=2)
+    worker.wait_until(lambda: probes.marks("stuck"))
+    Queue.cancel(stuck)
+    worker.wait_for_output("was cancelled")
+    # The new child finds nothing to do, and ends. What is queued after that is still worked.
+    worker.wait_until(lambda: len(worker.children()) == 2)
+    worker.wait_until(lambda: len(worker.children()) == 1)
     probes.Probe("later").dispatch()
     probes.open_gate()
     assert worker.wait() == 0
-    first, second = probes.marks("long")
-    assert second.at - probes.marks("stuck")[0].at > GRACE
-    assert [mark.pid for mark in probes.marks("short-end")] == [first.pid]
-    assert [mark.pid for mark in probes.marks("later")] == [second.pid]
-    assert (stored(stuck).state, stored(long)) == ("failed", None)
-    assert (worker.stdout.count("handed back"), worker.stderr.count("overran")) == (1, 1)
+    assert [len(probes.marks(label)) for label in ("innocent", "innocent-end", "later")] == [1, 1, 1]
+    assert stored(stuck).state == "cancelled"
+
+
+@sqlite_only
+def test_a_stuck_job_that_has_lost_its_transaction_commits_no_part_of_it(project, probes):
+    Queue.bulk([probes.Probe("innocent", "sleep"), probes.Probe("stuck", "write", "wait", "checkpoint", timeout=1)])
+    worker = project.start("queue:work", "--concurrency=2")
+    worker.wait_for_output("overran")
+    probes.execute("INSERT INTO writes VALUES ('other')")
+    probes.open_gate()
+    worker.wait_for_output("FAIL")
+    assert (probes.writes(), probes.marks("stuck-end")) == (["other"], [])
+
+
+@sqlite_only
+def test_neighbours_that_outlast_the_longest_grace_go_back_at_no_cost(project, probes, stored):
+    stuck = probes.Probe("stuck", "sleep", timeout=0.2).dispatch()
+    long = probes.Probe("long", "sleep_once").dispatch()
+    hook = project.write("hooks/sitecustomize.py", "from artisan_py.worker import child\nchild.LONGEST_GRACE = 1")
+    path = os.pathsep.join([str(hook.parent), *sys.path])
+    result = project.run("queue:work", "--stop-when-empty", "--concurrency=2", PYTHONPATH=path)
+    assert (len(probes.marks("long")), stored(stuck).state, stored(long)) == (2, "failed", None)
+    assert (result.stdout.count("handed back"), result.stderr.count("overran")) == (1, 1)
 
 
 @sqlite_only

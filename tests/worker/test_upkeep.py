@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import text
 
-from artisan_py import DB, Artisan, Job, Queue
+from artisan_py import DB, Artisan, Queue
 
 
 @pytest.mark.only("postgres")
@@ -50,20 +50,3 @@ def test_a_worker_whose_job_holds_the_write_lock_is_healthy(project, probes, wor
     worker = project.start("queue:work", QUEUE_LEASE=0.5)
     worker.wait_until(lambda: probes.marks("job-wrote") and workers()[0].lapsed)
     assert project.run("queue:health").returncode == 0
-
-
-@pytest.mark.only("postgres")
-def test_a_job_that_breaks_its_connection_each_time_backs_off_and_is_logged(app, work, stored, caplog):
-    class HangUp(Job):
-        def handle(self):
-            DB.session().execute(text("SELECT pg_terminate_backend(pg_backend_pid())"))
-
-    job_id = HangUp.dispatch()
-    for _ in range(5):
-        with DB.transaction() as session:
-            session.execute(text("UPDATE jobs SET available_at = 0"))
-        work()
-    job = stored(job_id)
-    assert (job.state, job.exceptions) == ("delayed", 0)
-    assert job.available_at - job.started_at >= 8
-    assert "keeps losing its database connection" in caplog.text

@@ -27,6 +27,9 @@ def job_sheet(job: StoredJob, keys: list[KeyLine]) -> dict[str, Any]:
         case {"encrypted": is_secret, "value": str(text)}:
             encrypted, sheet["result"] = bool(is_secret), None if is_secret else payload.describe(text)
     sheet |= {name: getattr(job, name) for name in (*_PLAIN, "error", "traceback")}
+    match result:
+        case {"error": str(why_not_kept)}:
+            sheet["error"] = why_not_kept
     sheet |= {name: as_datetime(getattr(job, name)) for name in _TIMES}
     holders = [{"key": key.label, "held_by": [one if one > 0 else None for one in key.holders]} for key in keys]
     return sheet | {"encrypted": encrypted, "options": options, "keys": [key for key in holders if key["held_by"]]}

@@ -15,7 +15,7 @@ from artisan_py.model.outcome import Outcome
 from artisan_py.orm.job_session import roll_back_leftovers
 from artisan_py.payload import key_names
 from artisan_py.queue.middleware.stack import Middleware, Next
-from artisan_py.queue.run.failures import describe, is_waiting_trouble
+from artisan_py.queue.run.failures import describe
 from artisan_py.queue.run.run import Run, run_of
 from artisan_py.storage.cache.rate_limits import Window
 
@@ -165,10 +165,9 @@ class ThrottlesExceptions(Middleware):
 
 def _is_the_jobs_own(error: Exception, run: Run) -> bool:
     """Losing the claim or the job's connection says nothing about the job, and is the worker's to deal with."""
-    if isinstance(error, ClaimLostError) or is_waiting_trouble(error):
+    if isinstance(error, ClaimLostError | DatabaseUnavailableError):
         return False
-    app = runtime.application()
-    return run.lost_connections.isdisjoint((app.source.identity, app.database.identity))
+    return runtime.application().database.identity not in run.lost_connections
 
 
 def _predicate(match: Any, owner: str) -> Predicate:

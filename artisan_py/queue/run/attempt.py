@@ -4,6 +4,7 @@ Workers, `dispatch_sync` and QUEUE_CONNECTION=sync all come through here.
 """
 
 import asyncio
+import copy
 import json
 import logging
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from artisan_py import context, payload
-from artisan_py.errors import JobCancelledError, JobExpiredError, JobTimeoutError, ModelNotFoundError, PayloadError
+from artisan_py.errors import JobExpiredError, JobTimeoutError, ModelNotFoundError, PayloadError, UnknownCodeError
 from artisan_py.model import records
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
@@ -71,7 +72,7 @@ class Attempts:
             self._announce_afterwards(run, lifecycle.JobExceptionOccurred, error)
         if error is not None and settlement.outcome is Outcome.FAIL:
             details = (error,)
-            if run.handler.has_failed_hook and not isinstance(error, JobCancelledError):
+            if run.handler.calls_failed_hook(error):
                 self._afterwards(run, partial(self._performer.call_failed_hook, run, error), "The `failed` hook")
         self._announce_afterwards(run, _EVENTS[settlement.outcome], *details)
         if run.queued:
@@ -99,6 +100,8 @@ class Attempts:
         claim = run.claim
         run.hopeless = True
         if (claim.context or claim.guards or claim.verdict) and (verdict := _read_side_columns(claim)):
+            if isinstance(run.handler.problem, UnknownCodeError) and verdict.kind in ("timeout", "crash"):
+                raise copy.copy(run.handler.problem)  # Its options and its `failed` hook have a say.
             run.hopeless = verdict.kind != "timeout"
             if verdict.kind != "skip":
                 raise failures.error_for(verdict)
@@ -135,11 +138,21 @@ class Attempts:
         settlement.links, settlement.has_status = run.links, run.progress_written_at is not None
         if run.error is not None:
             run.exception, settlement.failure = run.error, failures.describe(run.error)
+            settlement.owes_hook = run.handler.calls_failed_hook(run.error)
         elif options.keep_result and outcome is Outcome.DONE and run.job_id:
-            text = payload.encode(run.result, name="the value that handle returned")
-            value = self._performer.cipher.encrypt(text) if options.encrypted else text
-            settlement.result = json.dumps({"encrypted": options.encrypted, "value": value}), options.keep_result
+            settlement.result = self._result(run), options.keep_result
         return settlement
+
+    def _result(self, run: Run) -> str:
+        encrypted = run.handler.options.encrypted
+        try:
+            text = payload.encode(run.result, name="the value that handle returned")
+            value = self._performer.cipher.encrypt(text) if encrypted else text
+        except Exception as error:  # The work is done, and another try would repeat it.
+            cause = failures.without_secrets(error)
+            logger.error("%s (job %s) is done, but its result cannot be kept: %s", run.name, run.job_id, cause)
+            return failures.lost_result(error)
+        return json.dumps({"encrypted": encrypted, "value": value})
 
     def _announce_afterwards(self, run: Run, event: type[lifecycle.JobEvent], *details: object) -> None:
         if event in self._heard:

@@ -1,18 +1,16 @@
 """What an exception means for a job, and how it is written down."""
 
 import itertools
+import json
 import os
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sqlalchemy.exc import TimeoutError as PoolTimeoutError
-
 import artisan_py
 from artisan_py.errors import (
     ClaimLostError,
-    DatabaseUnavailableError,
     JobCancelledError,
     JobCrashedError,
     JobTimeoutError,
@@ -22,9 +20,10 @@ from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Failure, Verdict
 from artisan_py.model.records import storable
 from artisan_py.model.scope import job_scope
-from artisan_py.queue.options import Options
+from artisan_py.queue.options import Exponential, Options
 
 MOST_CRASHES = 3
+_QUICK_RETRIES, _SLOWING_DOWN = 5, Exponential(1, max=60)
 _OUR_FILES = os.path.dirname(artisan_py.__file__) + os.sep
 _BRIDGE_FILES = (
     "concurrency.py",
@@ -52,21 +51,29 @@ def retry_delay(claim: Claim, options: Options, defaults: Defaults, error: BaseE
     """How long until the next try, or None if there is to be none."""
     failures = claim.exceptions + 1
     delay = options.delay_after(failures, defaults.backoff)
+    tries = defaults.tries if options.tries is None else options.tries
+    is_uncounted = not options.max_exceptions and (claim.retry_until is not None or tries == 0)
+    if is_uncounted and failures > _QUICK_RETRIES and options.backoff is None and not any(defaults.backoff):
+        # Nothing else would keep it from calling a service that is down hundreds of times a second.
+        delay = _SLOWING_DOWN.delay(failures - _QUICK_RETRIES)
     if isinstance(error, JobTimeoutError) and options.fail_on_timeout:
         return None
     if options.max_exceptions and failures >= options.max_exceptions:
         return None
     if claim.retry_until is not None:
         return delay if now + delay < claim.retry_until else None
-    tries = defaults.tries if options.tries is None else options.tries
     return None if 0 < tries <= failures else delay
 
 
-def is_waiting_trouble(error: BaseException) -> bool:
-    return isinstance(error, DatabaseUnavailableError | PoolTimeoutError)
+def lost_result(error: BaseException) -> str:
+    """What is kept in place of a result that cannot be."""
+    kind, message, _ = describe(error)
+    return json.dumps({"encrypted": False, "value": "null", "error": f"{kind}: {message}"})
 
 
 def error_for(verdict: Verdict) -> BaseException:
+    if verdict.kind not in _ERRORS:
+        return UnknownCodeError(f"This release of artisan-py does not know the verdict `{verdict.kind:.80}`.")
     error = _ERRORS[verdict.kind](verdict.message)
     if verdict.stack:
         error.add_note(f"It was at:\n{verdict.stack}")

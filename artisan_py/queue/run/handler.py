@@ -11,7 +11,7 @@ from typing import Any
 
 from artisan_py import bridge, payload
 from artisan_py.container import Container
-from artisan_py.errors import ArtisanError, DispatchError, PayloadError
+from artisan_py.errors import ArtisanError, DispatchError, JobCancelledError, PayloadError, UnknownCodeError
 from artisan_py.hints import fitted, parameters_of
 from artisan_py.orm import models
 from artisan_py.queue import observer
@@ -35,17 +35,16 @@ class Handler:
     options: Options = field(default_factory=Options)
     method: str = "handle"
     is_async: bool = False
-    problem: str | None = None
+    problem: ArtisanError | None = None
     """Why such a row cannot be rebuilt."""
     observes: bool = False
     """An observer's hooks take only the model, whichever of its methods the job is for."""
     can_be_cancelled: bool = False
     """Whether the method is async, if only under a plain decorator."""
 
-    @property
-    def has_failed_hook(self) -> bool:
+    def calls_failed_hook(self, error: BaseException) -> bool:
         hook = getattr(self.cls, "failed", None)
-        return callable(hook) and hook is not ShouldQueue.failed
+        return callable(hook) and hook is not ShouldQueue.failed and not isinstance(error, JobCancelledError)
 
 
 def handler_for(name: str, options_text: str | None) -> Handler:
@@ -54,9 +53,11 @@ def handler_for(name: str, options_text: str | None) -> Handler:
         cls, method = payload.find_class(name), options.method or "handle"
         handler = getattr(cls, method, None) if issubclass(cls, ShouldQueue) else None
         if not issubclass(cls, ShouldQueue) or not callable(handler) or method.startswith("__"):
-            raise PayloadError(f"{name} is not a job or a queued listener with a `{method}` method.")
+            # A listener may have gained the method, or `ShouldQueue`, in a later release.
+            kind = UnknownCodeError if options.method and not method.startswith("__") else PayloadError
+            raise kind(f"{name} is not a job or a queued listener with a `{method}` method.")
     except ArtisanError as error:
-        return Handler(problem=str(error))
+        return Handler(problem=error)
     # A plain decorator may run the coroutine itself, which it cannot do on the loop. So it gets a thread.
     is_async = inspect.iscoroutinefunction(handler) and not single_threaded.get()
     can_be_cancelled = is_async or inspect.iscoroutinefunction(
@@ -78,7 +79,7 @@ class Performer:
     def rebuild(self, run: Run, *, placeholders: bool = False) -> None:
         claim, handler = run.claim, run.handler
         if handler.problem:
-            raise PayloadError(handler.problem)
+            raise copy.copy(handler.problem)
         text = self.cipher.decrypt(claim.payload) if handler.options.encrypted else claim.payload
         run.has_secrets = handler.options.encrypted
 

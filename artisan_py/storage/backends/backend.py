@@ -42,8 +42,6 @@ class Backend(ABC):
     works_apart: ClassVar[bool]
     """Whether a worker can get on with jobs while the database works."""
     migrates_itself: ClassVar[bool]
-    corruption: ClassVar[type[Exception] | None] = None
-    """The very class of the error that a damaged database raises."""
 
     def __init__(self, url: URL, tables: Tables) -> None:
         self.url, self.tables = url, tables
@@ -62,6 +60,19 @@ class Backend(ABC):
     def in_our_schema(self, connection: Connection) -> AbstractContextManager[object]:
         """A stretch of a transaction in which a table without a schema is one of ours."""
         return nullcontext()
+
+    # Errors
+
+    @abstractmethod
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether the driver's error means an outage, though it is no operational error."""
+
+    @abstractmethod
+    def is_out_of_room(self, error: BaseException) -> bool: ...
+
+    def has_lost_its_file(self) -> bool:
+        """Whether the database was deleted or replaced since the first call. Open connections do not notice."""
+        return False
 
     # Statements
 
@@ -132,8 +143,8 @@ class Backend(ABC):
         """Where all that share the database can keep their lock files, if there is such a place."""
         return None
 
-    def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
-        """So that a worker which was taken for dead can change nothing, and holds no lock."""
+    def end_transactions_of(self, connection: Connection, worker_id: int, job_id: int | None = None) -> None:
+        """So that a worker which was taken for dead, or its job which is stuck, changes nothing and holds no lock."""
 
     def vacuum(self, connection: Connection) -> None:
         """Clear away what slows claims down, such as finished jobs in the indexes, if that is due."""
@@ -149,6 +160,9 @@ class Turns(ABC):
     @abstractmethod
     def commit(self) -> None:
         """After an error the connection is closed instead."""
+
+    def abandon(self) -> None:
+        """Called before the connection is closed."""
 
     @abstractmethod
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:

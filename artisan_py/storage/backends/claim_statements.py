@@ -14,6 +14,9 @@ from artisan_py.storage.schema import State
 
 WORKER, FREE = bindparam("worker", type_=BigInteger), bindparam("free", type_=Integer)
 
+MOST_CLAIMED = 8 << 20
+"""A claim ends with the job that takes its payloads and contexts past this size."""
+
 as_claim: Callable[[Sequence[Any]], Claim] = partial(tuple.__new__, Claim)
 
 

@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import ArgumentError, DisconnectionError, NoSuchModuleError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.pool import (
     AsyncAdaptedQueuePool,
     ConnectionPoolEntry,
@@ -20,7 +21,7 @@ from sqlalchemy.pool import (
 
 from artisan_py import bridge
 from artisan_py.descriptors import readable
-from artisan_py.errors import ConfigurationError
+from artisan_py.errors import ConfigurationError, DatabaseBusyError
 from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.postgres import login
@@ -51,10 +52,17 @@ _our_engines: WeakSet[Engine] = WeakSet()
 _sqlite_file_engines: WeakSet[Engine] = WeakSet()
 
 
+class JobPoolTimeoutError(DatabaseBusyError, PoolTimeoutError):
+    """Other jobs kept all connections of our pool."""
+
+
 class _JobPool(QueuePool):
     def connect(self) -> PoolProxiedConnection:
         with off_the_clock():
-            return super().connect()
+            try:
+                return super().connect()
+            except PoolTimeoutError as error:
+                raise JobPoolTimeoutError(f"{error.args[0]}. Raise QUEUE_POOL_SIZE.") from None
 
 
 class _AsyncJobPool(_JobPool, AsyncAdaptedQueuePool):

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from operator import itemgetter
 from types import SimpleNamespace
@@ -25,6 +25,7 @@ from artisan_py.storage.backends.backend import Answer, Backend
 
 # Finding a job's values in a list takes time in proportion to the list.
 _MOST_LOOKED_UP = 200
+_LONGEST_LIST = 4 << 20
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _Compiled = tuple[str, tuple[object, ...], Callable[[Any], Any]]
@@ -76,6 +77,14 @@ class Prepared:
                 connection.invalidate()  # As Core would. The pool logs a traceback if it finds that out by itself.
             raise
 
+    def stream(self, connection: Connection, *values: object) -> Iterable[Any]:
+        """The rows of a query, of which the driver loads only those that are taken before the next statement."""
+        if type(connection) is not OwnConnection:
+            return self.ask(connection, *values)()
+        text, constants, arrange = self._compiled.get(True) or self._compile(connection, True)
+        rows: Iterable[Any] = connection.cursor.execute(text, arrange(values + constants))
+        return rows
+
     def _compile(self, connection: Connection, for_cursor: bool) -> _Compiled:
         dialect = copy.copy(connection.dialect)
         dialect.paramstyle = "qmark" if dialect.name == "sqlite" else "format" if for_cursor else "numeric_dollar"
@@ -104,7 +113,17 @@ class ForRows:
         return self._ask_for_many(connection, rows, shared) if rows else list
 
     def _ask_for_many(self, connection: Connection, rows: Sequence[Any], shared: Sequence[object]) -> Answer:
-        return self._for_many.ask(connection, _to_json(rows), *shared)
+        return self._ask_in_parts(connection, rows, shared, _to_json)
+
+    def _ask_in_parts(
+        self, connection: Connection, rows: Sequence[Any], shared: Sequence[object], dump: Callable[[Any], str]
+    ) -> Answer:
+        text = dump(rows)
+        if len(text) <= _LONGEST_LIST or len(rows) == 1:
+            return self._for_many.ask(connection, text, *shared)
+        step = max(len(rows) * _LONGEST_LIST // len(text), 1)
+        del text
+        return _joined([self._ask_in_parts(connection, part, shared, dump) for part in _parts(rows, step)])
 
     @cached_property
     def _for_one(self) -> Prepared:
@@ -137,10 +156,9 @@ class ForJobs(ForRows):
     def _ask_for_many(self, connection: Connection, rows: Sequence[Any], shared: Sequence[object]) -> Answer:
         if not self._values:
             return self._for_many.ask(connection, str([job_id for (job_id,) in rows]), *shared)
-        chunks = (rows[start : start + _MOST_LOOKED_UP] for start in range(0, len(rows), _MOST_LOOKED_UP))
-        texts = (_to_json({row[0]: row[1:] for row in chunk}) for chunk in chunks)
-        answers = [self._for_many.ask(connection, text, *shared) for text in texts]
-        return lambda: [row for answer in answers for row in answer()]
+        return _joined(
+            [self._ask_in_parts(connection, part, shared, _by_job) for part in _parts(rows, _MOST_LOOKED_UP)]
+        )
 
     def _one_row(self, values: dict[str, Any]) -> object:
         return SimpleNamespace(matches=self._job_id == values["job"], **values)
@@ -148,3 +166,15 @@ class ForJobs(ForRows):
     def _any_row(self, text: ColumnElement[str]) -> object:
         matches, values = self._backend.json_lookup(text, self._job_id, self._values)
         return SimpleNamespace(matches=matches, **dict(zip(self._values, values, strict=True)))
+
+
+def _by_job(rows: Sequence[Any]) -> str:
+    return _to_json({row[0]: row[1:] for row in rows})
+
+
+def _parts(rows: Sequence[Any], size: int) -> Iterable[Sequence[Any]]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def _joined(answers: Sequence[Answer]) -> Answer:
+    return lambda: [row for answer in answers for row in answer()]

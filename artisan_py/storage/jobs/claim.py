@@ -5,10 +5,13 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import NamedTuple
 
+from sqlalchemy import select, update
+
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim, Queued
 from artisan_py.model.outcome import Settlement
 from artisan_py.storage.backends.claim_statements import claiming
+from artisan_py.storage.jobs import owed_hooks
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 
@@ -39,6 +42,8 @@ class Claims:
     def close(self) -> None:
         with suppress(AttributeError):  # It failed before it had a listener.
             self.listener.close()
+        with suppress(Exception):
+            self.turns.abandon()
         # The connection listens and has settings of its own, so it must not go back into the pool.
         with suppress(Exception):
             if not self._store.database.in_memory:
@@ -76,6 +81,18 @@ class Claims:
         # A batch's row is the last lock that a transaction may wait for.
         may_go_on = not any(one.locks_a_batch for one in finished)
         return ids.difference(self.turns.lock_guards(numbers, ids, may_go_on=may_go_on))
+
+    def probe(self) -> None:
+        """Raises if the database takes no write just now."""
+        database, workers = self._store.database, self._store.database.tables.queue_workers
+        with database.transaction(self.connection, self._worker_id):
+            self.connection.execute(select(database.tables.jobs.c.id).where(database.tables.jobs.c.id == 0))
+            beating = update(workers).where(workers.c.id == self._worker_id).values(heartbeat_at=database.now)
+            self.connection.execute(beating)
+
+    def strike_off_hooks(self, job_ids: Collection[int]) -> None:
+        with self._store.database.transaction(self.connection, self._worker_id):
+            owed_hooks.strike_off(self._store.database, self.connection, self._worker_id, job_ids)
 
     def take(self, job_ids: Sequence[int]) -> list[Claim]:
         """Claim these jobs, on whatever queue, if they still await a verdict's execution."""

@@ -95,8 +95,10 @@ class Operations:
         is_known = [select(table.c.id).where(table.c.id == statuses.c.job_id).exists() for table in (jobs, failed)]
         orphaned = statuses.c.expires_at.is_(None) & ~is_known[0] & ~is_known[1]
         stale = orphaned | (statuses.c.expires_at < self._database.now)
-        if self._database.read(lambda connection: connection.scalar(select(statuses.c.job_id).where(stale).limit(1))):
-            self._database.write(lambda connection: connection.execute(delete(statuses).where(stale)))
+        some = select(statuses.c.job_id).where(stale).limit(_CHUNK).correlate(None)
+        pruning = delete(statuses).where(self._database.backend.among(statuses.c.job_id, some))
+        while self._database.read(lambda connection: connection.scalar(some.limit(1))):
+            self._database.write(lambda connection: connection.execute(pruning))
 
     def _on(self, queue: str) -> ColumnElement[bool]:
         jobs = self._tables.jobs

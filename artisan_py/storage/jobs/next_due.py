@@ -8,6 +8,7 @@ from sqlalchemy import CTE, Connection, Integer, Text, bindparam, cast, null, se
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.storage.backends.statements import Prepared, constant, first
 from artisan_py.storage.database import Database
+from artisan_py.storage.jobs import refused
 from artisan_py.storage.schema import State
 
 
@@ -44,6 +45,9 @@ class Forecaster:
 
         names = queue_names(database, State.WAITING)
         waiting = select(names.c.name).where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
+        # With no job running, a key that is awaited is kept by a job that waits for a newer worker.
+        has_refused = select(jobs.c.id).where(refused.is_pausing(database, names.c.name)).correlate(names).exists()
+        waiting = waiting.where(select(jobs.c.id).where(database.is_running()).exists() | ~has_refused)
         alive = select(workers.c.id)
         if database.backend.spans_hosts:
             alive = alive.where(workers.c.heartbeat_at + workers.c.lease >= now)

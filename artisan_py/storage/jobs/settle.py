@@ -31,6 +31,7 @@ _SAME_INSTANT = 2e-6
 _WORKER = bindparam("worker", type_=BigInteger)
 _FAILURE: dict[str, Any] = {"unentered": Integer, "kind": Text, "text": Text, "trace": Text}
 _RETURN: dict[str, Any] = {"delay": Double, "tried": Integer, "crashed": Integer, "verdict": Text, "reason": Text}
+_RETURN |= {"interrupted": Integer, "refused": Integer}
 
 
 class Settler:
@@ -45,7 +46,7 @@ class Settler:
         self._delete = claimed(lambda row: delete(jobs).where(self._is_ours(row)).returning(jobs.c.id))
         deleting = delete(jobs).where(jobs.c.worker_id == _WORKER).returning(jobs.c.id)
         self._delete_plain = ForJobs(backend, jobs.c.id, lambda row: deleting.where(row.matches), "worker")
-        self._fail = claimed(self._failing, **_FAILURE)
+        self._fail = claimed(self._failing, **_FAILURE, owes_hook=Integer)
         self._set_aside = claimed(self._setting_aside)
         self._requeue = claimed(self._requeuing, **_FAILURE, **_RETURN, unique=BigInteger)
         self._drop_status = ForJobs(backend, statuses.c.job_id, lambda row: delete(statuses).where(row.matches))
@@ -80,7 +81,8 @@ class Settler:
                 (back if one.goes_back else failing).append(one)
         tokens = [(one.claim.id, one.claim.started_at or 0) for one in ended]
         if failing:
-            failed = {job_id for (job_id,) in self._fail.ask(connection, [*map(_failure, failing)], worker_id)()}
+            rows = [(*_failure(one), int(one.owes_hook)) for one in failing]
+            failed = {job_id for (job_id,) in self._fail.ask(connection, rows, worker_id)()}
             tokens += [_token(one.claim) for one in failing if one.claim.id in failed]
         self._set_aside.ask(connection, [_token(one.claim) for one in ended if one.is_halted], worker_id)
         deleted = self._delete.ask(connection, tokens, worker_id)
@@ -112,6 +114,7 @@ class Settler:
         values = {name: jobs.c[name] for name in (*DESCRIPTION, "id", "created_at", "retry_until")}
         values |= {"attempts": jobs.c.attempts - row.unentered, "failed_at": self._database.now}  # type: ignore[dict-item]
         values |= {"exception": row.kind, "message": row.text, "traceback": row.trace}
+        values["hook_worker_id"] = case((row.owes_hook == constant(1), jobs.c.worker_id))  # type: ignore[assignment]
         ours = select(*values.values()).where(self._is_ours(row)).with_for_update(of=jobs)
         return insert(failed).from_select(list(values), ours).returning(failed.c.id)
 
@@ -133,6 +136,8 @@ class Settler:
             attempts=jobs.c.attempts - row.unentered,
             exceptions=jobs.c.exceptions + row.tried,
             crashes=jobs.c.crashes + row.crashed,
+            interruptions=jobs.c.interruptions + row.interrupted,
+            refused_at=case((row.refused == constant(1), func.coalesce(jobs.c.refused_at, self._database.now))),
             verdict=case((cancelled, jobs.c.verdict), else_=row.verdict),
             waiting_for=row.reason,
             last_error=func.coalesce(row.kind + ": " + row.text, jobs.c.last_error),
@@ -162,4 +167,5 @@ def _return(one: Settlement) -> tuple[object, ...]:
     tried = one.outcome is Outcome.RETRY and not one.crashed
     # A job that is unique until processing, and was held back before `handle`, is unique again.
     unique = None if one.entered or one.claim.verdict else Guards.load(one.claim.guards).unique
-    return *_failure(one), one.delay, int(tried), int(one.crashed), one.verdict, one.reason, unique and unique.number
+    back = one.delay, int(tried), int(one.crashed), one.verdict, one.reason, int(one.interrupted), int(one.refused)
+    return *_failure(one), *back, unique and unique.number

@@ -79,9 +79,7 @@ class Transitions:
         stored = store.settler.store(connection, settlements, worker_id)
         if freed:
             store.keys.leave(connection, [one.claim.id for one, _ in keyed if not one.goes_back])
-            store.keys.step_back(
-                connection, [one.claim.id for one, _ in keyed if one.goes_back and one.claim.id in stored()]
-            )
+            store.keys.step_back(connection, [one for one, _ in keyed if one.goes_back and one.claim.id in stored()])
             self._woken += store.keys.wake(connection, freed)
         self.has_readied |= any(one.goes_back for one in settlements)
         if in_flows := [one for one in settlements if one.is_in_flow and one.claim.id in stored()]:

@@ -9,6 +9,8 @@ from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.schema import Hold
 
+MOST_EXPIRED = 500
+
 
 def hold_without_job(
     store: JobStore, holder: int, keys: Sequence[Key], seconds: float, replacing: Mapping[int, int]
@@ -46,9 +48,16 @@ def free_without_job(store: JobStore, holder: int, keys: Sequence[Key]) -> None:
 
 
 def expire_holds(store: JobStore) -> None:
+    while _expire_some(store) == MOST_EXPIRED:
+        pass
+
+
+def _expire_some(store: JobStore) -> int:
     keys, database = store.database.tables.job_keys, store.database
     lapsed = keys.c.expires_at <= database.now
-    numbers = database.read(lambda connection: set(connection.scalars(select(keys.c.key).where(lapsed))))
+    some = select(keys.c.key).where(lapsed).limit(MOST_EXPIRED)
+    found = database.read(lambda connection: connection.scalars(some).all())
+    numbers = set(found)
 
     def free(transitions: Transitions) -> None:
         connection, ours = transitions.connection, keys.c.key.in_(numbers)
@@ -62,3 +71,4 @@ def expire_holds(store: JobStore) -> None:
 
     if numbers:
         store.change(free, database.write_briefly)
+    return len(found)

@@ -14,8 +14,10 @@ from sqlalchemy import (
     Boolean,
     Connection,
     Double,
+    Integer,
     Text,
     bindparam,
+    case,
     delete,
     func,
     insert,
@@ -26,12 +28,15 @@ from sqlalchemy import (
 
 from artisan_py.model.guards import Key
 from artisan_py.model.job import Claim
+from artisan_py.model.outcome import Settlement
 from artisan_py.storage.backends.backend import Answer
 from artisan_py.storage.backends.statements import ForJobs, ForRows, constant, first
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import Hold, State
 
 _MOST = bindparam("most", type_=BigInteger)
+MOST_PARKED = 1000
+"""In one statement. The first follower that is left gets claimed, and parks the next ones."""
 
 
 class Crowd(NamedTuple):
@@ -53,8 +58,7 @@ class Keys:
         self._hold = of_jobs(self._holding, number=BigInteger, seconds=Double)
         is_gone = select(jobs.c.id).where(jobs.c.id == keys.c.job_id).scalar_subquery().is_(None)
         self._leave = of_jobs(lambda row: delete(keys).where(row.matches, is_gone))
-        back = {"held": constant(Hold.IN_LINE), "expires_at": None, "due_at": self._due(keys.c.job_id)}
-        self._step_back = of_jobs(lambda row: update(keys).where(row.matches).values(back))
+        self._step_back = of_jobs(self._stepping_back, keeps_place=Integer)
         self._wake = ForRows(self._backend, self._waking, "most", number=BigInteger)
 
     def join_lines(self, connection: Connection, jobs: Iterable[tuple[int, str, Sequence[Key]]]) -> None:
@@ -85,9 +89,9 @@ class Keys:
         """Free the keys of those of the jobs that are gone."""
         self._leave.ask(connection, [(job_id,) for job_id in job_ids])
 
-    def step_back(self, connection: Connection, job_ids: Sequence[int]) -> None:
+    def step_back(self, connection: Connection, settlements: Sequence[Settlement]) -> None:
         """Free the jobs' keys, and give them the places in line that their new due times earn."""
-        self._step_back.ask(connection, [(job_id,) for job_id in job_ids])
+        self._step_back.ask(connection, [(one.claim.id, int(one.refused or one.delay is None)) for one in settlements])
 
     def wake(self, connection: Connection, keys: Sequence[Key]) -> list[Answer]:
         """Make the heads of each queue's line ready. Reserving nothing for them, a paused queue holds up no other."""
@@ -110,8 +114,11 @@ class Keys:
 
     def _places(self, row: Any) -> tuple[Any, Any]:
         """That of any row of the line, and that of the job in `row`."""
+        own = self._keys.alias("own_place")
+        # Not the job's due time, which moves on while it waits for a newer worker. All its keys have the same place.
+        due_at = select(own.c.due_at).where(own.c.job_id == row.job).limit(constant(1)).correlate_except(own)
         # Adding zero drops the type of the cast, which would keep the second column from bounding the index.
-        return tuple_(self._keys.c.due_at, self._keys.c.job_id), tuple_(self._due(row.job), row.job + 0)
+        return tuple_(self._keys.c.due_at, self._keys.c.job_id), tuple_(due_at.scalar_subquery(), row.job + 0)
 
     def _behind(self, row: Any) -> Any:
         (place, own_place), keys = self._places(row), self._keys
@@ -133,6 +140,11 @@ class Keys:
         holding = update(self._keys).where(row.matches, self._keys.c.key + 0 == row.number)
         return holding.values(held=constant(Hold.HOLDING), expires_at=self._now + row.seconds)
 
+    def _stepping_back(self, row: Any) -> Any:
+        keys = self._keys
+        due_at = case((row.keeps_place == constant(1), keys.c.due_at), else_=self._due(keys.c.job_id))
+        return update(keys).where(row.matches).values(held=constant(Hold.IN_LINE), expires_at=None, due_at=due_at)
+
     def _parking(self, row: Any) -> Any:
         parking = update(self._jobs).where(row.matches).values(state=constant(State.WAITING), waiting_for=row.label)
         return parking.values(worker_id=None, attempts=self._jobs.c.attempts - 1)
@@ -146,7 +158,7 @@ class Keys:
         jobs, own, among = self._jobs, self._keys.alias("own"), self._backend.among
         # Adding zero keeps the planner off the index of all ready jobs, of which these may be a tiny share.
         is_ready = jobs.c.state + 0 == constant(State.READY), jobs.c.verdict.is_(None)
-        followers = select(jobs.c.id).where(among(jobs.c.id, self._behind(row)), *is_ready)
+        followers = select(jobs.c.id).where(among(jobs.c.id, self._behind(row).limit(constant(MOST_PARKED))), *is_ready)
         # A job's own label says which of its keys it is parked for.
         label = select(own.c.label).where(own.c.job_id == jobs.c.id, own.c.key + 0 == row.number).correlate(jobs)
         parking = update(jobs).where(among(jobs.c.id, followers.with_for_update(skip_locked=True, of=jobs)))

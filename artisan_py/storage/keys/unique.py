@@ -15,6 +15,7 @@ from artisan_py.storage.backends.statements import ForJobs, ForRows, constant
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import State
 
+_MOST_DROPPED = 10_000
 _KINDS = (False, True)
 """Whether a job is unique only until it is processed."""
 
@@ -81,6 +82,7 @@ class Uniqueness:
         jobs, among = self._jobs, self._database.backend.among
         twins = select(jobs.c.id).where(among(jobs.c.unique_key, select(row.number)), self._unexpired(jobs))
         twins = twins.where(jobs.c.unique_owner.is_not(True)).with_for_update(skip_locked=until_processing)
+        twins = twins.limit(constant(_MOST_DROPPED))
         return update(jobs).where(among(jobs.c.id, twins)).values(unique_key=None, verdict=DUPLICATE.dump())
 
     def _unexpired(self, jobs: Any) -> Any:

@@ -37,6 +37,7 @@ class StoredJob(NamedTuple):
     traceback: str | None
     progress: str | None
     result: str | None
+    refused_at: float | None
     now: float
 
 

@@ -2,15 +2,16 @@
 
 import json
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, delete, select, update
+from sqlalchemy import Connection, Executable, delete, null, select, update
 
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import CANCELLED, Settlement
+from artisan_py.storage.jobs import owed_hooks
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 
@@ -37,6 +38,7 @@ class WorkerRow(NamedTuple):
     silent_for: float
     consuming: bool
     stopping: bool
+    failing_step: str | None
 
     @property
     def lapsed(self) -> bool:
@@ -51,7 +53,7 @@ class WorkerStore:
         now = self._database.now
         described = [workers.c[name] for name in WorkerRow._fields[:7]]
         times = [now - workers.c.started_at, now - workers.c.heartbeat_at]
-        self._all = select(*described, *times, workers.c.consuming, workers.c.stopping).order_by(workers.c.started_at)
+        self._all = select(*described, *times, *workers.c[WorkerRow._fields[9:]]).order_by(workers.c.started_at)
         self._running = select(
             jobs.c.id, jobs.c.worker_id, jobs.c.started_at, jobs.c.verdict == CANCELLED.dump()
         ).where(self._database.is_running())
@@ -84,10 +86,10 @@ class WorkerStore:
         either = {"consuming": self._workers.c.consuming | row.excluded.consuming}
         self._write_alone(row.on_conflict_do_update(index_elements=["id"], set_=either))
 
-    def beat(self, consuming: Mapping[int, bool]) -> None:
+    def beat(self, consuming: Mapping[int, bool], failing_step: str | None = None) -> None:
         working = self._workers.c.id.in_([worker_id for worker_id, works in consuming.items() if works])
         beating = update(self._workers).where(self._workers.c.id.in_(consuming))
-        self._write_alone(beating.values(heartbeat_at=self._database.now, consuming=working))
+        self._write_alone(beating.values(heartbeat_at=self._database.now, consuming=working, failing_step=failing_step))
 
     def all(self, connection: Connection) -> list[WorkerRow]:
         rows = map(WorkerRow._make, connection.execute(self._all))
@@ -105,7 +107,12 @@ class WorkerStore:
         self._store.ring()
 
     def retire(
-        self, worker_id: int, judge: Callable[[Claim], Settlement], *, if_lapsed: bool = False
+        self,
+        worker_id: int,
+        judge: Callable[[Claim], Settlement],
+        *,
+        if_lapsed: bool = False,
+        overran: Collection[int] = (),
     ) -> list[Settlement]:
         """Strike a worker off, end its connections, and settle its jobs as `judge` says."""
         workers = self._workers
@@ -114,13 +121,17 @@ class WorkerStore:
             striking = delete(workers).where(workers.c.id == worker_id, lapsed)
             if not self._database.write_briefly(lambda connection: connection.execute(striking).rowcount):
                 return []
-        self._database.read(lambda connection: self._database.backend.end_transactions_of(connection, worker_id))
+        self.end_transactions(worker_id)
 
         def strike_off(transitions: Transitions) -> list[Settlement]:
             transitions.connection.execute(delete(workers).where(workers.c.id == worker_id))
+            owed_hooks.queue_as_jobs(transitions, worker_id, overran)
             return self.settle_jobs_of(transitions, worker_id, judge)
 
         return self._store.change(strike_off, self._database.write_briefly)
+
+    def end_transactions(self, worker_id: int, job_id: int | None = None) -> None:
+        self._database.read(lambda own: self._database.backend.end_transactions_of(own, worker_id, job_id))
 
     def take_back(self, worker_id: int, judge: Callable[[Claim], Settlement], spare: Callable[[Claim], bool]) -> None:
         """Settle a live worker's jobs as `judge` says, except those to `spare`."""
@@ -135,7 +146,7 @@ class WorkerStore:
         spare: Callable[[Claim], bool] = lambda claim: False,
     ) -> list[Settlement]:
         jobs = self._jobs
-        held = select(*(jobs.c[name] for name in Claim._fields))
+        held = select(*(null() if name in ("payload", "context") else jobs.c[name] for name in Claim._fields))
         held = held.where(self._database.is_running(), jobs.c.worker_id == worker_id)
         # Asked to order them by id, the database would read the whole table in that order.
         claims = sorted(map(Claim._make, transitions.connection.execute(held)), key=attrgetter("id"))

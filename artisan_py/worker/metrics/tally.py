@@ -52,8 +52,11 @@ class _SharedRows(dict[Row, Any]):
 
     def __missing__(self, row: Row) -> Any:
         line = f"{json.dumps(row)}\n".encode()
+        zeros = bytes(8 * _CELLS_A_ROW)
         try:
-            if len(self) < _MOST_ROWS and os.pwrite(self._descriptor, line, self._end) == len(line):
+            # The cells are written out first, since touching a hole in a mapped file on a full disk is a SIGBUS.
+            has_room = len(self) < _MOST_ROWS and self._write(zeros, len(self) * len(zeros))
+            if has_room and self._write(line, self._end):
                 return self._add(row, len(line))
         except OSError:
             pass  # A full disk must not keep jobs from being worked.
@@ -64,6 +67,9 @@ class _SharedRows(dict[Row, Any]):
         for line in added.split(b"\n")[:-1]:
             queue, outcome = json.loads(line)
             self._add((queue, outcome), len(line) + 1)
+
+    def _write(self, data: bytes, offset: int) -> bool:
+        return os.pwrite(self._descriptor, data, offset) == len(data)
 
     def _add(self, row: Row, line_length: int) -> Any:
         start = len(self) * _CELLS_A_ROW

@@ -155,6 +155,7 @@ def test_a_job_is_not_dropped_for_a_key_that_is_only_waited_for(app, turn):
 def test_a_stranded_line_is_listed_and_woken_without_being_read(app, turn):
     Queue.bulk([Keyed()] * 2000)
     [holder] = turn()
+    assert turn() == []  # It parks the rest of the line.
     net = LostWakeUps(app.queue.store)
     assert not net.wake()
     strand(app, holder)

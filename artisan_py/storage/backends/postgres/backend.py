@@ -36,6 +36,7 @@ from artisan_py.storage.backends.postgres.vacuum import Vacuum
 from artisan_py.storage.backends.statements import Prepared, constant
 from artisan_py.storage.schema import Tables
 
+_READ_ONLY, _DISK_FULL = "25006", "53100"
 _MIGRATION_LOCK = 0x6172746973616E
 # A plan that was kept while the queue was empty would read the whole backlog for each job of a list.
 _NO_SCANS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
@@ -64,6 +65,12 @@ class PostgresBackend(Backend):
     def in_our_schema(self, connection: Connection) -> AbstractContextManager[object]:
         assert self.tables.schema
         return schemas.only(connection, self.tables.schema)
+
+    def is_outage(self, error: BaseException) -> bool:
+        return _code(error) == _READ_ONLY
+
+    def is_out_of_room(self, error: BaseException) -> bool:
+        return _code(error) == _DISK_FULL
 
     def upsert(self, table: Table) -> Any:
         return insert(table)
@@ -132,15 +139,19 @@ class PostgresBackend(Backend):
     def listener(self, connection: Connection) -> Listener:
         return wakeups.PostgresListener(wakeups.channel(self.tables), connection)
 
-    def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
+    def end_transactions_of(self, connection: Connection, worker_id: int, job_id: int | None = None) -> None:
         activity = table("pg_stat_activity", column("pid"), column("application_name"), column("usename"))
         # Ending the connection of another role would be an error, unless ours has that right.
         allowed = func.pg_has_role(activity.c.usename, "USAGE") | func.pg_has_role("pg_signal_backend", "USAGE")
-        tagged = activity.c.application_name == connection_tag(worker_id)
+        tagged = activity.c.application_name.like(connection_tag(worker_id, job_id) + ("" if job_id else "%"))
         connection.execute(select(func.pg_terminate_backend(activity.c.pid)).where(tagged, allowed))
 
     def vacuum(self, connection: Connection) -> None:
         self._vacuum.run_if_due(connection)
+
+
+def _code(error: BaseException) -> object:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
 
 def _fields(row: ColumnElement[Any], columns: Columns) -> list[Any]:

@@ -8,9 +8,9 @@ from sqlalchemy import literal_column as sql
 
 from artisan_py.model.job import Claim
 from artisan_py.storage.backends.backend import Backend, Turns
-from artisan_py.storage.backends.claim_statements import FREE, WORKER, as_claim, claiming, due, may_claim
+from artisan_py.storage.backends.claim_statements import FREE, MOST_CLAIMED, WORKER, as_claim, claiming, due, may_claim
 from artisan_py.storage.backends.postgres.pipeline import Pipeline
-from artisan_py.storage.backends.statements import OwnConnection, Prepared
+from artisan_py.storage.backends.statements import OwnConnection, Prepared, constant
 
 # A queue's size swings between none and millions faster than statistics follow, so leave the planner no choice.
 _PLAN_SETTINGS = {
@@ -24,15 +24,16 @@ _PLAN_SETTINGS = {
 PLAN_LIFETIME = 1.0
 
 
-def connection_tag(worker_id: int) -> str:
-    """Marks a transaction as this worker's, so that a takeover can end it."""
-    return f"artisan-py:{worker_id}"
+def connection_tag(worker_id: int, job_id: int | None = None) -> str:
+    """Marks a transaction as this worker's and job's, so that a takeover or a timeout can end it."""
+    return f"artisan-py:{worker_id}:{job_id or ''}"
 
 
 class PostgresTurns(Turns):
     def __init__(self, backend: Backend, connection: OwnConnection, worker_id: int) -> None:
         self._backend, self._connection, self._worker_id = backend, connection, worker_id
-        self._pipeline, self._claiming = Pipeline(connection), Prepared(_claiming(backend), "worker", "queues", "free")
+        self._pipeline = Pipeline(connection)
+        self._claiming = [Prepared(_claiming(backend, many), "worker", "queues", "free") for many in (False, True)]
         jobs, numbers = backend.tables.jobs, bindparam("numbers", type_=ARRAY(BigInteger))
         ours = select(jobs.c.id).where(jobs.c.id == any_(numbers), jobs.c.worker_id == WORKER)
         self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True), "numbers", "worker")
@@ -59,7 +60,7 @@ class PostgresTurns(Turns):
         self._connection.collect = None
 
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
-        rows = self._claiming.ask(self._connection, self._worker_id, ",".join(queues), free)
+        rows = self._claiming[free > 1].ask(self._connection, self._worker_id, ",".join(queues), free)
         self._pipeline.send()
         meanwhile()
         return list(map(as_claim, sorted(rows())))
@@ -92,17 +93,24 @@ class PostgresTurns(Turns):
             self._in_transaction = False
 
 
-def _claiming(backend: Backend) -> Update:
+def _claiming(backend: Backend, many: bool) -> Update:
     """Claims from `queues`, a list with commas."""
     jobs, names = backend.tables.jobs, func.string_to_array(bindparam("queues", type_=Text), sql("','"))
     queues = func.unnest(names).table_valued("name").render_derived("queues")
     candidate = jobs.alias("candidate")
-    ready = due(backend, candidate, queues.c.name, candidate.c.id)
+    # The length of a long value is stored in its row, so none is read for this.
+    size = func.octet_length(candidate.c.payload) + func.coalesce(func.octet_length(candidate.c.context), constant(0))
+    ready = due(backend, candidate, queues.c.name, candidate.c.id, *[size.label("size")] * many)
     heads = ready.limit(FREE).with_for_update(skip_locked=True).correlate(queues).lateral("heads")
-    chosen = select(heads.c.id).select_from(queues.join(heads, sql("true")))
-    return claiming(backend).where(
-        backend.among(jobs.c.id, chosen.where(may_claim(backend, queues.c.name)).limit(FREE))
-    )
+    chosen = select(heads).select_from(queues.join(heads, sql("true")))
+    chosen = chosen.where(may_claim(backend, queues.c.name)).limit(FREE)
+    if many:
+        rows = chosen.subquery()
+        summed = select(
+            rows.c.id, (func.sum(rows.c.size).over(rows=(None, 0)) - rows.c.size).label("before")
+        ).subquery()
+        chosen = select(summed.c.id).where(summed.c.before < constant(MOST_CLAIMED))
+    return claiming(backend).where(backend.among(jobs.c.id, chosen))
 
 
 def _setting(settings: dict[str, str], *, local: bool) -> str:

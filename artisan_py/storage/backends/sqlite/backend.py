@@ -1,5 +1,6 @@
 """SQLite: one writer at a time, on one host."""
 
+import os
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +21,23 @@ class SqliteBackend(Backend):
     now = sql("((julianday('now') - 2440587.5) * 86400.0)", Double)
     row_address = sql("rowid")
     keeps_snapshot = false()
-    corruption = sqlite3.DatabaseError
     has_one_writer, spans_hosts, works_apart, migrates_itself = True, False, False, True
+    _file: os.stat_result | None = None
+
+    def is_outage(self, error: BaseException) -> bool:
+        return type(error) is sqlite3.DatabaseError  # The file is damaged.
+
+    def is_out_of_room(self, error: BaseException) -> bool:
+        # Past a quota or a limit on the size of files, SQLite reports an I/O error.
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+    def has_lost_its_file(self) -> bool:
+        try:
+            file = os.stat(self.url.database or "")
+        except FileNotFoundError:
+            return True
+        self._file = self._file or file
+        return not os.path.samestat(file, self._file)
 
     def upsert(self, table: Table) -> Any:
         return insert(table)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Integer, Text, bindparam, cast, select
 
 from artisan_py.model.job import Claim
 from artisan_py.storage.backends.backend import Backend, Turns
-from artisan_py.storage.backends.claim_statements import FREE, as_claim, due, marking, may_claim
+from artisan_py.storage.backends.claim_statements import FREE, MOST_CLAIMED, as_claim, due, marking, may_claim
 from artisan_py.storage.backends.sqlite.write_lock import when_free
 from artisan_py.storage.backends.statements import ForJobs, Prepared, constant
 
@@ -33,13 +33,23 @@ class SqliteTurns(Turns):
     def commit(self) -> None:
         self._cursor.execute("COMMIT")
 
+    def abandon(self) -> None:
+        # Closing keeps the write lock for as long as an exception's traceback keeps a cursor.
+        self._cursor.connection.rollback()
+
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
         connection, worker = self._connection, self._worker_id
         claims: list[Claim] = []
+        size = 0
         for queue in queues:
-            if len(claims) >= free:
+            if len(claims) >= free or size >= MOST_CLAIMED:
                 break
-            if found := list(map(as_claim, self._read.ask(connection, worker, queue, free - len(claims))())):
+            found = []
+            for claim in map(as_claim, self._read.stream(connection, worker, queue, free - len(claims))):
+                found.append(claim)
+                if (size := size + claim.size) >= MOST_CLAIMED:
+                    break
+            if found:
                 self._mark.ask(connection, [(claim.id,) for claim in found], worker, found[0].started_at)
                 claims += found
         return claims

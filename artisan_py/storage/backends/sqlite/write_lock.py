@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py import bridge
-from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.errors import DatabaseBusyError
 from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
 
@@ -43,6 +43,17 @@ def take_write_lock(connection: Connection, before_waiting: Callable[[], None]) 
     cursor.close()
 
 
+def break_write_lock(connection: Connection) -> None:
+    """Roll back what another thread has written through this connection, and let it write no more."""
+    pooled = connection.connection
+    driver = pooled.driver_connection
+    pooled.invalidate(soft=True)  # From here on the pool lends it to nobody else.
+    if pooled.is_valid and isinstance(driver, sqlite3.Connection):
+        driver.interrupt()
+        driver.execute("PRAGMA query_only = ON")
+        driver.rollback()
+
+
 def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = lambda: None) -> T:
     """Run a statement that needs the write lock. `before_waiting` may raise to end a hopeless wait."""
     started, warned = time.monotonic(), False
@@ -56,7 +67,7 @@ def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = l
             before_waiting()
             waited = time.monotonic() - started
             if waited > LOCK_PATIENCE:
-                raise DatabaseUnavailableError(
+                raise DatabaseBusyError(
                     f"Another connection has held SQLite's write lock for over {LOCK_PATIENCE:.0f} s. "
                     "Commit or roll back the transaction that holds it."
                 )

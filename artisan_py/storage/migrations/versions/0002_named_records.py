@@ -43,6 +43,7 @@ def upgrade(prefix: str) -> None:
     _upgrade_schedule(f"{prefix}scheduled_tasks")
     _keep_skipped_members(prefix)
     _close_gaps_in_chains(prefix)
+    _add_what_workers_survive_by(prefix)
 
 
 def _upgrade_schedule(name: str) -> None:
@@ -110,6 +111,17 @@ def _close_gaps_in_chains(prefix: str) -> None:
     for chain, first in connection.execute(gapped).all():
         for place in range(-1, first - 1, -1):
             connection.execute(links.update().where(chain_id == chain, position == place).values(position=place + 1))
+
+
+def _add_what_workers_survive_by(prefix: str) -> None:
+    op.add_column(
+        f"{prefix}jobs", sa.Column("interruptions", sa.Integer(), nullable=False, server_default=sa.text("0"))
+    )
+    op.add_column(f"{prefix}jobs", sa.Column("refused_at", sa.Double()))
+    op.add_column(f"{prefix}queue_workers", sa.Column("failing_step", sa.Text()))
+    op.add_column(f"{prefix}failed_jobs", sa.Column("hook_worker_id", sa.BigInteger()))
+    owed = ddl.only_where("hook_worker_id IS NOT NULL")
+    op.create_index(f"{prefix}failed_jobs_hook_index", f"{prefix}failed_jobs", ["hook_worker_id"], **owed)
 
 
 # Each of these leaves alone what has another shape, so that a corrupt record still fails by itself.
