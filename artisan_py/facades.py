@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from artisan_py import laravel, runtime
-from artisan_py.orm import tracking
+from artisan_py.orm import requests
 
 if TYPE_CHECKING:
     from artisan_py.cache import cache, rate_limiter
@@ -42,7 +42,7 @@ class _Facade:
 
 class _DB(_Facade):
     # Named while the web application's modules are imported, when nothing may be loaded for it yet.
-    request_scope = staticmethod(tracking.request_scope)
+    request_scope = requests.request_scope
 
 
 Bus = cast("bus.Bus", _Facade("Bus", "bus"))

@@ -55,7 +55,7 @@ def open_store(settings: Settings, database: Database) -> Store:
     """The store that CACHE_STORE names. Nothing connects before its first use."""
 
     def blocks_writers() -> bool:
-        return database.held_connection() is not None
+        return database.is_locked_by_caller()
 
     if settings.cache_store != "redis":
         tables = DatabaseValues(database), DatabaseLocks(database), DatabaseLimits(database)

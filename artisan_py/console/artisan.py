@@ -50,11 +50,14 @@ class Artisan:
         delay: Delay | None = None,
         timeout: Duration | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """Have a worker `call` the command, and return the job's id. An exit code other than 0 fails the attempt."""
         from artisan_py.console.queued_command import QueuedCommand
 
-        return QueuedCommand.of(command, parameters or {}, timeout).dispatch(queue=queue, delay=delay, session=session)
+        return QueuedCommand.of(command, parameters or {}, timeout).dispatch(
+            queue=queue, delay=delay, session=session, detached=detached
+        )
 
     @staticmethod
     async def aqueue(
@@ -65,9 +68,10 @@ class Artisan:
         delay: Delay | None = None,
         timeout: Duration | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """`queue` for async code."""
         from artisan_py.console.queued_command import QueuedCommand
 
         job = QueuedCommand.of(command, parameters or {}, timeout)
-        return await job.adispatch(queue=queue, delay=delay, session=session)
+        return await job.adispatch(queue=queue, delay=delay, session=session, detached=detached)

@@ -6,6 +6,7 @@ import artisan_py.orm.tracking  # noqa: F401  (writes made before the first disp
 from artisan_py import bridge, laravel, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.errors import DispatchError
+from artisan_py.orm import joining
 from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldQueue
 
 if TYPE_CHECKING:
@@ -35,18 +36,18 @@ class Dispatchable:
         laravel.check_body(cls, "Dispatchable")
 
     @dispatch_method
-    def dispatch(self, *, session: "AnySession | None" = None) -> list[Any]:
+    def dispatch(self, *, session: "AnySession | None" = None, detached: bool = False) -> list[Any]:
         """Call the event's listeners and return their results. Queued ones join the transaction of `session`."""
         app = runtime.application()
-        if session is None:
+        if joining.chosen(session, detached) is None:
             return app.events.dispatch(self)
-        with app.sessions.join(session):
+        with joining.block(joining.enclosing_block(), is_detached=True) if detached else app.sessions.join(session):
             return app.events.dispatch(self)
 
     @dispatch_method
-    async def adispatch(self, *, session: "AnySession | None" = None) -> list[Any]:
+    async def adispatch(self, *, session: "AnySession | None" = None, detached: bool = False) -> list[Any]:
         """`dispatch` for async code. It awaits async listeners."""
-        return await bridge.run_async(self.dispatch, session=session)
+        return await bridge.run_async(self.dispatch, session=session, detached=detached)
 
     dispatch_if = conditional(dispatch, when=True)
     dispatch_unless = conditional(dispatch, when=False)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from artisan_py.model import records
 from artisan_py.model.flows import Link, batch_awaiting
 from artisan_py.model.job import Claim
+from artisan_py.model.parcel import Parcel
 
 
 class Verdict(NamedTuple):
@@ -67,6 +68,8 @@ class Settlement:
     """The encoded return value, and for how long to keep it."""
     links: Sequence[Link] = ()
     """They count only if this attempt ends the job without failing it. Any other would add them again."""
+    children: Sequence[Parcel] = ()
+    """What the job has dispatched, and starts with this outcome."""
     ends_chain: bool = False
     """Whether the links behind this job are dropped with it."""
     interrupted: bool = False
@@ -98,5 +101,6 @@ class Settlement:
     def is_plain(self) -> bool:
         """Whether deleting the row is all there is to do."""
         claim = self.claim
-        more = claim.guards or claim.batch_id or claim.chain_id or self.links or self.has_status or self.result
-        return not more and self.outcome is Outcome.DONE and claim.attempts == 1
+        if claim.guards or claim.batch_id or claim.chain_id or self.links or self.children:
+            return False
+        return not (self.has_status or self.result) and self.outcome is Outcome.DONE and claim.attempts == 1

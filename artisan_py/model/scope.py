@@ -1,5 +1,6 @@
 """What the lower layers need to know of the job that the current thread or task runs."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
@@ -7,12 +8,18 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
+    from artisan_py.model.parcel import Parcel
+
 _NO_CLOCK = nullcontext()
 
 
 class JobScope(Protocol):
     worker_id: int | None
     opened_session: "Session | None"
+    databases: Collection[object]
+    """The identities of the job's database and the queue's."""
+    held: "list[Parcel] | None"
+    """What the job has dispatched since its last commit. None once the attempt is over."""
 
     @property
     def job_id(self) -> int | None: ...

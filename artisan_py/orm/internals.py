@@ -2,8 +2,13 @@
 
 import copy
 import inspect
-from collections.abc import Iterator
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from types import FrameType
 from typing import Any
 
 from sqlalchemy import Connection, Engine, NullPool, Table
@@ -66,6 +71,10 @@ def outside_its_block(session: Session) -> Iterator[None]:
         session._trans_context_manager = block
 
 
+def is_in_its_block(connection: Connection) -> bool:
+    return connection._trans_context_manager is not None
+
+
 def with_new_pool(engine: Engine, *, keeps_connections: bool = True) -> Engine:
     """The engine with all its options and listeners, but none of its connections."""
     pool = engine.pool
@@ -124,3 +133,48 @@ def login_of(driver: Any) -> tuple[dict[str, Any], Any, Any]:
 def flask_engines(extension: Any) -> dict[Any, dict[str | None, Engine]]:
     """By application. `db.engines` needs a context, and leaving one runs the application's teardown functions."""
     return dict(extension._app_engines)
+
+
+def is_begun_by_application() -> bool:
+    """In a listener of `begin`: whether the application called it, and not a first statement or a session."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_code is not Connection.begin.__code__:
+        frame = frame.f_back
+    return bool(frame) and _caller_of(frame) not in ("_autobegin", "_connection_for_bind", "begun_connection")
+
+
+def is_being_closed() -> bool:
+    """In a listener of `rollback`: whether the application closed the connection, and did not roll it back."""
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), 8)
+    return any(frame.f_code is Connection.close.__code__ for frame, _ in frames)
+
+
+def _caller_of(frame: FrameType | None) -> str | None:
+    return frame.f_back.f_code.co_name if frame and frame.f_back else None
+
+
+def intercept_changes(session: Session, make: Callable[[Callable[[], object]], None]) -> None:
+    """Leave it to `make` when a session takes note of a model that was added or assigned to."""
+    save = session._save_or_update_state
+    vars(session)["_save_or_update_state"] = lambda state: make(partial(lambda kept: save(state), state.obj()))
+    session.identity_map._modified = modified = _Modified(session.identity_map._modified)
+    modified.make = make
+
+
+class _Modified(set[Any]):
+    make: Callable[[Callable[[], object]], None]
+
+    def add(self, state: Any) -> None:
+        # While it is put off it must not look modified: another's rollback would discard the change.
+        state.modified = False
+        self.make(partial(self._note, state, state.obj()))
+
+    def _note(self, state: Any, kept_alive: object) -> None:
+        state.modified = True
+        set.add(self, state)
+
+
+def awaits(waiter: object, task: object) -> bool:
+    """Whether a task or future waits for `task`, directly or through `gather`."""
+    awaited = [getattr(waiter, "_fut_waiter", None), *getattr(waiter, "_children", ())]
+    return any(one is task or awaits(one, task) for one in awaited if one is not None)

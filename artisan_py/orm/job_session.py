@@ -1,42 +1,45 @@
 """A job's one session, which commits together with the job's outcome and only while the job is its worker's."""
 
 import logging
+import math
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, event, func, select
+from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
-from artisan_py import bridge
 from artisan_py.errors import ClaimLostError, DatabaseBusyError
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
-from artisan_py.model.scope import job_scope
-from artisan_py.orm import joining, tracking
-from artisan_py.orm.transactions import Work
+from artisan_py.model.parcel import Parcel
+from artisan_py.model.scope import JobScope
+from artisan_py.orm import tracking, write_lock
+from artisan_py.orm.transactions import Work, run_plainly, work_of
 from artisan_py.payload import display_name
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite.write_lock import break_write_lock
-from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 
 logger = logging.getLogger("artisan_py")
 
-_GUARD = "artisan_claim_guard"
+_GUARD = "artisan_guard"
 _CONFLICTS = ("40001", "40P01")  # A serialization failure; a deadlock.
 
 
-class ClaimGuard:
-    def __init__(self, session: Session, store: JobStore, claim: Claim, worker_id: int) -> None:
-        self._session, self._store, self._claim, self._worker_id = session, store, claim, worker_id
-        self._database = store.database
-        session.info[_GUARD] = self
+class CommitGuard:
+    """Each commit of a job's session checks that the job is still its worker's, and starts what it has dispatched."""
+
+    def __init__(self, session: Session, store: JobStore, claim: Claim | None, scope: JobScope) -> None:
+        """A job that runs in its dispatcher has no `claim`."""
+        self._session, self._store, self._claim, self._scope = session, store, claim, scope
         self._outcome: Settlement | None = None
         self._stored: Transitions | None = None
         self._last: tracking.SessionWork | None = None
-        self.is_broken_off = False
+        self.is_active, self.is_broken_off = True, False
+        session.info[_GUARD] = self
         # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
         event.listen(session, "before_commit", self._before_commit, insert=True)
 
@@ -48,38 +51,61 @@ class ClaimGuard:
 
     def had_nothing_to_commit(self) -> bool:
         """Ask once `commit_with` has failed."""
-        return self._last is not None and not any(work.writer or work.when_committed for work in self._last.works)
-
-    def keeps_snapshot(self) -> bool:
-        """Whether the job's outcome may be stored by a transaction that cannot see what commits from now on."""
-        record = tracking.session_work.get(self._session)
-        begun = [c for work in (record.works if record else ()) if work.open and (c := work.connection())]
-        connection = self._on_queue(begun) if not self._database.backend.has_one_writer else None
-        return connection is not None and _keeps_snapshot(connection, self._database)
-
-    def remove(self) -> None:
-        self._session.info.pop(_GUARD, None)
+        last = self._last
+        return last is not None and not any(work.seen_to_write or work.when_committed for work in last.works)
 
     def _before_commit(self, session: Session) -> None:
-        if _GUARD not in session.info or session.in_nested_transaction():
+        if not self.is_active or session.in_nested_transaction():
             return
         if self.is_broken_off:
             raise ClaimLostError("The job overran or was cancelled, so its writes are rolled back.")
         session.flush()
-        self._last = tracking.session_work.get(session) if self._outcome else None
-        written = self._written()
-        connection = self._on_queue(written)
+        record = tracking.session_work.get(session)
+        self._last = record if self._outcome else None
+        written = [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
+        queue = self._store.database.identity
+        connection = next((one for one in written if urls.identity(one.engine) == queue), None)
         if self._outcome and connection:
             self._stored = self._settle(connection, self._outcome)
         elif written:
-            self._confirm(connection)
+            self._confirm(connection) if connection else self._store.database.read(self._confirm)
         if self._outcome:
-            self.remove()
+            self.is_active = False
+        elif self._scope.held:
+            self._start_children(connection, dict.fromkeys(self._scope.held))
+
+    def _start_children(self, connection: Connection | None, parcels: Collection[Parcel]) -> None:
+        """At a checkpoint: with its writes, or else right after them."""
+
+        def forget() -> None:
+            if held := self._scope.held:
+                held[:] = [parcel for parcel in held if parcel not in parcels]
+
+        def submit(transitions: Transitions) -> None:
+            self._confirm(transitions.connection)
+            transitions.submit([parcel for parcel in self._scope.held or () if parcel in parcels])
+
+        def after_commit(session: Session) -> None:
+            self._store.change(submit)
+            forget()
+
+        if connection is None:
+            event.listen(self._session, "after_commit", after_commit, once=True)
+        else:
+            submit(transitions := Transitions(self._store, connection))
+            work_of(connection).when_committed += [
+                (0, forget),
+                (0, transitions.wake_workers),
+                (0, transitions.announce),
+            ]
 
     def _settle(self, connection: Connection, settlement: Settlement) -> Transitions:
         transitions = Transitions(self._store, connection)
+        if self._claim is None:
+            transitions.submit(settlement.children)
+            return transitions
         try:
-            stored = transitions.settle([settlement], self._worker_id)()
+            stored = transitions.settle([settlement], self._scope.worker_id)()
         except DBAPIError as error:
             code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
             if code in _CONFLICTS or (isinstance(error, OperationalError) and not error.connection_invalidated):
@@ -89,19 +115,9 @@ class ClaimGuard:
             raise _claim_lost()
         return transitions
 
-    def _confirm(self, connection: Connection | None) -> None:
-        def confirm(connection: Connection) -> bool:
-            return self._store.settler.confirm(connection, self._claim, self._worker_id)
-
-        if not (confirm(connection) if connection else self._database.read(confirm)):
+    def _confirm(self, connection: Connection) -> None:
+        if self._claim and not self._store.settler.confirm(connection, [self._claim], self._scope.worker_id):
             raise _claim_lost()
-
-    def _written(self) -> list[Connection]:
-        record = tracking.session_work.get(self._session)
-        return [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
-
-    def _on_queue(self, connections: list[Connection]) -> Connection | None:
-        return next((c for c in connections if urls.identity(c.engine) == self._database.identity), None)
 
 
 def commit_keeping_values(session: Session) -> None:
@@ -114,24 +130,21 @@ def commit_keeping_values(session: Session) -> None:
 
 
 def _if_written(work: Work) -> Connection | None:
-    connection = work.connection()
-    if connection is None or work.has_writes():
+    """Or locked: the outcome then belongs in the same transaction, so that the locks last as long as the job."""
+    connection = work.live_connection()
+    if connection is None or work.has_writes(ask=False) or write_lock.is_held_by(work):
         return connection
-    if connection.dialect.name == "postgresql" and not connection.invalidated:
+    if connection.dialect.name == "postgresql":
         # A SELECT can write too, through a function. A transaction that a failed read has aborted wrote nothing.
         with suppress(DBAPIError):
-            return connection if connection.scalar(select(func.txid_current_if_assigned())) else None
+            return connection if run_plainly(connection, "SELECT txid_current_if_assigned()").scalar() else None
     return None
 
 
 def write_lock_of(session: Session | None) -> Work | None:
     """The transaction in which the session holds SQLite's write lock. Any thread may ask."""
     record = tracking.session_work.get(session) if session else None
-    for work in record.works if record else ():
-        connection = work.connection()
-        if work.open and work.writer is not None and connection and connection.dialect.name == "sqlite":
-            return work
-    return None
+    return next((work for work in (record.works if record else ()) if work.open and work.locked_at < math.inf), None)
 
 
 def break_off(session: Session | None) -> None:
@@ -142,23 +155,6 @@ def break_off(session: Session | None) -> None:
         break_write_lock(connection)
 
 
-def _keeps_snapshot(connection: Connection, database: Database) -> bool:
-    if connection.dialect.is_async and not bridge.can_suspend():  # The server cannot be asked from here.
-        level = connection.get_execution_options().get("isolation_level") or connection.default_isolation_level
-        return level in ("REPEATABLE READ", "SERIALIZABLE")
-    with suppress(DBAPIError):  # An aborted transaction will store nothing.
-        return not connection.invalidated and bool(connection.scalar(select(database.backend.keeps_snapshot)))
-    return False
-
-
-def session_with_snapshot() -> Session | None:
-    """The running job's session, if its settle would miss what is committed beside it and no block names another."""
-    scope = job_scope.get()
-    session = scope.opened_session if scope and joining.enclosing_block() is None else None
-    guard: ClaimGuard | None = session.info.get(_GUARD) if session else None
-    return session if guard and guard.keeps_snapshot() else None
-
-
 def _claim_lost() -> ClaimLostError:
     return ClaimLostError("The job was taken over, cancelled or cleared, so its writes are rolled back.")
 
@@ -167,11 +163,11 @@ def roll_back_leftovers(job_name: str, own: Session | None = None) -> None:
     """End the transactions that a job left open beside its own. Their locks would block its settling."""
     for record in tracking.own_records():
         works = [record] if isinstance(record, Work) else record.works
-        holder: Any = record.connection() if isinstance(record, Work) else record.session()
+        holder: Any = record.session() if record.session else isinstance(record, Work) and record.connection()
         is_own = own is not None and (holder is own or any(work.session and work.session() is own for work in works))
-        if holder is None or is_own or not record.open:
+        if not holder or is_own or not record.open:
             continue
-        if any(work.has_writes() for work in works):
+        if any(work.has_writes(ask=False) for work in works):
             logger.warning(
                 "%s left a session of its own with uncommitted writes. They are rolled back.", display_name(job_name)
             )

@@ -1,10 +1,11 @@
 """Finds the transaction that the calling code is in, so that a job exists exactly when its data does."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Engine, inspect
 from sqlalchemy.exc import UnboundExecutionError
@@ -13,8 +14,9 @@ from sqlalchemy.orm import Session, scoped_session
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import late_import, tracking
-from artisan_py.orm.transactions import Work, autocommits, was_begun_by_hand, work_of
+from artisan_py.orm import late_import, tracking, write_lock
+from artisan_py.orm.sharing import Sharing
+from artisan_py.orm.transactions import Work, work_of
 from artisan_py.storage.backends import urls
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
     AnySession = Session | scoped_session[Any] | Connection | AsyncSession | async_scoped_session[Any] | AsyncConnection
 
+T = TypeVar("T")
 Target = Session | Connection
 
 
@@ -41,15 +44,22 @@ class Caller(NamedTuple):
         with tracking.managing(self.session):
             return self.session.connection(bind_arguments={"bind": self.bind})
 
-    def commits_each_statement(self) -> bool:
-        connection = self.connection()
-        return autocommits(connection) and not was_begun_by_hand(connection)
-
     def begun_connection(self) -> Connection:
         connection = self.connection()
         if not connection.in_transaction():
             connection.begin()
         return connection
+
+    def run(self, operation: Callable[[Connection], T]) -> T:
+        """Use its connection. That of a job's session is used in the caller's turn, from any thread."""
+        sharing = Sharing.of(self.session)
+        return (sharing.call if sharing else operator.call)(lambda: operation(self.begun_connection()))
+
+    def work(self) -> Work:
+        return self.run(work_of)
+
+    def is_on(self, database: object) -> bool:
+        return urls.identity(self.bind.engine) == database
 
 
 @dataclass(eq=False)
@@ -58,10 +68,23 @@ class _Block:
     thread: int
     task: object
     outer: "_Block | None"
+    is_detached: bool
     has_raised: bool = False
 
 
+DETACHED: Any = object()
+"""In the place of a session: the dispatch belongs to no transaction, job or request."""
+
 _block: ContextVar[_Block | None] = ContextVar("artisan_block", default=None)
+
+
+def chosen(session: Any, detached: bool) -> Any:
+    """`session=` and `detached=` as one value."""
+    if detached is False:
+        return session
+    if detached is not True or session is not None:
+        raise DispatchError("detached= takes True, and then no session=: such a dispatch joins no transaction.")
+    return DETACHED
 
 
 def keep_open(session: Session) -> bool:
@@ -98,8 +121,8 @@ def as_target(given: Any) -> Target:
 
 
 @contextmanager
-def block(target: Target | None) -> Iterator[None]:
-    entered = _Block(target, bridge.thread_id(), bridge.current_task(), _block.get())
+def block(target: Target | None, *, is_detached: bool = False) -> Iterator[None]:
+    entered = _Block(target, bridge.thread_id(), bridge.current_task(), _block.get(), is_detached)
     _block.set(entered)
     lent = target if isinstance(target, Session) and keep_open(target) else None
     try:
@@ -111,8 +134,17 @@ def block(target: Target | None) -> Iterator[None]:
         if lent:
             allow_closing(lent)
         # Contexts copied inside the block outlive it, and a framework may leave it in another context than it entered.
-        entered.target = None
+        entered.target, entered.is_detached = None, False
         _block.set(entered.outer)
+
+
+def leave_all_blocks() -> None:
+    _block.set(None)
+
+
+def is_detached(session: Any) -> bool:
+    entered = _block.get()
+    return session is DETACHED or (session is None and entered is not None and entered.is_detached)
 
 
 def enclosing_blocks() -> list[_Block]:
@@ -124,10 +156,10 @@ def enclosing_blocks() -> list[_Block]:
 
 
 def enclosing_block() -> Target | None:
-    """The session of the enclosing `DB` block. It reaches the threads that the block waits for, but no other task."""
+    """The session of the enclosing `DB` block. It reaches the threads that the block waits for, and a job's tasks."""
     entered = _block.get()
-    if entered is None:
-        return None
+    if entered is None or Sharing.of(entered.target):
+        return entered.target if entered else None
     task = bridge.current_task()
     is_ours = task is None or task is entered.task or (entered.task is None and entered.thread == bridge.thread_id())
     return entered.target if is_ours else None
@@ -155,39 +187,101 @@ def explicit(target: Target, database: object) -> Caller | None:
 def writers(database: object, carried: Sequence[Session] = (), *, pending: bool = True) -> list[Caller]:
     """Whoever has uncommitted writes on `database` (None: on any): carried models' sessions, else the caller's."""
     late_import.catch_up(carried)
-    found = [caller for session in carried if (caller := _session_writer(session, database, pending))]
-    if not found:
-        scope = job_scope.get()
-        sessions = [scope.opened_session] if scope and scope.opened_session else []
-        records = tracking.own_records()
-        if not records and not sessions:
-            return []
+    of_models = [caller for session in carried if (caller := _session_writer(session, database, pending))]
+    if of_models or not (holders := _own()):
+        return _distinct(of_models)
+    found = [
+        _session_writer(one, database, pending) if isinstance(one, Session) else _writer(one, database)
+        for one in holders
+    ]
+    return _distinct(filter(None, found))
+
+
+def begun(database: object) -> Caller | None:
+    """The innermost transaction on `database` that the caller has begun in so many words."""
+    for holder in reversed(_own()):
+        if isinstance(holder, Session):
+            caller = explicit(holder, database) if tracking.is_explicit(holder) and not is_busy(holder) else None
+        else:
+            caller = (
+                _caller_of(holder, database) if holder.is_explicit or (holder.depth and not holder.session) else None
+            )
+        if caller:
+            return caller._replace(implicit=True)
+    return None
+
+
+def open_transactions(database: object) -> list[tuple[Caller, Work]]:
+    """The caller's transactions that have a connection to `database`, newest first."""
+    late_import.catch_up(())
+    target, found = enclosing_block(), dict[Work, Caller]()
+    for holder in [*_own(), *([work_of(target) if isinstance(target, Connection) else target] if target else [])]:
+        record = tracking.session_work.get(holder) if isinstance(holder, Session) else None
+        for work in [holder] if isinstance(holder, Work) else record.works if record else ():
+            if (caller := _caller_of(work, database)) and (work not in found or record):
+                found[work] = caller._replace(session=holder) if isinstance(holder, Session) else caller
+    return [(caller, work) for work, caller in reversed(found.items())]
+
+
+def lock_holders(database: object) -> list[Caller]:
+    """The caller's transactions that are known to hold SQLite's write lock on `database`."""
+    return [caller for caller, work in open_transactions(database) if write_lock.is_held_by(work)]
+
+
+def is_in_none() -> bool:
+    """The quick answer for most dispatches: no transaction, block or job is anywhere near."""
+    late_import.catch_up(())
+    return _block.get() is None and job_scope.get() is None and not tracking.own_records()
+
+
+def has_pending_changes(session: Session) -> bool:
+    return bool(session.new or session.deleted or any(map(session.is_modified, session.dirty)))
+
+
+def _own() -> list[Session | Work]:
+    """The job's session, then the caller's sessions and connections, oldest first."""
+    scope, records = job_scope.get(), tracking.own_records()
+    found: list[Session | Work] = [scope.opened_session] if scope and scope.opened_session else []
+    if records:
         tracking.collect_abandoned(records)
         for record in records:
-            if isinstance(record, Work):
-                found += _connection_writers([record], database)
-            elif session := record.session():
-                sessions.append(session)
-        found[:0] = [caller for session in sessions if (caller := _session_writer(session, database, pending))]
-    # One connection is one transaction, however many sessions stand on it.
-    distinct = {c.bind if isinstance(c.bind, Connection) else c.session: c for c in reversed(found)}
-    return list(distinct.values())
+            session = record.session() if record.session else None
+            if holder := session or (record if isinstance(record, Work) else None):
+                found.append(holder)
+    return list(dict.fromkeys(found))
 
 
-def _connection_writers(works: list[Work], database: object) -> list[Caller]:
-    return [
-        Caller(work.session() if work.session else None, connection, implicit=True)
-        for work in works
-        if work.has_writes() and (connection := work.connection()) and _matches(connection, database)
-    ]
+def _distinct(callers: Iterable[Caller]) -> list[Caller]:
+    """One connection is one transaction, however many sessions stand on it."""
+    sessions_last = sorted(callers, key=lambda caller: caller.session is not None)
+    return list({one.bind if isinstance(one.bind, Connection) else one.session: one for one in sessions_last}.values())
+
+
+def _caller_of(work: Work, database: object) -> Caller | None:
+    connection = work.live_connection()
+    if connection is None or not _matches(connection, database):
+        return None
+    return Caller(work.session() if work.session else None, connection, implicit=True)
+
+
+def _writer(work: Work, database: object, *, ask: bool = True) -> Caller | None:
+    caller = _caller_of(work, database)
+    return caller if caller and work.has_writes(ask=ask) else None
+
+
+def is_busy(session: Session | None) -> bool:
+    sharing = Sharing.of(session)
+    return bool(sharing and sharing.is_busy())
 
 
 def _session_writer(session: Session, database: object, pending: bool) -> Caller | None:
     record = tracking.session_work.get(session)
-    if record is None:
+    if record is None or is_busy(session):
         return None
-    for caller in _connection_writers(record.works, database):
-        return Caller(session, caller.bind, implicit=True)
+    # A job's dispatches share the fate of its session anyway, so that need not be asked.
+    for work in record.works:
+        if caller := _writer(work, database, ask=Sharing.of(session) is None):
+            return caller._replace(session=session)
     return _pending_writer(session, database) if pending else None
 
 
@@ -207,11 +301,3 @@ def _pending_writer(session: Session, database: object) -> Caller | None:
 
 def _matches(bind: Connection | Engine, database: object) -> bool:
     return database is None or urls.identity(bind.engine) == database
-
-
-def lock_holders(database: object) -> list[Caller]:
-    """The caller's transactions that hold SQLite's write lock on `database`."""
-    target = enclosing_block()
-    if isinstance(target, Connection):
-        return _connection_writers([work_of(target)], database) or writers(database, pending=False)
-    return writers(database, [target] if target else (), pending=False)

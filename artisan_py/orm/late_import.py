@@ -12,14 +12,13 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import greenlet
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 from sqlalchemy.orm import Session, scoped_session
 
 from artisan_py import bridge
-from artisan_py.orm import internals, tracking
-from artisan_py.orm.transactions import open_work, work_of
-from artisan_py.storage.backends.sqlite.write_lock import holds_write_lock
+from artisan_py.orm import internals, tracking, write_lock
+from artisan_py.orm.transactions import current_visit, open_work, work_of
 
 _open_at_import = weakref.WeakSet(session for session in internals.all_sessions() if session.in_transaction())
 _has_looked: ContextVar[bool] = ContextVar("artisan_looked_for_earlier", default=False)
@@ -37,8 +36,8 @@ def catch_up(carried: Iterable[Session]) -> None:
         if isinstance(target, Session):
             _adopt_session(target)
     for target in targets:
-        if isinstance(target, Connection) and target not in open_work and _has_written(target):
-            tracking.note_write(target)
+        if isinstance(target, Connection) and target not in open_work and target.in_transaction():
+            _adopt_connection(target)
     _anybody_has_looked = True
     _has_looked.set(True)
 
@@ -54,20 +53,20 @@ def _adopt_session(session: Session) -> None:
     connections = internals.connections_of(transaction)
     tracking.observe(session, connections)
     for connection in connections:
-        work_of(connection).depth = internals.savepoint_depth(connection)
-        if session.is_active and _has_written(connection):
-            tracking.note_write(connection)
+        _adopt_connection(connection)
 
 
-def _has_written(connection: Connection) -> bool:
-    """Only the database knows."""
-    if connection.invalidated or not connection.in_transaction():
-        return False
-    if connection.dialect.name == "sqlite":
-        return holds_write_lock(connection)
-    if connection.dialect.name != "postgresql" or (connection.dialect.is_async and not bridge.can_suspend()):
-        return True
-    return connection.scalar(select(func.txid_current_if_assigned())) is not None
+def _adopt_connection(connection: Connection) -> None:
+    work = work_of(connection)
+    work.savepoints, work.user = [True] * internals.savepoint_depth(connection), current_visit()
+    work.is_explicit = work.session is None and internals.is_in_its_block(connection)
+    # What it did before is unknown, unless the database can be asked.
+    if write_lock.is_open(work):
+        work.changes_before = -1
+    work.seen_to_write = connection.dialect.name != "postgresql" or (
+        connection.dialect.is_async and not bridge.can_suspend()
+    )
+    tracking.remember(work)
 
 
 def _target(value: Any) -> Session | Connection | None:

@@ -1,12 +1,13 @@
 """SQLAlchemy models in payloads: stored as class and key, and loaded again when the job runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from sqlalchemy import TypeDecorator, inspect
-from sqlalchemy.orm import InstanceState, Session, class_mapper, selectinload
+from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.orm import InstanceState, Session, class_mapper, make_transient_to_detached, selectinload
 from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
 from artisan_py import payload
@@ -119,7 +120,7 @@ def load(session: Session, model: type, key: Key, relationships: Mapping[type, S
     paths = [path for base, names in relationships.items() if issubclass(model, base) for path in names]
     key = _identity(session, mapper, key)
     found = session.get(model, key, options=[_eager(model, path) for path in paths])
-    if found is None:
+    if found is None and (found := _load_hidden(session, mapper, key, paths)) is None:
         raise ModelNotFoundError(f"There is no {model.__name__} with the key {key[0] if len(key) == 1 else key!r}.")
     return found
 
@@ -130,10 +131,31 @@ def load_or_placeholder(session: Session, model: type, key: Key) -> object:
         return load(session, model, key)
     except ModelNotFoundError:
         mapper: Any = inspect(model)
-        placeholder = mapper.class_manager.new_instance()
-        for column, value in zip(mapper.primary_key, _identity(session, mapper, key), strict=True):
-            placeholder.__dict__[mapper.get_property_by_column(column).key] = value
-        return placeholder
+        return _with_only_its_key(mapper, _identity(session, mapper, key))
+
+
+def _load_hidden(session: Session, mapper: Any, key: Key, paths: Sequence[str]) -> object | None:
+    """A row that the application's criteria hide, as when it is soft-deleted. They do not apply to a refresh."""
+    make_transient_to_detached(model := _with_only_its_key(mapper, key))
+    session.add(model)
+    try:
+        session.refresh(model)
+    except InvalidRequestError:
+        session.expunge(model)
+        return None
+    for path in paths:
+        reached = [model]
+        for name in path.split("."):
+            values = [getattr(one, name) for one in reached]
+            reached = [one for value in values for one in (value if isinstance(value, Collection) else [value]) if one]
+    return model
+
+
+def _with_only_its_key(mapper: Any, key: Key) -> object:
+    model = mapper.class_manager.new_instance()
+    for column, value in zip(mapper.primary_key, key, strict=True):
+        model.__dict__[mapper.get_property_by_column(column).key] = value
+    return model
 
 
 def _eager(model: type, path: str) -> Any:

@@ -3,26 +3,30 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
+import artisan_py.orm.forks  # noqa: F401  (it registers what happens at a fork)
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import joining, late_import, tracking
+from artisan_py.orm import joining, late_import, requests, tracking, write_lock
 from artisan_py.orm.blocks import Block
 from artisan_py.orm.joining import Caller
+from artisan_py.orm.sharing import Sharing
 from artisan_py.orm.source import SessionSource
-from artisan_py.orm.transactions import Work, autocommits, refuse_own_lock, work_of
+from artisan_py.orm.transactions import Work, autocommits, commits_each_statement, work_of
 from artisan_py.storage import migrate
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
 
+T = TypeVar("T")
+
 
 class Sessions:
-    request_scope = staticmethod(tracking.request_scope)
+    request_scope = requests.request_scope
 
     def __init__(self, source: SessionSource, database: Database) -> None:
         self.source = source
@@ -30,8 +34,9 @@ class Sessions:
         source.queue_identity = database.identity
         self._made_the_tables: Work | None = None
         if database.backend.has_one_writer:
-            database.held_connection = self._held_connection
-            database.backend.before_waiting = partial(refuse_own_lock, database.identity)
+            database.through_caller = self._through_caller
+            database.is_locked_by_caller = lambda: bool(self._lock_holder(to_write=True))
+            database.backend.before_waiting = partial(write_lock.refuse_hopeless_wait, database.identity)
 
     def engine(self) -> Engine:
         """The engine of the application's data."""
@@ -65,27 +70,44 @@ class Sessions:
         return self._transaction(is_async)
 
     def caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
-        """The transaction on the queue's database that a dispatch must join, if any."""
-        return self._caller_on(self._database.identity, session, carried)
-
-    def queue_connection(self, caller: Caller) -> Connection:
-        """The caller's connection, made ready for our statements."""
-        database, connection = self._database, caller.begun_connection()
-        if not autocommits(connection):
-            database.backend.join(connection)
-        if not database.has_tables and not database.backend.migrates_itself:
-            database.off_loop(database.require_tables)
-        elif not database.has_tables:
-            work = work_of(connection)
-            if migrate.upgrade(connection, database.backend):
-                self._made_the_tables = work
-            # Tables made in a transaction that is still open may yet be rolled back.
-            database.has_tables = self._made_the_tables is not work
-        return connection
+        """The transaction that a dispatch belongs to, if any: on the queue's database, or else on the application's."""
+        return self._caller_on([self._database.identity, self.source.identity], session, carried)
 
     def data_caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction on the application's data in which a job that runs at once must do its work, if any."""
-        return self._caller_on(self.source.identity, session, carried)
+        return self._caller_on([self.source.identity], session, carried)
+
+    def commits_each_statement(self, caller: Caller) -> bool:
+        """Such a connection is no transaction: a worker would see a job before its keys."""
+        return caller.run(lambda connection: autocommits(connection) and commits_each_statement(connection))
+
+    def on_queue(self, caller: Caller, operation: Callable[[Connection], T]) -> T:
+        """Run our statements in the caller's transaction."""
+        database = self._database
+
+        def run(connection: Connection) -> T:
+            work = work_of(connection)
+            if database.backend.has_one_writer:
+                write_lock.take(connection)
+            if not database.has_tables and not database.backend.migrates_itself:
+                database.off_loop(database.require_tables)
+            elif not database.has_tables:
+                if migrate.upgrade(connection, database.backend):
+                    self._made_the_tables = work
+                # Tables made in a transaction that is still open may yet be rolled back.
+                database.has_tables = self._made_the_tables is not work
+            return operation(connection)
+
+        return caller.run(run)
+
+    def in_turn(self, operation: Callable[..., T], *arguments: Any) -> T:
+        """For what may write beside a job's session. Another task of the job must not take the one lock meanwhile."""
+        scope = job_scope.get()
+        if scope and scope.held is not None and self._database.backend.has_one_writer:
+            sharing = Sharing.of(scope.session())
+            assert sharing is not None
+            return sharing.call(operation, *arguments)
+        return operation(*arguments)
 
     def after_commit(self, callback: Callable[[], object], carried: Sequence[Session] = ()) -> None:
         """Call back when the caller's transaction commits, or at once if there is none."""
@@ -96,17 +118,18 @@ class Sessions:
             caller: Caller | None = Caller(enclosing if isinstance(enclosing, Session) else None, bind, implicit=False)
         else:
             caller = _only(joining.writers(self.source.identity, carried) or joining.writers(None, carried))
-        if caller is None:
+            caller = caller or joining.begun(self.source.identity)
+        if caller is None or joining.is_detached(None):
             callback()
         else:
-            work = work_of(caller.begun_connection())
+            work = caller.work()
             work.when_committed.append((work.depth, callback))
 
     def after_settled(self, callback: Callable[[], object]) -> None:
         """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
         enclosing = joining.enclosing_block()
         for caller in joining.writers(None, [enclosing] if isinstance(enclosing, Session) else ()):
-            work_of(caller.begun_connection()).when_settled.append(callback)
+            caller.work().when_settled.append(callback)
             return
         callback()
 
@@ -114,8 +137,7 @@ class Sessions:
     def _transaction(self, is_async: bool) -> Iterator[Session]:
         session = self._current()
         if session is not None:
-            joining.require_usable(joining.binds_of(session)[0], "`async with DB.transaction():`")
-            with tracking.managing(session), joining.block(session), session.begin_nested():
+            with _savepoint(session):
                 yield session
             return
         with ExitStack() as stack:
@@ -130,19 +152,48 @@ class Sessions:
                 session.rollback()
                 raise
 
-    def _caller_on(self, database: object, session: Any, carried: Sequence[Session]) -> Caller | None:
-        if session is not None:
-            target = joining.as_target(session)
-            if caller := joining.explicit(target, database):
-                return caller
+    def _caller_on(self, databases: list[object], session: Any, carried: Sequence[Session]) -> Caller | None:
+        if joining.is_detached(session):
+            return None
+        target = joining.enclosing_block() if session is None else joining.as_target(session)
+        if target is None and not carried and joining.is_in_none():
+            return None
+        named = target and next(filter(None, (joining.explicit(target, one) for one in databases)), None)
+        if target and session is not None and not named:
             raise self._other_database(target)
-        enclosing = joining.enclosing_block()
-        if enclosing is not None and (caller := joining.explicit(enclosing, database)):
-            return caller
-        return _only(joining.writers(database, carried))
+        if named and not self.commits_each_statement(named):
+            return named
+        for database in dict.fromkeys(databases) if session is None else ():
+            if writer := _only(joining.writers(database, carried)):
+                return writer
+            if (begun := joining.begun(database)) and not self.commits_each_statement(begun):
+                return begun
+        return None
 
-    def _held_connection(self) -> Connection | None:
-        return next(map(self.queue_connection, joining.lock_holders(self._database.identity)), None)
+    def _through_caller(self, operation: Callable[[Connection], T], otherwise: Callable[..., T], writes: bool) -> T:
+        def run() -> T:
+            if (holder := self._lock_holder(to_write=writes)) is None:
+                return otherwise(operation)
+            caller, work = holder
+            is_ours_alone = work.is_borrowed and not work.has_writes()
+            result = self.on_queue(caller, operation)
+            if is_ours_alone:
+                work.forget_writes()
+            return result
+
+        if joining.is_in_none():
+            return otherwise(operation)
+        return self.in_turn(run) if writes else run()
+
+    def _lock_holder(self, *, to_write: bool) -> tuple[Caller, Work] | None:
+        for caller, work in joining.open_transactions(self._database.identity):
+            if write_lock.is_held_by(work):
+                return (caller, work) if to_write or not joining.is_busy(caller.session) else None
+            # It may have begun with BEGIN IMMEDIATE, which only trying can tell.
+            may_hold = to_write and write_lock.is_open(work) and self._database.is_write_locked()
+            if may_hold and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection))):
+                return caller, work
+        return None
 
     def _current(self) -> Session | None:
         target = joining.enclosing_block()
@@ -155,9 +206,36 @@ class Sessions:
         binds = joining.binds_of(target)
         theirs = urls.describe(binds[0].engine.url) if binds else "no database"
         return DispatchError(
-            f"That session is on {theirs}, but the queue is in {self._database.describe()}, so a job cannot join its "
+            f"That session is on {theirs}, which is neither the application's database nor the queue's, "
+            f"{self._database.describe()}, so a job cannot follow its "
             "transaction. Point DATABASE_URL, or `sessions` in [tool.artisan], at the application's database."
         )
+
+
+@contextmanager
+def _savepoint(session: Session) -> Iterator[None]:
+    sharing = Sharing.of(session)
+    if sharing is None:
+        joining.require_usable(joining.binds_of(session)[0], "`async with DB.transaction():`")
+        with tracking.managing(session), joining.block(session), session.begin_nested():
+            yield
+        return
+    level = sharing.enter(is_block=True)
+    try:
+        sharing.on_its_loop(joining.require_usable, joining.binds_of(session)[0], "`async with DB.transaction():`")
+        with tracking.managing(session), joining.block(session):
+            savepoint = sharing.on_its_loop(lambda: session.begin_nested().__enter__())
+            error: Any = (None, None, None)
+            try:
+                yield
+            except BaseException as raised:
+                error = (type(raised), raised, raised.__traceback__)
+                raise
+            finally:
+                sharing.close(level)
+                sharing.on_its_loop(savepoint.__exit__, *error)
+    finally:
+        sharing.leave(level)
 
 
 def _only(candidates: list[Caller]) -> Caller | None:

@@ -3,20 +3,18 @@
 import logging
 import math
 import os
-import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from artisan_py import bridge
-from artisan_py.errors import DispatchError
 from artisan_py.orm import internals
-from artisan_py.storage.backends import urls
-from artisan_py.storage.backends.sqlite import write_lock
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -25,52 +23,106 @@ logger = logging.getLogger("artisan_py")
 
 Callback = Callable[[], object]
 
-_PARENT_PATIENCE = 10.0
+# A locking read takes a transaction id too, but only a weaker lock on its table. A savepoint's rollback frees both.
+_HAS_WRITTEN = """SELECT txid_current_if_assigned() IS NOT NULL AND EXISTS (
+    SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'
+    AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock'))"""
+_IDLE, _IN_TRANSACTION = 0, 2  # libpq's states of a connection
 
 
 @dataclass(eq=False)
-class _Visit:
+class Visit:
     """One piece of work in a thread. A server's pool runs many in turn, and each may leave its transaction open."""
 
     thread: int
     task: int | None
-    parent: "_Visit | None"
+    parent: "Visit | None"
     """The visit that handed this one its work, and may be waiting for it."""
 
 
-_visit: ContextVar[_Visit | None] = ContextVar("artisan_visit", default=None)
+_visit: ContextVar[Visit | None] = ContextVar("artisan_visit", default=None)
 
 
-def _current_visit() -> _Visit:
+def current_visit() -> Visit:
     visit, thread = _visit.get(), bridge.thread_id()
     task = id(running) if (running := bridge.current_task()) else None
-    if visit is None or (visit.thread, visit.task) != (thread, task):
-        _visit.set(visit := _Visit(thread, task, visit))
+    if visit is None or visit.thread != thread or visit.task != task:
+        _visit.set(visit := Visit(thread, task, visit))
     return visit
 
 
 @dataclass(eq=False)
 class Work:
     connection: "weakref.ref[Connection]"
+    is_sqlite: bool
     session: "weakref.ref[Session] | None" = None
     open: bool = True
     committed: bool = False
-    depth: int = 0
-    written_at_depth: int | None = None
-    writer: _Visit | None = None
+    is_explicit: bool = False
+    """Whether the application began it in so many words."""
+    is_jobs: bool = False
+    """Whether a job began it, on its own database or the queue's."""
+    user: Visit | None = None
+    """Who ran its last statement."""
+    seen_to_write: bool = False
+    has_tried_to_write: bool = False
+    changes_before: int = -1
+    """SQLite's count of changed rows when nothing was written yet."""
+    locked_at: float = math.inf
+    """When it was found to hold SQLite's write lock."""
+    savepoints: list[bool] = field(default_factory=list)
+    """For each open savepoint: whether anything was written before it."""
+    carries_jobs: bool = False
+    is_borrowed: bool = False
+    """Whether it carries only our own writes, which are committed even if it is rolled back."""
     before_commit: set[Callback] = field(default_factory=set)
+    before_rollback: list[Callback] = field(default_factory=list)
     when_settled: list[Callback] = field(default_factory=list)
     # Each entry remembers its savepoint depth, so that rolling a savepoint back takes its entries along.
     when_committed: list[tuple[int, Callback]] = field(default_factory=list)
+    when_ended: list[Callback] = field(default_factory=list)
+    """These come last, however it ended."""
     implicit_jobs: list[tuple[int, str]] = field(default_factory=list)
-    writing_since: float = math.inf
     _if_dropped: "weakref.finalize[Any, Any] | None" = None
 
-    def note_write(self) -> None:
-        self.writer = _current_visit()
-        self.writing_since = min(self.writing_since, time.monotonic())
-        if self.written_at_depth is None:
-            self.written_at_depth = self.depth
+    @property
+    def depth(self) -> int:
+        return len(self.savepoints)
+
+    @property
+    def has_callbacks(self) -> bool:
+        return bool(self.when_settled or self.when_committed or self.when_ended)
+
+    def live_connection(self) -> Connection | None:
+        connection = self.connection()
+        return connection if self.open and connection and not (connection.closed or connection.invalidated) else None
+
+    def has_writes(self, *, ask: bool = True) -> bool:
+        """Whether it has changed rows. Asking the database also finds what a function or the driver's COPY wrote."""
+        connection = self.live_connection()
+        if connection is None or commits_each_statement(connection):
+            return False
+        if self.is_sqlite:
+            return total_changes(connection) != self.changes_before
+        if ask and not self.seen_to_write and _can_be_asked(connection):
+            with suppress(DBAPIError):
+                self.seen_to_write = bool(run_plainly(connection, _HAS_WRITTEN).scalar())
+        return self.seen_to_write
+
+    def enter_savepoint(self) -> None:
+        self.savepoints.append(self.has_writes(ask=False))
+
+    def leave_savepoint(self, *, kept: bool) -> None:
+        inner = self.depth
+        if self.savepoints and not self.savepoints.pop() and not kept:
+            self.forget_writes()
+        self.when_committed = _leave(self.when_committed, inner, kept)
+        self.implicit_jobs = _leave(self.implicit_jobs, inner, kept)
+
+    def forget_writes(self) -> None:
+        self.seen_to_write = False
+        if self.is_sqlite and (connection := self.live_connection()):
+            self.changes_before = total_changes(connection)
 
     def note_implicit_job(self, name: str) -> None:
         self.implicit_jobs.append((self.depth, name))
@@ -84,32 +136,18 @@ class Work:
 
     def log_lost_jobs(self, how: str) -> None:
         if names := ", ".join(name for _, name in self.implicit_jobs):
-            logger.warning("A session was %s without commit or rollback, and these jobs went with it: %s.", how, names)
+            what = "session" if self.session else "connection"
+            logger.warning("A %s was %s without commit or rollback, and these jobs went with it: %s.", what, how, names)
 
     def _log_if_dropped(self, process: int) -> None:
         if process == os.getpid():
             self.log_lost_jobs("dropped")
 
-    def has_writes(self) -> bool:
-        connection = self.connection()
-        if not self.open or connection is None or connection.closed or connection.invalidated:
-            return False
-        if connection.dialect.name == "sqlite":
-            # The write lock outlives a savepoint's rollback, and nobody else could write while it is held.
-            return self.writer is not None and write_lock.holds_write_lock(connection)
-        return self.written_at_depth is not None and not autocommits(connection)
-
-    def leave_savepoint(self, *, kept: bool) -> None:
-        inner, self.depth = self.depth, max(0, self.depth - 1)
-        if self.written_at_depth == inner:
-            self.written_at_depth = self.depth if kept else None
-        self.when_committed = _leave(self.when_committed, inner, kept)
-        self.implicit_jobs = _leave(self.implicit_jobs, inner, kept)
-
     def run_callbacks(self, run: Callable[[Callback], object] = lambda callback: callback()) -> None:
         """One that raises does not keep the others from running."""
         callbacks = self.when_settled + [callback for _, callback in self.when_committed if self.committed]
-        self.when_settled, self.when_committed = [], []
+        callbacks += self.when_ended
+        self.when_settled, self.when_committed, self.when_ended = [], [], []
         errors = []
         for callback in callbacks:
             try:
@@ -136,18 +174,22 @@ open_work: weakref.WeakKeyDictionary[Connection, Work] = weakref.WeakKeyDictiona
 def work_of(connection: Connection) -> Work:
     work = open_work.get(connection)
     if work is None:
-        work = open_work[connection] = Work(weakref.ref(connection))
+        work = open_work[connection] = Work(weakref.ref(connection), connection.dialect.name == "sqlite")
+        work.forget_writes()
     return work
 
 
-def was_begun_by_hand(connection: Connection) -> bool:
-    """Whether a connection that autocommits is inside a BEGIN that was sent as a statement."""
-    driver: Any = connection.connection.driver_connection
-    if connection.dialect.name == "sqlite":
-        return bool(driver.in_transaction)
-    return bool(
-        driver.is_in_transaction() if connection.dialect.driver == "asyncpg" else driver.info.transaction_status
-    )
+def driver_of(connection: Connection) -> Any:
+    return connection.connection.driver_connection
+
+
+def total_changes(connection: Connection) -> int:
+    return int(driver_of(connection).total_changes)
+
+
+def run_plainly(connection: Connection, statement: str) -> Any:
+    """Whatever the application has set for its own statements: a server-side cursor takes only queries."""
+    return connection.exec_driver_sql(statement, execution_options={"stream_results": False, "yield_per": None})
 
 
 def autocommits(connection: Connection) -> bool:
@@ -156,34 +198,22 @@ def autocommits(connection: Connection) -> bool:
     return getattr(connection.connection.dbapi_connection, "autocommit", False) is True
 
 
-def take_write_lock(connection: Connection) -> None:
-    write_lock.take_write_lock(connection, lambda: refuse_own_lock(urls.identity(connection.engine)))
+def commits_each_statement(connection: Connection) -> bool:
+    """Such a connection is no transaction, unless a BEGIN was sent on it as a statement."""
+    if connection.dialect.name == "sqlite":
+        driver = driver_of(connection)
+        return not driver.in_transaction and (driver.isolation_level is None or autocommits(connection))
+    return autocommits(connection) and _state(connection) == _IDLE
 
 
-def refuse_own_lock(database: object) -> None:
-    """Waiting for a transaction of this very caller, or of the event loop that it blocks, would never end."""
-    visit, on_loop = _current_visit(), bridge.current_task() is not None
-    for reference in open_work.keyrefs():
-        connection = reference()
-        work = open_work.get(connection) if connection else None
-        if connection is None or work is None or work.writer is None:
-            continue
-        if urls.identity(connection.engine) != database:
-            continue
-        if (
-            work.writer is visit.parent
-            and time.monotonic() - work.writing_since > _PARENT_PATIENCE
-            and work.has_writes()
-        ):
-            raise DispatchError(
-                "The code that started this thread or task holds SQLite's write lock, and seems to be waiting for it. "
-                "Dispatch from that code itself, with `await job.adispatch()` if it is async, or commit first."
-            )
-        if (work.writer is visit or (on_loop and work.writer.thread == visit.thread)) and work.has_writes():
-            raise DispatchError(
-                "Another task of this event loop holds SQLite's write lock, and a plain call would wait for it for "
-                "ever. Use the async form, such as `await job.adispatch()`."
-                if on_loop
-                else "Another session of this thread holds SQLite's write lock. Commit it first, or put the code in "
-                "`with DB.join(that_session):`."
-            )
+def _state(connection: Connection) -> int:
+    driver = driver_of(connection)
+    if connection.dialect.driver == "asyncpg":
+        return _IN_TRANSACTION if driver.is_in_transaction() else _IDLE
+    unknown = _IDLE if autocommits(connection) else _IN_TRANSACTION
+    return int(getattr(getattr(driver, "info", None), "transaction_status", unknown))
+
+
+def _can_be_asked(connection: Connection) -> bool:
+    is_usable = not connection.dialect.is_async or bridge.can_suspend()
+    return connection.dialect.name == "postgresql" and is_usable and _state(connection) == _IN_TRANSACTION

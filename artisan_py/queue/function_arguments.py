@@ -13,7 +13,7 @@ from artisan_py.queue.job import Job
 INJECTED: Any = type("Injected", (), {"__repr__": lambda self: "INJECTED"})()
 """The default of a parameter that the container fills. One hinted `Job` gets the running job."""
 
-_DISPATCH_OPTIONS = ("queue", "delay", "session")
+_DISPATCH_OPTIONS = ("queue", "delay", "session", "detached")
 
 
 class _Arguments(Shape):

@@ -155,22 +155,32 @@ class Job(ShouldQueue):
 
     @dispatch_method
     def dispatch(
-        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """Queue the job and return its id, or None for a skipped duplicate."""
-        return runtime.application().queue.push(self, queue, delay=delay, session=session)
+        return runtime.application().queue.push(self, queue, delay=delay, session=session, detached=detached)
 
     @dispatch_method
     async def adispatch(
-        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """`dispatch` for async code. It never blocks the event loop."""
-        return await bridge.run_async(self.dispatch, queue=queue, delay=delay, session=session)
+        return await bridge.run_async(self.dispatch, queue=queue, delay=delay, session=session, detached=detached)
 
     @dispatch_method
-    def dispatch_sync(self, *, session: "AnySession | None" = None) -> Any:
+    def dispatch_sync(self, *, session: "AnySession | None" = None, detached: bool = False) -> Any:
         """Run the job here and now, once, and return what `handle` returns. Its error reaches the caller."""
-        return runtime.application().queue.run_now(self, session=session)
+        return runtime.application().queue.run_now(self, session=session, detached=detached)
 
     dispatch_if = conditional(dispatch, when=True)
     dispatch_unless = conditional(dispatch, when=False)

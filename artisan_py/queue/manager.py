@@ -14,6 +14,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.hints import fitted
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.model.records import dump, storable
+from artisan_py.orm import joining
 from artisan_py.orm.sessions import Sessions
 from artisan_py.queue import lifecycle, observer
 from artisan_py.queue.dispatch.enqueue import DatabaseReceiver
@@ -54,6 +55,7 @@ class QueueManager:
     ) -> None:
         self.store = JobStore(database, lifecycle.Announcer(events))
         self.sessions, self.events, self.cipher = sessions, events, Cipher(settings)
+        self.lease = settings.queue_lease
         self.preparer = Preparer(container, self.cipher)
         self.performer = Performer(container, self.preparer, self.cipher)
         self.sync = SyncRunner(Attempts(self.performer, events), self.store, sessions.source)
@@ -75,18 +77,34 @@ class QueueManager:
         *,
         delay: Delay | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """Queue a job and return its id, or None for a skipped duplicate."""
-        return returned_id(self.receiver.receive(Submission([job], queue, delay, session)).first_id)
+        return returned_id(
+            self.receiver.receive(Submission([job], queue, delay, joining.chosen(session, detached))).first_id
+        )
 
     def later(
-        self, delay: Delay, job: Job, queue: QueueName | None = None, *, session: "AnySession | None" = None
+        self,
+        delay: Delay,
+        job: Job,
+        queue: QueueName | None = None,
+        *,
+        session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
-        return self.push(job, queue, delay=delay, session=session)
+        return self.push(job, queue, delay=delay, session=session, detached=detached)
 
-    def bulk(self, jobs: Iterable[Job], queue: QueueName | None = None, *, session: "AnySession | None" = None) -> int:
+    def bulk(
+        self,
+        jobs: Iterable[Job],
+        queue: QueueName | None = None,
+        *,
+        session: "AnySession | None" = None,
+        detached: bool = False,
+    ) -> int:
         """Queue all of the jobs or, if one is refused, none. Returns how many were queued."""
-        return self.receiver.receive(Submission(jobs, queue, None, session)).queued
+        return self.receiver.receive(Submission(jobs, queue, None, joining.chosen(session, detached))).queued
 
     def push_listener(self, listener: type[ShouldQueue], method: str, arguments: Sequence[object]) -> None:
         if lifecycle.is_about_a_watcher(arguments):
@@ -100,8 +118,8 @@ class QueueManager:
         if bridge.wait_for(wanted) if inspect.iscoroutine(wanted) else wanted:
             self.receiver.receive(Submission([ListenerCall(instance, method, arguments, stored)]))
 
-    def run_now(self, job: Job, *, session: "AnySession | None" = None) -> Any:
-        return self.receiver.run_now(job, session)
+    def run_now(self, job: Job, *, session: "AnySession | None" = None, detached: bool = False) -> Any:
+        return self.receiver.run_now(job, joining.chosen(session, detached))
 
     def fake(self, jobs: object = None, *, except_: object = None) -> "QueueFake":
         """For tests: a block in which all jobs and queued listeners, or the given ones, are recorded and not stored."""
@@ -133,9 +151,9 @@ class QueueManager:
     def is_paused(self, queue: QueueName = "default") -> bool:
         return not {_name_or_all(queue), ALL_QUEUES}.isdisjoint(self.receiver.paused())
 
-    def cancel(self, job_id: int | str) -> bool:
+    def cancel(self, job_id: int | str, *, session: "AnySession | None" = None, detached: bool = False) -> bool:
         """Fail a waiting job, or have its worker stop a running one. False if there is no such job."""
-        return self.receiver.operations().cancel(_as_id(job_id)) is not None
+        return self.receiver.cancel(_as_id(job_id), joining.chosen(session, detached))
 
     def find(self, job_id: int | str) -> JobStatus | None:
         """Where a job stands. None for one that is unknown, or done and without `keep_result`."""

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from sqlalchemy import URL, ColumnElement, Connection, Engine, select
 from sqlalchemy.exc import DBAPIError
@@ -23,6 +23,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _BRIEF_WAIT = 0.5
+
+
+class ThroughCaller(Protocol):
+    """Where one writer keeps all others out, the ORM layer runs an operation in the caller's transaction if need be."""
+
+    def __call__(self, operation: Callable[[Connection], T], otherwise: Any, writes: bool) -> T: ...
 
 
 class Database:
@@ -45,8 +51,8 @@ class Database:
         if self.in_memory:
             self.engine = memory or engines.memory_engine()
         self.identity = urls.identity(self.engine) if self.in_memory else identity or engines.own_identity(url)
-        self.held_connection: Callable[[], Connection | None] = lambda: None
-        """The caller's connection, if it keeps all other writers out. The ORM layer knows."""
+        self.through_caller: ThroughCaller = lambda operation, otherwise, writes: otherwise(operation)
+        self.is_locked_by_caller: Callable[[], bool] = lambda: False
         self.has_tables = False
         self._lock = threading.RLock()
 
@@ -67,20 +73,11 @@ class Database:
 
     def read(self, operation: Callable[[Connection], T]) -> T:
         """Run `operation` outside any transaction, or in the caller's if that holds the write lock."""
-        if held := self.held_connection():
-            return operation(held)
-        return self.off_loop(self._use, operation)
+        return self.through_caller(operation, self._read, False)
 
     def write(self, operation: Callable[[Connection], T]) -> T:
         """Run `operation` in a transaction that commits at once, or in the caller's if that holds the write lock."""
-        if held := self.held_connection():
-            return operation(held)
-
-        def transact(connection: Connection) -> T:
-            with self.transaction(connection):
-                return operation(connection)
-
-        return self.off_loop(self._use, transact)
+        return self.through_caller(operation, self._write, True)
 
     def write_briefly(self, operation: Callable[[Connection], T]) -> T:
         """`write` for a worker's upkeep, which must neither wait for a frozen worker's locks nor keep its own."""
@@ -106,7 +103,7 @@ class Database:
         if not self.backend.has_one_writer or self.in_memory:
             return False
         try:
-            self.read(lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE").close())
+            self._read(lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE").close())
         except DatabaseUnavailableError:
             return True
         return False
@@ -187,6 +184,16 @@ class Database:
     @cached_property
     def _spare(self) -> engines.SpareConnection:
         return engines.SpareConnection(self.engine)
+
+    def _read(self, operation: Callable[[Connection], T]) -> T:
+        return self.off_loop(self._use, operation)
+
+    def _write(self, operation: Callable[[Connection], T]) -> T:
+        def transact(connection: Connection) -> T:
+            with self.transaction(connection):
+                return operation(connection)
+
+        return self.off_loop(self._use, transact)
 
     def _use(self, operation: Callable[[Connection], T]) -> T:
         if self.in_memory:

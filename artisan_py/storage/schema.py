@@ -133,6 +133,15 @@ class Tables:
         )
         self._index(self.job_statuses, "expiry", "expires_at")
 
+        self.held_jobs = self._table(
+            "held_jobs",
+            Column("id", BigInteger, primary_key=True, autoincrement=False),
+            Column("position", Integer, primary_key=True, autoincrement=False),
+            Column("owner_id", BigInteger, nullable=False),
+            _time("expires_at"),
+            Column("record", Text, nullable=False),
+        )
+
         self.job_links = self._table(
             "job_links",
             Column("chain_id", Text, primary_key=True),

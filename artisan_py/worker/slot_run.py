@@ -28,7 +28,7 @@ from artisan_py.errors import (
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
-from artisan_py.orm.job_session import ClaimGuard, roll_back_leftovers
+from artisan_py.orm.job_session import CommitGuard, roll_back_leftovers
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
@@ -57,6 +57,7 @@ class Host:
         self.defaults, self.worker_id, self.process = defaults, worker_id, os.getpid()
         self.context = contextvars.Context()
         """What each run's context starts from."""
+        self.databases = {self.source.identity, self.store.database.identity}
         self.stack_of: Callable[[int], str] = lambda thread: ""
         self.passes_on: tuple[type[BaseException], ...] = ()
         """What ends the worker and not just the job, where the worker shares its caller's process."""
@@ -75,13 +76,14 @@ class SlotRun(Run):
     seconds: float | None = None
     """None if this run only carried out a verdict on an earlier one."""
     bind: Engine | None = None
-    _guard: ClaimGuard | None = None
+    _guard: CommitGuard | None = None
     _if_outage: Settlement
     _is_running = False
 
     def __init__(self, host: Host, claim: Claim, slot: Slot, handler: Handler) -> None:
         self.claim = claim._replace(attempts=claim.attempts - 1) if claim.verdict else claim
         self.slot, self.handler, self.worker_id, self._host = slot, handler, host.worker_id, host
+        self.databases = host.databases
         self.context = host.context.copy()
 
     @cached_property
@@ -142,7 +144,7 @@ class SlotRun(Run):
             )
         session = self._host.source.job_session(self.bind)
         if not self.is_stored:
-            self._guard = ClaimGuard(session, self._host.store, self.claim, self._host.worker_id)
+            self._guard = CommitGuard(session, self._host.store, self.claim, self)
         return session
 
     def surroundings(self) -> AbstractContextManager[object] | None:
@@ -156,7 +158,8 @@ class SlotRun(Run):
             raise self._explain(None, verdict)
 
     def commit(self) -> None:
-        assert self._guard is not None
+        if not (self.opened_session and self._guard):
+            return
         roll_back_leftovers(self.claim.name, self.opened_session)
         try:
             transitions = self._guard.commit_with(self.settlement)
@@ -185,7 +188,7 @@ class SlotRun(Run):
     def clean_up(self) -> None:
         if self.opened_session:
             if self._guard:
-                self._guard.remove()
+                self._guard.is_active = False
             super().clean_up()
         roll_back_leftovers(self.claim.name)
 

@@ -15,6 +15,7 @@ from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.payload import display_name
+from artisan_py.storage.jobs.held import HeldJobs
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.keys.expiry import expire_holds
 from artisan_py.storage.keys.lost_wakeups import LostWakeUps
@@ -41,6 +42,7 @@ class Upkeep:
         self._database = jobs.database
         self._store = WorkerStore(jobs)
         self._lost_wake_ups = LostWakeUps(jobs)
+        self._held = HeldJobs(jobs)
         self._locks = LifeLocks(self._database)
         self._uses_leases = self._database.backend.spans_hosts
         self._interval = min(_ROUND_INTERVAL, lease / 5)
@@ -59,6 +61,7 @@ class Upkeep:
         """Recover what dead workers left, then carry on in the background."""
         self._steps.attempt("recovery", self._sweep)
         self._steps.attempt("expiry", partial(expire_holds, self._jobs))
+        self._steps.attempt("held jobs", self._held.release_orphans)
         if self._database.in_memory:
             return
         self._thread.start()
@@ -67,6 +70,7 @@ class Upkeep:
         self._repeat("expiry", self._interval, partial(expire_holds, self._jobs))
         self._repeat("wake-up", _LOST_WAKE_UP_INTERVAL, self._lost_wake_ups.wake)
         self._repeat("pruning", _CHORE_INTERVAL, self._do_chores)
+        self._repeat("held jobs", _LOST_WAKE_UP_INTERVAL, self._held.release_orphans)
         self._repeat("vacuum", _ROUND_INTERVAL, self._vacuum_if_busy)
 
     def stop(self) -> None:

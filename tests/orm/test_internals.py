@@ -141,9 +141,54 @@ def test_flasks_engines_are_found_without_a_context():
         assert found == {app: {None: db.engine}}
 
 
+def test_a_listener_can_tell_who_began_or_ended_a_transaction(session):
+    engine, seen = session.bind, []
+    event.listen(engine, "begin", lambda connection: seen.append(("begun", internals.is_begun_by_application())))
+    event.listen(engine, "rollback", lambda connection: seen.append(("closed", internals.is_being_closed())))
+    with engine.connect() as connection:
+        connection.execute(select(1))
+        assert not internals.is_in_its_block(connection)
+        connection.rollback()
+        with connection.begin():
+            assert internals.is_in_its_block(connection)
+        connection.execute(select(1))
+    session.execute(select(1))
+    assert [what for what, is_so in seen if is_so] == ["begun", "closed"]
+    assert [is_so for _, is_so in seen] == [False, False, True, False, True, False]
+
+
+def test_changes_that_are_put_off_outlast_a_savepoints_rollback(session):
+    session.add(old := Note(title="old"))
+    session.commit()
+    put_off = []
+    internals.intercept_changes(session, put_off.append)
+    savepoint = session.begin_nested()
+    old.title = "changed"
+    session.add(Note(title="new"))
+    session.flush()
+    savepoint.rollback()
+    assert session.scalars(select(Note.title)).all() == ["old"]
+    for change in put_off:
+        change()
+    assert session.scalars(select(Note.title).order_by(Note.id)).all() == ["changed", "new"]
+
+
+def test_a_task_is_seen_to_wait_for_another():
+    async def check():
+        async def wait(*tasks):
+            await (asyncio.gather(*tasks) if len(tasks) > 1 else tasks[0])
+
+        one, two, other = (asyncio.create_task(asyncio.Event().wait()) for _ in range(3))
+        direct, gathering = asyncio.create_task(wait(one)), asyncio.create_task(wait(one, two))
+        await asyncio.sleep(0)
+        return [internals.awaits(waiter, task) for waiter in (direct, gathering) for task in (one, two, other)]
+
+    assert asyncio.run(check()) == [True, False, False, True, True, False]
+
+
 def test_no_other_file_uses_them():
     home = Path(internals.__file__)
-    private = set(re.findall(r'(?<=[."])_[a-z_]+', home.read_text())) - {"_connections"}
+    private = set(re.findall(r'(?<=[."])_[a-z][a-z_]*', home.read_text())) - {"_connections", "_getframe"}
     others = [file for file in home.parents[1].rglob("*.py") if file != home]
     pattern = re.compile(rf'(?<!self)[."]({"|".join(private)})\b')
     assert len(private) > 5

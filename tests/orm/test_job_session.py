@@ -183,19 +183,6 @@ def test_a_job_reads_while_others_commit_and_then_writes(work):
     assert (seen, titles()) == ([True], ["counted", "other"])
 
 
-def test_dispatch_in_a_job_follows_the_same_rule(work):
-    class Parent(Job):
-        def handle(self):
-            Look.dispatch("before any write")
-            DB.session().add(Note())
-            Look.dispatch("with the write")
-            raise ValueError
-
-    Parent.dispatch()
-    work()
-    assert seen == ["before any write"]
-
-
 def test_a_session_that_a_job_leaves_open_harms_no_other(work, own_engine, caplog):
     forgotten = Session(own_engine)
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import create_engine, event, insert, select, text
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, sessionmaker
 
 from artisan_py import DB, ConfigurationError, Dispatchable, DispatchError, Event, Job, Queue, ShouldQueue
-from artisan_py.orm import transactions
+from artisan_py.orm import write_lock
 from tests.support.models import Base, Note, saved, titles
 from tests.support.waiting import in_another_thread
 
@@ -364,7 +364,7 @@ def test_a_thread_does_not_wait_for_ever_for_the_lock_of_the_code_that_awaits_it
             add_and_flush(session)
             await asyncio.to_thread(Index.dispatch)
 
-    monkeypatch.setattr(transactions, "_PARENT_PATIENCE", 0.1)
+    monkeypatch.setattr(write_lock, "_PARENT_PATIENCE", 0.1)
     with pytest.raises(DispatchError, match="seems to be waiting"):
         asyncio.run(parent())
 
@@ -399,3 +399,88 @@ def test_a_model_that_has_no_key_before_its_flush_is_refused_with_advice(own_eng
         event.listen(session, "before_flush", lambda *_: Index.dispatch(note))
         with pytest.raises(DispatchError, match="after_flush"):
             session.flush()
+
+
+@pytest.mark.parametrize("opening", ["session.begin", "sessionmaker.begin", "engine.begin", "connection.begin"])
+def test_a_transaction_begun_in_so_many_words_is_joined_before_it_writes(own_engine, opening):
+    for raises in (True, False):
+        with suppress(ValueError), Session(own_engine) as session, own_engine.connect() as connection:
+            begin = {
+                "session": session,
+                "sessionmaker": sessionmaker(own_engine),
+                "engine": own_engine,
+                "connection": connection,
+            }
+            with begin[opening.partition(".")[0]].begin():
+                Index.dispatch()
+                assert committed_jobs() == 0
+                if raises:
+                    raise ValueError
+    assert committed_jobs() == 1
+
+
+def test_a_locking_read_is_not_a_write(own_engine):
+    saved(Note())
+    with Session(own_engine) as session:
+        session.scalars(select(Note).with_for_update()).all()
+        session.execute(text("UPDATE notes SET views = 1 WHERE id = 99"))
+        if own_engine.dialect.name == "postgresql":
+            session.rollback()
+            session.scalars(select(Note).with_for_update()).all()
+        Index.dispatch()
+    assert committed_jobs() == 1
+
+
+@pytest.mark.only("postgres")
+@pytest.mark.parametrize("how", ["function", "copy", "with"])
+def test_a_write_that_only_the_database_can_see_is_joined(own_engine, how):
+    inserting = "INSERT INTO notes (title, views) VALUES (''a'', 0) RETURNING 1"
+    with own_engine.begin() as connection:
+        connection.execute(text(f"CREATE FUNCTION note() RETURNS int LANGUAGE sql AS '{inserting}'"))
+    with Session(own_engine) as session:
+        if how == "copy":
+            with session.connection().connection.cursor().copy("COPY notes (title, views) FROM STDIN") as copy:
+                copy.write_row(("a", 0))
+        else:
+            with_clause = f"WITH new AS ({inserting}) SELECT * FROM new".replace("''", "'")
+            session.execute(text("SELECT note()" if how == "function" else with_clause))
+        Index.dispatch()
+        session.rollback()
+    assert committed_jobs() == 0
+
+
+def test_jobs_that_go_with_a_closed_connection_are_logged(own_engine, caplog):
+    for ending in ("rollback", "close"):
+        with own_engine.connect() as connection:
+            connection.execute(insert(Note))
+            Index.dispatch()
+            getattr(connection, ending)()
+    assert caplog.messages == [
+        "A connection was closed without commit or rollback, and these jobs went with it: Index."
+    ]
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("kind", ["session", "connection"])
+def test_a_job_in_a_first_savepoint_follows_the_outer_transaction(own_engine, kind, ending):
+    with Session(own_engine) if kind == "session" else own_engine.connect() as session:
+        with session.begin_nested():
+            session.execute(insert(Note))
+            Index.dispatch()
+        getattr(session, ending)()
+    assert committed_jobs() == len(titles()) == (ending == "commit")
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("begin", ["BEGIN", "BEGIN IMMEDIATE"])
+def test_a_dispatch_neither_waits_for_a_reading_transaction_nor_fails_its_next_write(own_engine, begin):
+    event.listen(own_engine, "connect", lambda connection, _: setattr(connection, "isolation_level", None))
+    event.listen(own_engine, "begin", lambda connection: connection.exec_driver_sql(begin))
+    for writes in (True, False):
+        with Session(own_engine) as session:
+            session.scalar(select(Note.id))
+            Index.dispatch()
+            if writes:
+                add_and_flush(session)
+                session.commit()
+    assert (committed_jobs(), titles()) == (2, ["a"])

@@ -1,16 +1,14 @@
 """Where submissions go: to the database, to a run on the spot with QUEUE_CONNECTION=sync, or to a test's fakes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 
-from artisan_py.model.flows import BatchOptions
-from artisan_py.model.job import NewJob
+from artisan_py.model.parcel import Parcel
 from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.submission import Composer, Submission
-from artisan_py.queue.flows.pending import PendingBatch
 from artisan_py.queue.job import Job
 from artisan_py.queue.status import JobStatus, find_status
 from artisan_py.storage.jobs.control import Operations
@@ -20,6 +18,8 @@ from artisan_py.storage.jobs.transitions import Transitions
 if TYPE_CHECKING:
     from artisan_py.queue.flows.batch import Batch
     from artisan_py.queue.manager import QueueManager
+
+T = TypeVar("T")
 
 
 class Receipt(NamedTuple):
@@ -48,9 +48,15 @@ class Receiver(ABC):
         [row] = composer.rows(Submission([job]))
         return self.queue.sync.run_or_raise(row, self.queue.sessions.data_caller(session, composer.references.sessions))
 
-    def joined(self, session: Any = None) -> Connection | None:
-        """The caller's transaction on `store`, which alone can see what it has dispatched so far."""
+    def in_callers(self, operation: Callable[[Connection], T], session: Any = None) -> T | None:
+        """Run it in the caller's transaction on `store`, which alone can see what it has dispatched so far."""
         return None
+
+    def held(self, key: int | str) -> Parcel | None:
+        return None
+
+    def cancel(self, job_id: int, session: Any) -> bool:
+        return self.operations().cancel(job_id) is not None
 
     def composer(self) -> Composer:
         return Composer(self.queue.preparer, References(self.queue.sessions.source))
@@ -70,19 +76,7 @@ class Receiver(ABC):
     def find(self, job_id: int) -> JobStatus | None:
         return find_status(self.queue.store.database, self.queue.cipher, job_id)
 
-    def _insert(
-        self,
-        transitions: Transitions,
-        submission: Submission,
-        options: BatchOptions | None,
-        chunks: Iterable[Sequence[NewJob]],
-    ) -> Receipt:
-        store, flow, batch_id = transitions.store, submission.flow, submission.batch_id
-        if batch_id is None:
-            started = store.chains.start(transitions, chunks)
-            return Receipt(started.pending, started.first_id)
-        if options and isinstance(flow, PendingBatch):
-            store.batches.create(transitions, batch_id, flow.batch_name, options, chunks)
-        else:
-            store.batches.add(transitions, batch_id, chunks)
-        return Receipt(batch=self.queue.batches.read(transitions.connection, batch_id))
+    def _insert(self, parcel: Parcel, transitions: Transitions) -> Receipt:
+        started = transitions.submit([parcel])
+        batch = self.queue.batches.read(transitions.connection, parcel.batch_id) if parcel.batch_id else None
+        return Receipt(started.pending, started.first_id, batch)

@@ -3,11 +3,11 @@
 import marshal
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO, Self
+from typing import IO
 
 from artisan_py.model.job import NewJob
+from artisan_py.model.parcel import in_chunks
 
-_MOST_JOBS, _MOST_BYTES = 1000, 1 << 20
 _IN_MEMORY = 16 << 20
 
 
@@ -22,26 +22,17 @@ class Spool:
 
     def __init__(self, jobs: Iterable[NewJob]) -> None:
         self._sizes: list[int] = []
-        self._last: list[NewJob] = []
-        size = 0
-        try:
-            for job in jobs:
-                if len(self._last) >= _MOST_JOBS or size >= _MOST_BYTES:
-                    self._file = self._file or tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-                    self._sizes.append(self._file.write(marshal.dumps(list(map(tuple, self._last)))))
-                    self._last, size = [], 0
-                self._last.append(job)
-                size += len(job.payload) + len(job.context or "")
-        except BaseException:
-            self.__exit__()
-            raise
+        chunks = in_chunks(jobs)
+        self._last = next(chunks)
+        for chunk in chunks:
+            self._file = self._file or tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+            self._sizes.append(self._file.write(marshal.dumps(list(map(tuple, self._last)))))
+            self._last = chunk
         self.only = self._last[0] if len(self._last) == 1 and not self._sizes else None
         """The job, if there is just one."""
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def __del__(self) -> None:
+        # Not a block's end: held jobs are read long after their dispatch.
         if self._file:
             self._file.close()
 

@@ -8,8 +8,10 @@ from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError
 from artisan_py.model.flows import BatchOptions, LinkedBatch, catch_id, new_id
 from artisan_py.model.job import NewJob
+from artisan_py.model.parcel import Parcel
 from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.rows import Preparer
+from artisan_py.queue.dispatch.spool import Spool
 from artisan_py.queue.flows.pending import PendingBatch, PendingChain, without_none
 from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.options import QueueName, queue_name
@@ -47,6 +49,14 @@ class Submission:
 class Composer:
     def __init__(self, preparer: Preparer, references: References) -> None:
         self._preparer, self.references = preparer, references
+
+    def parcel(self, submission: Submission) -> Parcel:
+        options, spool, flow = self.batch_options(submission), Spool(self.rows(submission)), submission.flow
+        if not submission.is_flow:
+            return Parcel(spool, only=spool.only)
+        return Parcel(
+            spool, True, submission.batch_id, flow.batch_name if isinstance(flow, PendingBatch) else "", options
+        )
 
     def rows(self, submission: Submission) -> Iterator[NewJob]:
         """A chain's links come in a row, followed by its callbacks."""

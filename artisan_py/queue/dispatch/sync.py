@@ -46,7 +46,8 @@ class SyncReceiver(Receiver):
 
     def receive(self, submission: Submission) -> Receipt:
         composer = self.composer()
-        options, rows = composer.batch_options(submission), list(composer.rows(submission))
+        parcel = composer.parcel(submission)
+        rows = [row for chunk in parcel.chunks for row in chunk]
         caller = self.queue.sessions.data_caller(submission.session, composer.references.sessions)
         if not submission.is_flow:
             for row in rows:
@@ -54,7 +55,7 @@ class SyncReceiver(Receiver):
             return Receipt(len(rows), 0)
 
         def insert(transitions: Transitions) -> list[int]:
-            self._insert(transitions, submission, options, [rows])
+            transitions.submit([parcel])
             return _ids(transitions)
 
         job_ids, batch_id = self.store.change(insert), submission.batch_id

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from artisan_py import bridge, laravel
 from artisan_py.durations import Delay
-from artisan_py.orm.job_session import session_with_snapshot
+from artisan_py.orm import joining
 from artisan_py.queue.job import Job
 from artisan_py.storage.reports.batches import BatchRow
 
@@ -101,12 +101,11 @@ class Batch(laravel.Explained):
         *,
         delay: Delay | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> "Batch":
         """Queue more members, in the transaction that a dispatch would join. A cancelled batch skips them."""
         members = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, Job | Mapping | str) else [jobs]
-        # A member that did not see its own additions would finish the batch without them.
-        session = session_with_snapshot() if session is None else session
-        return self._become(self._home.add(self.id, members, delay, session))
+        return self._become(self._home.add(self.id, members, delay, joining.chosen(session, detached)))
 
     def cancel(self) -> "Batch":
         """Skip the members that have not started. Those that are running finish."""

@@ -7,6 +7,7 @@ from artisan_py import bridge, laravel
 from artisan_py.dispatching import is_met
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
+from artisan_py.orm import joining
 from artisan_py.queue.job import NO_DELAY, Job
 from artisan_py.queue.job_id import returned_id
 from artisan_py.queue.options import QueueName
@@ -60,14 +61,19 @@ class PendingChain(_Pending["Job | PendingBatch"]):
         super().__init__(bus, jobs)
 
     def dispatch(
-        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """Queue the first link and return its id, or None if there is none that is not a duplicate.
 
         `queue` is for the links that name none, and `delay` for the first.
         """
         self.queue, self.delay = queue, delay
-        return returned_id(self._bus.dispatch_chain(self, session))
+        return returned_id(self._bus.dispatch_chain(self, joining.chosen(session, detached)))
 
     adispatch = bridge.async_form(dispatch)
 
@@ -172,11 +178,16 @@ class PendingBatch(_Pending[Member]):
         }
 
     def dispatch(
-        self, *, queue: QueueName | None = None, delay: Delay | None = None, session: "AnySession | None" = None
+        self,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> "Batch":
         """Queue all members or, if one is refused, none. `queue` and `delay` replace the members' own."""
         self.queue, self.delay = queue, delay
-        return self._bus.dispatch_batch(self, session)
+        return self._bus.dispatch_batch(self, joining.chosen(session, detached))
 
     adispatch = bridge.async_form(dispatch)
 

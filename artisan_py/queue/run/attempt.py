@@ -46,6 +46,7 @@ class Attempts:
     def make(self, run: Run) -> None:
         """Leaves the outcome in `run.settlement`."""
         self._enter(run)
+        run.held = []
         if surroundings := run.surroundings():
             with surroundings:
                 self._make(run)
@@ -57,7 +58,9 @@ class Attempts:
             self._find_listeners()
         if run.exception is not None or not self._heard:
             return run.exception is not None
-        queues_more = run.settlement.is_in_flow and not self._heard.isdisjoint(lifecycle.QUEUEING)
+        queues_more = bool(run.settlement.is_in_flow or run.settlement.children) and not self._heard.isdisjoint(
+            lifecycle.QUEUEING
+        )
         return queues_more or _EVENTS[run.settlement.outcome] in self._heard
 
     def follow_up(self, run: Run) -> None:
@@ -80,6 +83,7 @@ class Attempts:
 
     def _enter(self, run: Run) -> None:
         job_scope.set(run)
+        run.loop = asyncio._get_running_loop()
         self._performer.container.begin_scope()
         if self._events_version != self._events.version:
             self._find_listeners()
@@ -95,6 +99,8 @@ class Attempts:
             run.conclude(error)
         finally:
             run.clean_up()
+            for parcel in run.held or ():
+                parcel.is_held = False
 
     def _try(self, run: Run) -> None:
         claim = run.claim
@@ -125,12 +131,16 @@ class Attempts:
         run.hopeless = False
         if run.opened_session:
             # Loading wrote nothing, and the job may be long: give the connection back.
+            held, run.held = run.held, []
             commit_keeping_values(run.opened_session)
+            run.held = held
         self._performer.perform(run)
         run.finish()
         run.settlement = self._settlement(run)
-        if run.opened_session and run.keeps_writes:
-            run.commit()
+        if run.keeps_writes:
+            run.settlement.children, run.held = run.held or (), None
+            if run.opened_session or run.settlement.children:
+                run.commit()
 
     def _settlement(self, run: Run) -> Settlement:
         outcome, options = run.outcome or (Outcome.DONE if run.entered else Outcome.SKIPPED), run.handler.options
@@ -162,6 +172,7 @@ class Attempts:
 
     def _afterwards(self, run: Run, call: Callable[[], object], what: str) -> None:
         """The outcome is stored, so nothing that goes wrong here may change it."""
+        held, run.held = run.held, None
         with run.surroundings() or nullcontext():
             try:
                 call()
@@ -171,6 +182,7 @@ class Attempts:
                 logger.exception("%s of %s did not finish.", what, run.name)
             finally:
                 run.clean_up()
+                run.held = held
 
 
 def _read_side_columns(claim: Claim) -> Verdict | None:

@@ -1,7 +1,9 @@
 """One run of a job: what it has asked for so far, its session, and how it ended."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+import asyncio
+import threading
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.orm import Session
@@ -10,11 +12,15 @@ from artisan_py.errors import DispatchError, ManuallyFailedError
 from artisan_py.model.flows import Link, Occasion
 from artisan_py.model.job import Claim, Queued
 from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.model.parcel import Parcel
 from artisan_py.orm.joining import allow_closing, keep_open
+from artisan_py.orm.sharing import Sharing
 from artisan_py.payload import display_name
 
 if TYPE_CHECKING:
     from artisan_py.queue.run.handler import Handler
+
+_opening = threading.RLock()
 
 
 class Run:
@@ -47,6 +53,9 @@ class Run:
     queued: Sequence[Queued] = ()
     """The links and callbacks that were queued with the outcome."""
     opened_session: Session | None = None
+    held: list[Parcel] | None = None
+    databases: Collection[object] = ()
+    loop: asyncio.AbstractEventLoop | None = None
     lost_connections: frozenset[object] = frozenset()
 
     def __init__(self, claim: Claim) -> None:
@@ -92,8 +101,12 @@ class Run:
 
     def session(self) -> Session:
         if self.opened_session is None:
-            self.opened_session = self.new_session()
-            keep_open(self.opened_session)
+            with _opening:  # Two of the job's threads may come first.
+                if self.opened_session is None:
+                    session = self.new_session()
+                    keep_open(session)
+                    Sharing(session, self.loop)
+                    self.opened_session = session
         return self.opened_session
 
     def note_lost_connection(self, database: object) -> None:
@@ -122,14 +135,12 @@ class Run:
         raise error
 
     def clean_up(self) -> None:
-        """Roll back what is not committed. A session on a broken connection has nothing left to lose."""
+        """Roll back what is not committed."""
         if session := self.opened_session:
             self.opened_session = None
             allow_closing(session)
-            with suppress(Exception):
-                session.rollback()
-            with suppress(Exception):
-                session.close()
+            if sharing := Sharing.of(session):
+                sharing.end()
 
 
 # By the job's id(), since a frozen or slotted job cannot hold its run, and its threads may lack its context.

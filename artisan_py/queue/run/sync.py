@@ -15,7 +15,7 @@ from artisan_py.model.job import Claim, NewJob
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import joining
-from artisan_py.orm.job_session import commit_keeping_values
+from artisan_py.orm.job_session import CommitGuard, commit_keeping_values
 from artisan_py.orm.source import SessionSource
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
@@ -40,7 +40,7 @@ class SyncRunner:
         if caller and caller.session:
             caller.session.flush()
         connection = caller.connection() if caller else None
-        run = _SyncRun(claim, self._source, connection)
+        run = _SyncRun(claim, self._store, self._source, connection)
         patience = run.handler.options.timeout or failures.Defaults.timeout
         try:
             with holding_keys(self._store, claim, patience, connection) as admitted:
@@ -63,11 +63,14 @@ class SyncRunner:
 
 
 class _SyncRun(Run):
-    def __init__(self, claim: Claim, source: SessionSource, connection: Connection | None) -> None:
+    _guard: CommitGuard | None = None
+
+    def __init__(self, claim: Claim, store: JobStore, source: SessionSource, connection: Connection | None) -> None:
         # A link or member has an id only in this process's memory.
         super().__init__(claim._replace(id=0, attempts=1, started_at=0.0))
         self.handler, self.may_add_links = handler_for(claim.name, claim.options), bool(claim.id)
         self._source, self._connection, self._outer = source, connection, job_scope.get()
+        self._store, self.databases = store, {source.identity, store.database.identity}
         self.worker_id = self._outer.worker_id if self._outer else None
         self._bind: Connection | Engine | None = connection
         if connection is None and bridge.can_suspend():
@@ -79,7 +82,10 @@ class _SyncRun(Run):
         return Occasion(batch_id, caught and caught._replace(job_id=None))
 
     def new_session(self) -> Session:
-        return self._source.job_session(self._bind, join_transaction_mode="create_savepoint")
+        session = self._source.job_session(self._bind, join_transaction_mode="create_savepoint")
+        if self.held is not None and not self._connection:
+            self._guard = CommitGuard(session, self._store, None, self)
+        return session
 
     @contextmanager
     def surroundings(self) -> Iterator[None]:
@@ -90,7 +96,19 @@ class _SyncRun(Run):
         return self._outer.off_the_clock() if self._outer else nullcontext()
 
     def commit(self) -> None:
-        commit_keeping_values(self.session())
+        children, transitions = self.settlement.children, None
+        if self._outer and self._outer.held is not None:
+            self._outer.held += children
+            children = self.settlement.children = ()
+        if self._guard:
+            transitions = self._guard.commit_with(self.settlement)
+        elif self.opened_session:
+            commit_keeping_values(self.opened_session)
+        if transitions:
+            transitions.wake_workers()
+            self.queued = transitions.queued
+        elif children:
+            self._store.change(lambda transitions: transitions.submit(children))
 
     def conclude(self, error: BaseException) -> None:
         if not isinstance(error, Exception):

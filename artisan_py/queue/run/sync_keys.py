@@ -56,7 +56,7 @@ def _wait_for(store: JobStore, keys: list[Key], holder: int, patience: float, re
         if busy.drop:
             return False
         # The key's holder could not finish while this caller has the write lock.
-        if time.monotonic() > give_up_at or store.database.held_connection():
+        if time.monotonic() > give_up_at or store.database.is_locked_by_caller():
             raise LockTimeoutError(
                 f"Another job holds the key [{busy.label}], so this one cannot run right now. A synchronous job "
                 "has no place in the key's line, and queued jobs go first. Queue it to have it take its turn."

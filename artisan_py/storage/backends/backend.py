@@ -28,6 +28,11 @@ class SearchPath(NamedTuple):
     further: Sequence[str] = ()
 
 
+def connection_tag(worker_id: int, job_id: int | None = None) -> str:
+    """Marks a transaction as this worker's and job's, so that a takeover or a timeout can end it."""
+    return f"artisan-py:{worker_id}:{job_id or ''}"
+
+
 class Backend(ABC):
     now: ClassVar[ColumnElement[float]]
     """Seconds since 1970 on the database's clock."""
@@ -99,6 +104,10 @@ class Backend(ABC):
     @abstractmethod
     def json_lookup(self, text: ColumnElement[str], key: ColumnElement[Any], columns: Columns) -> tuple[Any, list[Any]]:
         """For a JSON object of lists, or without `columns` a list: whether it has `key`, and the columns under it."""
+
+    @abstractmethod
+    def reserve_ids(self, connection: Connection, count: int) -> tuple[Sequence[int], float]:
+        """Job ids that nobody else will get, and the time. For a count of 0, the last id that anybody got."""
 
     # Transactions and locks
 

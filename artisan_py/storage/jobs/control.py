@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sqlalchemy import ColumnElement, delete, func, null, select, true, update
+from sqlalchemy import ColumnElement, Connection, case, delete, func, null, select, true, update
 
 from artisan_py.errors import JobCancelledError
 from artisan_py.model.job import ALL_QUEUES, Claim
@@ -52,6 +52,19 @@ class Operations:
 
     def cancel(self, job_id: int) -> Literal["cancelled", "stopping"] | None:
         return self._store.change(lambda transitions: self._cancel(transitions, job_id))
+
+    def mark_cancelled(self, connection: Connection, job_id: int) -> bool:
+        """Keep a queued job from running, in a transaction that may last. Says whether the job exists at all."""
+        jobs, now = self._tables.jobs, self._database.now
+        if not 0 < job_id <= LARGEST_ID:
+            return False
+        due = case((jobs.c.available_at > now, now), else_=jobs.c.available_at)
+        marking = update(jobs).where(jobs.c.id == job_id, jobs.c.worker_id.is_(None))
+        with connection.begin_nested() as savepoint:
+            if connection.execute(marking.values(verdict=CANCELLED.dump(), available_at=due)).rowcount:
+                return True
+            savepoint.rollback()  # A job that was claimed just now would stay locked, and could not end.
+        return connection.scalar(select(jobs.c.id).where(jobs.c.id == job_id)) is not None
 
     def _cancel(self, transitions: Transitions, job_id: int) -> Literal["cancelled", "stopping"] | None:
         jobs, connection = self._tables.jobs, transitions.connection

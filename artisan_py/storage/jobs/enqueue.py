@@ -5,7 +5,7 @@ from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Double, Insert, Text, insert, select
+from sqlalchemy import BigInteger, Connection, Double, Insert, Text, func, insert, select
 
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import NewJob
@@ -14,7 +14,10 @@ from artisan_py.storage.database import Database
 from artisan_py.storage.schema import DESCRIPTION
 
 _COLUMNS: dict[str, Any] = {name: Text if name in DESCRIPTION else Double for name in NewJob._fields}
-_MORE: dict[str, Any] = {"unique_key": BigInteger, "unique_for": Double, "id": BigInteger}
+_MORE: dict[str, Any] = {"unique_key": BigInteger, "unique_for": Double, "id": BigInteger, "at": Double}
+
+Place = tuple[int, float | None]
+"""A job's id and, if it was held, the time of its dispatch, which keeps its place in line."""
 
 
 class Inserter:
@@ -23,25 +26,30 @@ class Inserter:
         # By how many of the further columns the rows have. Most jobs need none, and each costs time.
         self._inserts = {
             count: ForRows(database.backend, partial(self._insert, count), **_COLUMNS, **dict([*_MORE.items()][:count]))
-            for count in (0, 2, 3)
+            for count in (0, 2, 4)
         }
 
-    def insert(self, connection: Connection, jobs: Sequence[NewJob], ids: Sequence[int] = ()) -> Sequence[int]:
+    def insert(self, connection: Connection, jobs: Sequence[NewJob], places: Sequence[Place] = ()) -> Sequence[int]:
         """Returns the jobs' ids, in order."""
         rows: Sequence[Sequence[object]] = jobs
-        if ids or any(map(attrgetter("guards"), jobs)):
+        if places or any(map(attrgetter("guards"), jobs)):
             uniques = (Guards.load(job.guards).unique for job in jobs)
             rows = [
-                (*job, unique and unique.number, unique and unique.seconds, *ids[at : at + 1])
+                (*job, unique and unique.number, unique and unique.seconds, *(places and places[at]))
                 for at, (job, unique) in enumerate(zip(jobs, uniques, strict=True))
             ]
-        inserted = self._inserts[3 if ids else 0 if rows is jobs else 2].ask(connection, rows)
-        return ids or sorted(map(itemgetter(0), inserted()))
+        inserted = self._inserts[4 if places else 0 if rows is jobs else 2].ask(connection, rows)
+        return [job_id for job_id, _ in places] or sorted(map(itemgetter(0), inserted()))
 
     def _insert(self, further: int, row: Any) -> Insert:
         jobs, now = self._database.tables.jobs, self._database.now
+        now = func.coalesce(row.at, now) if further == len(_MORE) else now
         values = {name: getattr(row, name) for name in DESCRIPTION}
-        values |= {"created_at": now, "available_at": now + row.delay, "retry_until": now + row.retry_for}
+        values |= {
+            "created_at": self._database.now,
+            "available_at": now + row.delay,
+            "retry_until": now + row.retry_for,
+        }
         if further:
             values |= {"unique_key": row.unique_key, "unique_until": now + row.unique_for}
         if further == len(_MORE):

@@ -54,9 +54,9 @@ class Settler:
             backend, self._keeping, job=BigInteger, name=Text, queue=Text, result=Text, ttl=Double
         )
 
-    def confirm(self, connection: Connection, claim: Claim, worker_id: int | None) -> bool:
-        """Whether the job is still this worker's. If so it stays so until the transaction ends."""
-        return bool(self._confirm.ask(connection, [_token(claim)], worker_id)())
+    def confirm(self, connection: Connection, claims: Sequence[Claim], worker_id: int | None) -> set[int]:
+        """The jobs that are still this worker's. They stay so until the transaction ends."""
+        return {job_id for (job_id,) in self._confirm.ask(connection, [*map(_token, claims)], worker_id)()}
 
     def delete(
         self, connection: Connection, plain: Sequence[Settlement], worker_id: int | None

@@ -4,7 +4,8 @@ Keys, chains and batches act on the changes in the same transaction. Wake-ups an
 Locks come in one order: keys, jobs, batches. After settling a batch's member, wait for no other lock.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -15,8 +16,11 @@ from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.model.guards import Guards, Key
 from artisan_py.model.job import Claim, NewJob, Queued
 from artisan_py.model.outcome import Settlement
+from artisan_py.model.parcel import Parcel, in_chunks
 from artisan_py.storage.backends.backend import Answer
 from artisan_py.storage.flows import advancing
+from artisan_py.storage.flows.chains import Started
+from artisan_py.storage.jobs.enqueue import Place
 
 if TYPE_CHECKING:
     from artisan_py.storage.jobs.store import JobStore
@@ -26,6 +30,7 @@ class Transitions:
     """What one transaction does to jobs."""
 
     connection: Connection
+    _reserved: Iterator[Place] | None = None
     has_readied = False
     """Whether there is work that idle workers should hear of."""
 
@@ -39,6 +44,28 @@ class Transitions:
         self._woken: list[Answer] = []
         self._freed: list[tuple[Answer, list[Key]]] = []
 
+    def submit(self, parcels: Sequence[Parcel]) -> Started:
+        """Store parcels in order. Loose jobs share their statements, whichever parcels they are in."""
+        store, started = self.store, Started()
+        wanted = (parcel for parcel in parcels if parcel.batch_options or not parcel.is_cancelled)
+        for flow, group in itertools.groupby(wanted, key=lambda parcel: parcel.is_flow and parcel):
+            some = list(group)
+            self._reserved = ((job_id, parcel.dispatched_at) for parcel in some for job_id in parcel.ids)
+            if not flow:
+                started = store.chains.start(self, some[0].chunks if len(some) == 1 else in_chunks(_jobs_of(some)))
+            elif flow.batch_id is None:
+                started = store.chains.start(self, flow.chunks)
+            elif flow.batch_options is None:
+                store.batches.add(self, flow.batch_id, flow.chunks)
+            else:
+                store.batches.create(self, flow.batch_id, flow.batch_name, flow.batch_options, flow.chunks)
+                if flow.is_cancelled:
+                    store.batches.cancel(self, flow.batch_id)
+        self._reserved = None
+        for parcel in parcels:
+            parcel.is_held = False
+        return started
+
     def enqueue(
         self, jobs: Sequence[NewJob], *, ids: Sequence[int] = (), exclusive: bool = False
     ) -> Sequence[int | None]:
@@ -47,11 +74,14 @@ class Transitions:
         It waits for no other transaction, unless it is `exclusive`: then it sees a twin that is queued just now.
         """
         store, connection = self.store, self.connection
+        places: Sequence[Place] = [(job_id, None) for job_id in ids] if ids else ()
+        if self._reserved and len(reserved := list(itertools.islice(self._reserved, len(jobs)))) == len(jobs):
+            places = reserved
         found: Sequence[int | None]
         if any(map(attrgetter("guards"), jobs)):
-            found = self._enqueue_guarded(jobs, ids, exclusive)
+            found = self._enqueue_guarded(jobs, places, exclusive)
         else:
-            found = store.inserter.insert(connection, jobs, ids)
+            found = store.inserter.insert(connection, jobs, places)
         self.has_readied |= any(found)
         if store.audience is None or store.audience.wants_queued():
             self.queued += map(Queued, found, jobs)
@@ -76,6 +106,10 @@ class Transitions:
         ]
         if freed := [key for _, keys in keyed for key in keys]:
             self._freed.append((store.database.backend.lock(connection, (key.number for key in freed)), freed))
+        if parents := [one for one in settlements if one.children]:
+            # Before the parents end, so that a batch counts what its members have added to it.
+            ours = store.settler.confirm(connection, [one.claim for one in parents], worker_id)
+            self.submit([parcel for one in parents if one.claim.id in ours for parcel in one.children])
         stored = store.settler.store(connection, settlements, worker_id)
         if freed:
             store.keys.leave(connection, [one.claim.id for one, _ in keyed if not one.goes_back])
@@ -109,7 +143,7 @@ class Transitions:
         if self.store.audience and (self.queued or self.cancelled):
             self.store.audience.hear(self)
 
-    def _enqueue_guarded(self, jobs: Sequence[NewJob], ids: Sequence[int], exclusive: bool) -> list[int | None]:
+    def _enqueue_guarded(self, jobs: Sequence[NewJob], places: Sequence[Place], exclusive: bool) -> list[int | None]:
         store, connection, guards = self.store, self.connection, [Guards.load(job.guards) for job in jobs]
         uniques = {at: each.unique for at, each in enumerate(guards) if each.unique}
         if exclusive:
@@ -117,8 +151,12 @@ class Transitions:
                 connection, (number for unique in uniques.values() for number in unique.numbers)
             )
         duplicates = store.uniqueness.duplicates(connection, uniques)
-        places = [at for at in range(len(jobs)) if at not in duplicates]
-        new_ids = store.inserter.insert(connection, [jobs[at] for at in places], ids and [ids[at] for at in places])
-        found = dict(zip(places, new_ids, strict=True))
+        kept = [at for at in range(len(jobs)) if at not in duplicates]
+        new_ids = store.inserter.insert(connection, [jobs[at] for at in kept], places and [places[at] for at in kept])
+        found = dict(zip(kept, new_ids, strict=True))
         store.keys.join_lines(connection, [(job_id, jobs[at].queue, guards[at].keys) for at, job_id in found.items()])
         return list(map(found.get, range(len(jobs))))
+
+
+def _jobs_of(parcels: Iterable[Parcel]) -> Iterator[NewJob]:
+    return (job for parcel in parcels for chunk in parcel.chunks for job in chunk)

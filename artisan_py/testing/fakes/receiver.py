@@ -62,12 +62,16 @@ class FakeReceiver(Receiver):
         self.operations()
         return self.queue.real_receiver.clear(queue)
 
+    def cancel(self, job_id: int, session: Any) -> bool:
+        self.operations()
+        return self.queue.real_receiver.cancel(job_id, session)
+
     def paused(self) -> list[str]:
         return [] if _is_all_fake() else super().paused()
 
     def find(self, job_id: int) -> JobStatus | None:
         if not _is_all_fake():
-            return super().find(job_id)
+            return self.queue.real_receiver.find(job_id)
         if (entry := _faked_jobs().get(job_id)) is None:
             return None
         row = entry.row

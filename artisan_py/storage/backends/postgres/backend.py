@@ -1,7 +1,7 @@
 """Postgres: many writers, on many hosts."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -29,9 +29,9 @@ from sqlalchemy import (
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
-from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, SearchPath, Turns
+from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, SearchPath, Turns, connection_tag
 from artisan_py.storage.backends.postgres import schemas, wakeups
-from artisan_py.storage.backends.postgres.turns import PostgresTurns, connection_tag
+from artisan_py.storage.backends.postgres.turns import PostgresTurns
 from artisan_py.storage.backends.postgres.vacuum import Vacuum
 from artisan_py.storage.backends.statements import Prepared, constant
 from artisan_py.storage.schema import Tables
@@ -96,6 +96,13 @@ class PostgresBackend(Backend):
         ).scalar_subquery()
         keys = select(cast(func.jsonb_object_keys(parsed), key.type))
         return self.among(key, keys), _fields(parsed.op("->")(cast(key, Text)), columns)
+
+    def reserve_ids(self, connection: Connection, count: int) -> tuple[Sequence[int], float]:
+        jobs = connection.dialect.identifier_preparer.format_table(self.tables.jobs)
+        sequence = select(func.pg_get_serial_sequence(jobs, "id")).scalar_subquery()
+        ids = select(func.nextval(sequence)).select_from(func.generate_series(1, count)).scalar_subquery()
+        reserved, now = connection.execute(select(func.array(ids), self.now)).one()
+        return reserved, now
 
     def begin(self, connection: Connection, worker_id: int | None) -> None:
         tag = f"; SET LOCAL application_name = '{connection_tag(worker_id)}'" if worker_id else ""

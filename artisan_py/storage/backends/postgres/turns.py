@@ -7,7 +7,7 @@ from sqlalchemy import ARRAY, BigInteger, Text, Update, any_, bindparam, func, s
 from sqlalchemy import literal_column as sql
 
 from artisan_py.model.job import Claim
-from artisan_py.storage.backends.backend import Backend, Turns
+from artisan_py.storage.backends.backend import Backend, Turns, connection_tag
 from artisan_py.storage.backends.claim_statements import FREE, MOST_CLAIMED, WORKER, as_claim, claiming, due, may_claim
 from artisan_py.storage.backends.postgres.pipeline import Pipeline
 from artisan_py.storage.backends.statements import OwnConnection, Prepared, constant
@@ -22,11 +22,6 @@ _PLAN_SETTINGS = {
     "plan_cache_mode": "force_generic_plan",
 }
 PLAN_LIFETIME = 1.0
-
-
-def connection_tag(worker_id: int, job_id: int | None = None) -> str:
-    """Marks a transaction as this worker's and job's, so that a takeover or a timeout can end it."""
-    return f"artisan-py:{worker_id}:{job_id or ''}"
 
 
 class PostgresTurns(Turns):

@@ -2,11 +2,26 @@
 
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import CTE, ColumnElement, Connection, Double, Select, Subquery, Table, Text, cast, false, func, select
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    Connection,
+    Double,
+    Select,
+    Subquery,
+    Table,
+    Text,
+    cast,
+    column,
+    false,
+    func,
+    select,
+    table,
+)
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.sqlite import insert
 
@@ -63,6 +78,15 @@ class SqliteBackend(Backend):
         paths = [sql("'$.'", Text) + cast(key, Text) + sql(f"'[{at}]'", Text) for at in range(len(columns))]
         fields = [func.json_extract(text, path, type_=kind) for path, kind in zip(paths, columns.values(), strict=True)]
         return self.among(key, keys), fields
+
+    def reserve_ids(self, connection: Connection, count: int) -> tuple[Sequence[int], float]:
+        sequences, name = table("sqlite_sequence", column("name"), column("seq")), self.tables.jobs.name
+        ours = sequences.c.name == name
+        last, now = connection.execute(select(select(sequences.c.seq).where(ours).scalar_subquery(), self.now)).one()
+        if count:
+            first_use = sequences.insert().values(name=name, seq=count)
+            connection.execute(first_use if last is None else sequences.update().where(ours).values(seq=last + count))
+        return range((last or 0) + bool(count), (last or 0) + count + 1), now
 
     def begin(self, connection: Connection, worker_id: int | None) -> None:
         take_write_lock(connection, self.before_waiting)

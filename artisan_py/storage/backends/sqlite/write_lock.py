@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +22,9 @@ BUSY_SLICE = 0.05
 LOCK_PATIENCE = 120.0
 _WARN_AFTER = 5.0
 
+gate = threading.Lock()
+"""Held while the process forks, so that no thread takes the lock just then."""
+
 logger = logging.getLogger("artisan_py")
 
 
@@ -37,7 +41,7 @@ def take_write_lock(connection: Connection, before_waiting: Callable[[], None]) 
     begin = partial(cursor.execute, "BEGIN IMMEDIATE")
     # A connection to a database in memory may be bound to its thread.
     if connection.dialect.is_async or urls.sqlite_file(connection.engine.url) is None:
-        when_free(begin)
+        when_free(begin, before_waiting if connection.dialect.is_async else lambda: None)
     else:
         bridge.blocking(when_free, begin, before_waiting)
     cursor.close()
@@ -59,6 +63,8 @@ def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = l
     started, warned = time.monotonic(), False
     with off_the_clock():
         while True:
+            with gate:
+                pass
             try:
                 return statement()
             except sqlite3.OperationalError as error:
@@ -75,4 +81,4 @@ def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = l
                 warned = True
                 logger.warning("Waiting for SQLite's write lock, which another connection has held for %.0f s.", waited)
             # Switching to WAL reports a busy database at once, without the handler's pause.
-            time.sleep(0.001)
+            bridge.sleep(0.001)

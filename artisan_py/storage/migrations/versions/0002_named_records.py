@@ -24,6 +24,15 @@ _CHUNK = 200
 
 
 def upgrade(prefix: str) -> None:
+    op.create_table(
+        f"{prefix}held_jobs",
+        sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("owner_id", sa.BigInteger, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.Column("record", sa.Text, nullable=False),
+    )
+
     key = _named("number label limit release_after expires_after drop")
     guards = _in_text(_named("keys unique", keys=_each(key), unique=_named("number until_processing seconds")))
     occasion = _named("batch_id caught", caught=_named("job_id name exception message"))
