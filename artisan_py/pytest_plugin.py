@@ -19,7 +19,7 @@ def pytest_runtest_teardown() -> None:
 
 @pytest.fixture
 def artisan_engine() -> Any:
-    """Override it to give `artisan_queue` the test's own engine or Flask application."""
+    """Override it to give `artisan_queue` the test's own engine, connection or Flask application."""
     return None
 
 
@@ -30,3 +30,10 @@ def artisan_queue(artisan_engine: Any) -> Iterator["IsolatedQueue"]:
 
     with isolated_queue(artisan_engine) as queue:
         yield queue
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """A fixture that was set up after `artisan_queue` may have begun the transaction that wraps the test."""
+    if enter := getattr(getattr(item, "funcargs", {}).get("artisan_queue"), "enter_outer_transaction", None):
+        enter()

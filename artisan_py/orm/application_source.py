@@ -38,7 +38,7 @@ class OwnSource(SessionSource):
         if isinstance(self.identity, PostgresIdentity):
             self.sign_in = self.identity.connect = lambda: signing_in.sign_in(self.main, self.surroundings)
 
-    @property
+    @cached_property
     def engine(self) -> Engine:
         return self._instead.engine if self._instead else self._usable(self.main, is_async=False)
 
@@ -123,14 +123,12 @@ class OwnSource(SessionSource):
             return
         session.flush()
         record = tracking.session_work.get(session)
-        for work in record.works if record else ():
-            connection = work.connection()
-            if (
-                connection
-                and connection is not session.bind
-                and urls.identity(connection.engine) != self.queue_identity
-            ):
-                connection.dialect.do_commit(connection.connection)
+        connections = [connection for work in (record.works if record else ()) if (connection := work.connection())]
+        on_queue = [one for one in connections if urls.identity(one.engine) == self.queue_identity]
+        elsewhere = [one for one in connections if one not in on_queue and one is not session.bind]
+        # The outcome is on the first of the queue's database that has written.
+        for connection in elsewhere + on_queue[:0:-1]:
+            connection.dialect.do_commit(connection.connection)
 
 
 def from_setting(given: object, reference: str, pool_size: int, instead: SessionSource | None) -> OwnSource:

@@ -92,6 +92,22 @@ def with_pool(engine: Engine, pool: Any) -> Engine:
     return twin
 
 
+def transactions_of(session: Session) -> list[SessionTransaction]:
+    return list(session._transaction._iterate_self_and_parents()) if session._transaction else []
+
+
+def forget_connection(transaction: SessionTransaction, connection: Connection) -> None:
+    """The session will neither commit nor roll back what it has done there."""
+    for bind in [bind for bind, entry in transaction._connections.items() if entry[0] is connection]:
+        del transaction._connections[bind]
+
+
+def choose_binds(transaction: SessionTransaction, choose: Callable[[Any], Any]) -> None:
+    """`choose` gets each engine or connection that the session wants, and gives the one that it gets."""
+    usual = transaction._connection_for_bind
+    vars(transaction)["_connection_for_bind"] = lambda bind, options: usual(choose(bind), options)
+
+
 def has_own_creator(engine: Engine) -> bool:
     """Whether the engine's URL may have nothing to do with what it connects to."""
     is_usual = inspect.getmodule(engine.pool._creator) is create

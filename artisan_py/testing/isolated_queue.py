@@ -17,6 +17,7 @@ from artisan_py.queue import lifecycle
 from artisan_py.queue.options import QueueName, queue_list
 from artisan_py.queue.run.handler import single_threaded
 from artisan_py.storage import time_travel
+from artisan_py.testing.outer_transaction import OuterTransaction
 from artisan_py.worker.options import WorkerOptions
 from artisan_py.worker.process import work_here
 
@@ -29,8 +30,8 @@ _WITH_ERRORS = (lifecycle.JobExceptionOccurred, lifecycle.JobFailed)
 
 
 class IsolatedQueue:
-    def __init__(self, app: Application) -> None:
-        self.app = app
+    def __init__(self, app: Application, outer: OuterTransaction) -> None:
+        self.app, self._outer = app, outer
         self.errors: list[BaseException] = []
         """What jobs have raised or failed with so far, in order."""
         self._queue, self._database = app.queue, app.database
@@ -63,6 +64,10 @@ class IsolatedQueue:
         self._require_commit()
         time_travel.advance(self._database, seconds(duration, "The time to travel"))
 
+    def enter_outer_transaction(self) -> None:
+        """Work inside the transaction that the test has begun on a connection of its engine, if there is one."""
+        self._outer.enter(self._outer.find())
+
     async def _off_loop(self, work: Callable[[], T]) -> T:
         self._require_commit()
         return await (bridge.run_async(work) if self._database.in_memory else asyncio.to_thread(work))
@@ -70,7 +75,8 @@ class IsolatedQueue:
     def _require_commit(self) -> None:
         if vars(self.app).get("database") is not self._database:
             raise DispatchError("This isolated queue is not the active one. Use it inside its own `with` block.")
-        if joining.writers(self._database.identity, pending=False):
+        self.enter_outer_transaction()
+        if not self._outer.connection and joining.writers(self._database.identity, pending=False):
             raise DispatchError("The test has uncommitted writes, which a worker cannot see. Commit them first.")
 
     def _work(self, queue: QueueName, raise_errors: bool, most_runs: int) -> int:

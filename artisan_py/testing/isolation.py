@@ -6,11 +6,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Engine
-from sqlalchemy.ext.asyncio import AsyncEngine
+from sqlalchemy import Connection, Engine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from artisan_py import runtime
 from artisan_py.application import Application
@@ -24,18 +25,22 @@ from artisan_py.storage import temporary_tables
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
 from artisan_py.testing.isolated_queue import IsolatedQueue
+from artisan_py.testing.outer_transaction import OuterTransaction, when_it_ends
 
 if TYPE_CHECKING:
     from flask import Flask
+
+    TestDatabase = Engine | AsyncEngine | Connection | AsyncConnection | Flask
 
 _ON_THE_DATABASE = ("source", "database", "sessions", "queue", "cache_store", "cache", "rate_limiter", "bus", "monitor")
 _CHOOSE_A_DATABASE = {"database_url", "queue_database_url", "queue_table_prefix"}
 
 
 @contextmanager
-def isolated_queue(engine: "Engine | AsyncEngine | Flask | None" = None, **settings: object) -> Iterator[IsolatedQueue]:
+def isolated_queue(engine: "TestDatabase | None" = None, **settings: object) -> Iterator[IsolatedQueue]:
     """A block with an empty queue and cache: in a new SQLite file, or beside the data of the test's own engine.
 
+    If the test has begun a transaction on a connection of that engine, the queue and its jobs work inside it.
     Keyword arguments are settings, such as `app_key`. The configured databases and Redis are never opened.
     """
     if chosen := _CHOOSE_A_DATABASE.intersection(settings):
@@ -43,22 +48,69 @@ def isolated_queue(engine: "Engine | AsyncEngine | Flask | None" = None, **setti
     # The same application, not a new one: modules that called `Event.listen` will not be imported again.
     app = runtime.unbooted()
     with ExitStack() as stack:
-        source = _open_source(app, _source_of(engine, app, stack), engine)
+        tests = _source_of(engine, app, stack)
+        stack.callback(tests.close)
+        source = _open_source(app, tests, engine)
         stack.callback(source.close)
         # Tables under a name of their own, so that a queue which is in that database already is left alone.
         prefix = "" if engine is None else f"test_{secrets.token_hex(4)}_"
         database = database_beside(source, prefix)
         stack.callback(database.close)
-        if source.memory and joining.lock_holders(database.identity):
-            raise ConfigurationError("The test has uncommitted writes in its database. Commit them first.")
-        temporary_tables.create_tables(database)
-        if engine is not None:
-            stack.callback(_drop_tables, database)
+        outer = OuterTransaction(source, database, tests.main if isinstance(tests, OwnSource) else None)
+        stack.callback(outer.close)
+        if engine is None:
+            temporary_tables.create_tables(database)
+        else:
+            stack.enter_context(_tables_beside(database, outer, _connection_of(engine) or outer.find()))
         stack.enter_context(_parts_replaced(app, _settings(app, prefix, settings), source, database))
         runtime.application()
         stack.enter_context(app.events.undoing_changes())
         stack.enter_context(_registrations_undone(app))
-        yield IsolatedQueue(app)
+        yield IsolatedQueue(app, outer)
+
+
+def _connection_of(given: object) -> Connection | None:
+    if not isinstance(given, Connection | AsyncConnection):
+        return None
+    connection = joining.as_target(given)
+    assert isinstance(connection, Connection)
+    if not connection.in_transaction():
+        joining.require_usable(connection, "`await connection.begin()` before the queue is made")
+        connection.begin()
+    return connection
+
+
+@contextmanager
+def _tables_beside(database: Database, outer: OuterTransaction, wrapping: Connection | None) -> Iterator[None]:
+    if database.in_memory and not wrapping:
+        if database.engine.dialect.is_async:
+            raise ConfigurationError(
+                "A worker cannot reach an async SQLite database in memory. "
+                "Give the engine a file, such as in `tmp_path`."
+            )
+        if joining.lock_holders(database.identity):
+            raise ConfigurationError("The test has uncommitted writes in its database. Commit them first.")
+    # Where there is one writer, that may be the test.
+    are_inside = bool(wrapping) and database.backend.has_one_writer
+    outer.enter(wrapping if are_inside else None)
+    temporary_tables.create_tables(database)
+    outer.enter(wrapping)
+
+    def drop_after(connection: Connection, committed: bool) -> None:
+        (connection.dialect.do_commit if committed else connection.dialect.do_rollback)(connection.connection)
+        temporary_tables.drop_tables(database)
+        database.close()
+
+    try:
+        yield
+    finally:
+        if are_inside and outer.connection:
+            temporary_tables.drop_tables(database)
+        elif connection := outer.find():
+            # It holds locks on them for as long as it lasts.
+            when_it_ends(connection, partial(drop_after, connection))
+        elif not database.engine.dialect.is_async:
+            _drop_tables(database)
 
 
 def _drop_tables(database: Database) -> None:
@@ -76,17 +128,11 @@ def _source_of(engine: object, app: Application, stack: ExitStack) -> SessionSou
         return SessionSource(urls.of_file(Path(folder, "test.db")), pool_size)
     if _is_flask(engine):
         return _flask_source(engine, pool_size, None)
-    if not isinstance(engine, Engine | AsyncEngine):
+    if not isinstance(engine, Engine | AsyncEngine | Connection | AsyncConnection):
         raise ConfigurationError(
-            f"isolated_queue takes an engine or a Flask application, not a {type(engine).__name__}. "
-            "A worker sees only what is committed, so it cannot share a connection or a session with the test."
+            f"isolated_queue takes an engine, a connection or a Flask application, not a {type(engine).__name__}."
         )
-    source = OwnSource(None, plain_engines([engine]), pool_size, None)
-    if source.memory and source.memory.dialect.is_async:
-        raise ConfigurationError(
-            "A worker cannot reach an async SQLite database in memory. Give the engine a file, such as in `tmp_path`."
-        )
-    return source
+    return OwnSource(None, plain_engines([engine]), pool_size, None)
 
 
 def _open_source(app: Application, tests: SessionSource, engine: object) -> SessionSource:

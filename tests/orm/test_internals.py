@@ -132,6 +132,20 @@ def test_each_driver_tells_of_its_transaction_and_some_of_their_login(url_for, d
     asyncio.run(bridge.run_async(check))
 
 
+def test_a_session_can_be_moved_from_a_connection_to_an_engine(session):
+    with session.bind.connect() as connection, Session(connection) as bound:
+        connection.begin()
+        bound.begin_nested()
+        assert bound.connection() is connection
+        transactions = internals.transactions_of(bound)
+        for transaction in transactions:
+            internals.forget_connection(transaction, connection)
+            internals.choose_binds(transaction, lambda bind: bind.engine)
+        assert len(transactions) == 2 and bound.connection() is bound.connection() is not connection
+        bound.rollback()
+        assert connection.in_transaction()
+
+
 def test_flasks_engines_are_found_without_a_context():
     app = Flask("shop")
     app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite://"

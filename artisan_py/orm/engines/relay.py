@@ -77,7 +77,7 @@ def _background_loop(process: int) -> asyncio.AbstractEventLoop:
     return _loops[process]
 
 
-class _Relayed:
+class Relayed:
     """A connection or a cursor of the driver's, whose methods are called through `run`."""
 
     _target: Any
@@ -89,7 +89,7 @@ class _Relayed:
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._target, name)
         if name == "dbapi_connection" and value is not None:
-            return _Relayed(value, self._run)
+            return Relayed(value, self._run)
         return functools.partial(self._call, name) if inspect.isroutine(value) else value
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -102,7 +102,7 @@ class _Relayed:
         return _RelayedCursor(result, self._run) if hasattr(result, "fetchmany") else result
 
 
-class _RelayedCursor(_Relayed):
+class _RelayedCursor(Relayed):
     """It reads ahead, since a trip to another thread for each row would be slow."""
 
     _rows: deque[Any]
@@ -178,12 +178,12 @@ class _ThreadedPool:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def connect(self) -> _Relayed:
+    def connect(self) -> Relayed:
         thread = _Thread()
         with off_the_clock():
             connection = thread(self._engine.pool.connect)
         thread.interrupt = functools.partial(_interrupt, connection.driver_connection)
-        return _Relayed(connection, thread)
+        return Relayed(connection, thread)
 
     def dispose(self) -> None:
         pass
@@ -203,9 +203,9 @@ class _LoopPool:
         # A forked child keeps its parent's too: closing them there would take them off the parent's loop.
         self._engines: dict[int, Engine] = {}
 
-    def connect(self) -> _Relayed:
+    def connect(self) -> Relayed:
         with off_the_clock():
-            return _Relayed(on_background_loop(self._own().pool.connect), on_background_loop)
+            return Relayed(on_background_loop(self._own().pool.connect), on_background_loop)
 
     def dispose(self) -> None:
         if engine := self._engines.pop(os.getpid(), None):

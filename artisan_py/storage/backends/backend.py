@@ -53,6 +53,10 @@ class Backend(ABC):
         self.before_waiting: Callable[[], None] = lambda: None
         """Called while another writer is in the way. It raises if the wait could never end."""
 
+    def on_lent_connection(self) -> "Backend":
+        """The backend for working inside a test's transaction."""
+        return self
+
     # Schemas
 
     def search_path(self, connection: Connection) -> SearchPath:

@@ -56,6 +56,11 @@ class PostgresBackend(Backend):
         self._notifying = Prepared(select(func.pg_notify(wakeups.channel(tables), "")))
         self._vacuum, self._quiet_until = Vacuum(tables), 0.0
 
+    def on_lent_connection(self) -> Backend:
+        from artisan_py.storage.backends.postgres.lent import LentPostgresBackend
+
+        return LentPostgresBackend(self.url, self.tables)
+
     def search_path(self, connection: Connection) -> SearchPath:
         return schemas.search_path(connection, self.url)
 

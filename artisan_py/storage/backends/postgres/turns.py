@@ -28,7 +28,7 @@ class PostgresTurns(Turns):
     def __init__(self, backend: Backend, connection: OwnConnection, worker_id: int) -> None:
         self._backend, self._connection, self._worker_id = backend, connection, worker_id
         self._pipeline = Pipeline(connection)
-        self._claiming = [Prepared(_claiming(backend, many), "worker", "queues", "free") for many in (False, True)]
+        self._claiming = [Prepared(claiming_from_queues(backend, many), "worker", "queues", "free") for many in (False, True)]
         jobs, numbers = backend.tables.jobs, bindparam("numbers", type_=ARRAY(BigInteger))
         ours = select(jobs.c.id).where(jobs.c.id == any_(numbers), jobs.c.worker_id == WORKER)
         self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True), "numbers", "worker")
@@ -88,7 +88,7 @@ class PostgresTurns(Turns):
             self._in_transaction = False
 
 
-def _claiming(backend: Backend, many: bool) -> Update:
+def claiming_from_queues(backend: Backend, many: bool = False) -> Update:
     """Claims from `queues`, a list with commas."""
     jobs, names = backend.tables.jobs, func.string_to_array(bindparam("queues", type_=Text), sql("','"))
     queues = func.unnest(names).table_valued("name").render_derived("queues")

@@ -1,0 +1,71 @@
+"""Postgres inside a test's transaction: one connection of any driver, whose settings are the test's."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from sqlalchemy import Connection
+
+from artisan_py.descriptors import readable
+from artisan_py.model.job import Claim
+from artisan_py.storage.backends.backend import Listener, Turns
+from artisan_py.storage.backends.claim_statements import as_claim
+from artisan_py.storage.backends.postgres.backend import PostgresBackend
+from artisan_py.storage.backends.postgres.turns import claiming_from_queues
+from artisan_py.storage.backends.statements import Prepared
+
+_POLL = 0.01
+
+
+class LentPostgresBackend(PostgresBackend):
+    works_apart = False
+
+    def begin(self, connection: Connection, worker_id: int | None) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def limit_waits(self, connection: Connection, seconds: float) -> None:
+        pass
+
+    def along_indexes(self, connection: Connection) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()
+
+    def wake_up(self) -> Prepared | None:
+        return None
+
+    def turns(self, connection: Connection, worker_id: int) -> Turns:
+        return _PlainTurns(self, connection, worker_id)
+
+    def listener(self, connection: Connection) -> Listener:
+        return _Poller()
+
+    def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
+        pass
+
+
+class _PlainTurns(Turns):
+    def __init__(self, backend: PostgresBackend, connection: Connection, worker_id: int) -> None:
+        self._connection, self._worker_id = connection, worker_id
+        self._claiming = Prepared(claiming_from_queues(backend), "worker", "queues", "free")
+
+    def begin(self, is_plain: bool) -> None:
+        self._connection.exec_driver_sql("BEGIN")
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
+        rows = self._claiming.ask(self._connection, self._worker_id, ",".join(queues), free)
+        return list(map(as_claim, sorted(map(tuple, rows()))))
+
+
+class _Poller(Listener):
+    hints_mean_work, retry_after = False, 0.0
+
+    def patience(self) -> float:
+        return _POLL
+
+    def before_looking(self) -> None:
+        pass
+
+    def wait(self, timeout: float, interrupt: int) -> bool:
+        readable([interrupt], timeout)
+        return False
