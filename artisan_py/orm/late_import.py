@@ -18,6 +18,7 @@ from sqlalchemy.orm import Session, scoped_session
 
 from artisan_py import bridge
 from artisan_py.orm import internals, tracking, write_lock
+from artisan_py.orm.engines import identifying
 from artisan_py.orm.transactions import current_visit, open_work, work_of
 
 _open_at_import = weakref.WeakSet(session for session in internals.all_sessions() if session.in_transaction())
@@ -57,6 +58,7 @@ def _adopt_session(session: Session) -> None:
 
 
 def _adopt_connection(connection: Connection) -> None:
+    identifying.learn_now(connection)
     work = work_of(connection)
     work.savepoints, work.user = [True] * internals.savepoint_depth(connection), current_visit()
     work.is_explicit = work.session is None and internals.is_in_its_block(connection)

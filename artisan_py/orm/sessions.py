@@ -14,6 +14,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import joining, late_import, requests, tracking, write_lock
 from artisan_py.orm.blocks import Block
+from artisan_py.orm.engines import identifying
 from artisan_py.orm.joining import Caller
 from artisan_py.orm.sharing import Sharing
 from artisan_py.orm.source import SessionSource
@@ -56,7 +57,7 @@ class Sessions:
 
     def join(self, session: Any) -> Block[None, None]:
         """Make every dispatch in the block part of `session`'s transaction. The caller commits it."""
-        target = joining.as_target(session)
+        target = self._named(session)
         if not joining.explicit(target, self._database.identity) and not joining.explicit(target, self.source.identity):
             raise self._other_database(target)
         return Block(lambda is_async: joining.block(target), lambda nothing: None)
@@ -155,7 +156,7 @@ class Sessions:
     def _caller_on(self, databases: list[object], session: Any, carried: Sequence[Session]) -> Caller | None:
         if joining.is_detached(session):
             return None
-        target = joining.enclosing_block() if session is None else joining.as_target(session)
+        target = joining.enclosing_block() if session is None else self._named(session)
         if target is None and not carried and joining.is_in_none():
             return None
         named = target and next(filter(None, (joining.explicit(target, one) for one in databases)), None)
@@ -169,6 +170,14 @@ class Sessions:
             if (begun := joining.begun(database)) and not self.commits_each_statement(begun):
                 return begun
         return None
+
+    def _named(self, session: Any) -> joining.Target:
+        """Its engine may reach our database by another route, which only a connection can show."""
+        target = joining.as_target(session)
+        if not joining.explicit(target, self._database.identity):
+            for bind in joining.binds_of(target)[:1]:
+                identifying.learn_now(bind)
+        return target
 
     def _through_caller(self, operation: Callable[[Connection], T], otherwise: Callable[..., T], writes: bool) -> T:
         def run() -> T:

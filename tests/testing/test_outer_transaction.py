@@ -179,6 +179,27 @@ def test_flask_sqlalchemy_with_a_connection_in_place_of_its_engine(engine):
         assert (queue.work(), titles()) == (1, ["request", "job"])
 
 
+def test_the_applications_factory_that_the_test_binds_to_its_connection(root, engine):
+    (root / "pyproject.toml").write_text('[tool.artisan]\nsessions = "app.db:Factory"\n')
+    (root / "app").mkdir()
+    (root / "app/db.py").write_text(
+        "from sqlalchemy import create_engine, orm\n"
+        f"Factory = orm.sessionmaker(create_engine('sqlite:///{root}/real/data.db'), info={{'own': 'own'}})"
+    )
+
+    @job
+    def save(session: Session = INJECTED):
+        with factory.begin() as second:
+            second.add(Note(title="second"))
+        session.add(Note(title=session.info["own"]))
+
+    with wrapped(engine) as (connection, _), isolated_queue(connection) as queue:
+        factory = sys.modules["app.db"].Factory
+        factory.configure(bind=connection)
+        save.dispatch()
+        assert (queue.work(), titles()) == (1, ["second", "own"])
+
+
 @pytest.mark.parametrize("kind", ["aiosqlite", "aiosqlite in memory", "asyncpg", "psycopg_async"])
 @pytest.mark.parametrize("given", ["connection", "engine"])
 def test_an_async_test(request, tmp_path, kind, given):

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, event
 
+from artisan_py import bridge
 from artisan_py.orm import internals
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.postgres.identity import PostgresIdentity
@@ -27,6 +28,17 @@ def learn_from(connection: Connection) -> None:
     elif isinstance(identity, urls.InMemory) and not identity.is_certain:
         with suppress(Exception):
             _ask_sqlite(connection, identity)
+
+
+def learn_now(bind: Connection | Engine) -> None:
+    """For a connection from before our import, or the engine of a session that the caller has asked us to join."""
+    identity = urls.identity(bind.engine)
+    is_usable = not bind.dialect.is_async or bridge.can_suspend()
+    if isinstance(identity, PostgresIdentity) and identity.latest is None and is_usable:
+        if isinstance(bind, Connection):
+            _ask_postgres(bind, identity)
+        else:
+            bind.connect().close()
 
 
 def _ask_postgres(connection: Connection, identity: PostgresIdentity) -> None:

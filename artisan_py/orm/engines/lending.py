@@ -46,7 +46,7 @@ class Lender:
 
     def engine(self, *, is_async: bool = False, is_queues: bool = False) -> Engine:
         """The queue's own connections keep what they do outside a BEGIN."""
-        pool = NullPool(lambda: _Lent(self, is_queues))  # type: ignore[arg-type,return-value]
+        pool = NullPool(lambda: _Lent(self, is_queues))  # type: ignore[arg-type]
         engine = relay.with_pool(self.connection.engine, pool, is_async=is_async)
         engine.update_execution_options(**self.connection.get_execution_options())
         if is_queues:

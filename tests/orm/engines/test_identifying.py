@@ -47,6 +47,26 @@ def test_another_route_to_the_queues_database_is_joined(boot, tables, database_u
         assert Queue.size() == size
 
 
+def test_a_named_session_is_joined_before_its_engine_has_ever_connected(app, pooled_url):
+    with Session(engine_on(pooled_url)) as session:
+        ask.job("SELECT 1").dispatch(session=session)
+        assert Queue.size() == 0
+        session.commit()
+    assert Queue.size() == 1
+
+
+def test_a_transaction_from_before_our_import_is_joined_by_another_route(project, tables, pooled_url):
+    project.write("app/jobs/plain.py", "from artisan_py import Job\nclass Plain(Job):\n    def handle(self): pass")
+    project.python(f"""
+        from sqlalchemy import create_engine, orm, text
+        with orm.Session(create_engine({pooled_url.replace("postgresql:", "postgresql+psycopg2:")!r})) as session:
+            session.execute(text("INSERT INTO notes VALUES (1, '', 0)"))
+            from app.jobs.plain import Plain
+            assert Plain.dispatch()
+    """)
+    assert Queue.size() == 0
+
+
 def test_an_env_file_may_name_the_applications_database_by_another_route(
     project, application, database_url, pooled_url
 ):

@@ -1,11 +1,12 @@
 """Jobs of either colour get the application's own connection."""
 
 import asyncio
+import importlib
 import multiprocessing
 import sys
 
 import pytest
-from sqlalchemy import JSON, literal, select, text
+from sqlalchemy import JSON, Text, cast, literal, select, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
@@ -15,6 +16,7 @@ from tests.orm.engines.jobs import POSTGRES_DRIVERS, answers, ask, results
 from tests.support.models import Base, Note, titles
 from tests.support.waiting import wait_until
 
+AS_JSON = cast(literal({}, JSON), Text)
 MANY = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {}) SELECT {} FROM n"
 
 
@@ -25,7 +27,7 @@ def exercise(session: Session = INJECTED):
     with pytest.raises(IntegrityError), session.begin_nested():
         session.execute(text("INSERT INTO notes VALUES (1, '', 0)"))
     streamed = session.scalars(text(MANY.format(450, "i")), execution_options={"yield_per": 100})
-    return [session.scalar(select(literal({}, JSON))), sum(streamed)]
+    return [session.scalar(select(AS_JSON)), sum(streamed)]
 
 
 @job(keep_result=60)
@@ -37,12 +39,12 @@ async def exercise_async(session: AsyncSession = INJECTED):
             await (await session.connection()).execute(text("INSERT INTO notes VALUES (2, '', 0)"))
     assert len(list(await session.execute(text(MANY.format(450, "i"))))) == 450
     streamed = await session.stream_scalars(text(MANY.format(450, "i")))
-    return [await session.scalar(select(literal({}, JSON))), sum([number async for number in streamed])]
+    return [await session.scalar(select(AS_JSON)), sum([number async for number in streamed])]
 
 
 def exercise_both():
     Base.metadata.create_all(DB.engine())
-    assert results(exercise.dispatch(), exercise_async.dispatch()) == [[["mine"], 450 * 451 // 2]] * 2
+    assert results(exercise.dispatch(), exercise_async.dispatch()) == [['["mine"]', 450 * 451 // 2]] * 2
     assert titles() == ["plain", "async"]
 
 
@@ -111,6 +113,29 @@ def test_async_jobs_wait_for_a_small_pool_without_blocking_each_other(applicatio
     application(f"engine = create_engine({plain_url!r}, pool_size=1, max_overflow=0)")
     Queue.bulk(hold_a_connection.job() for _ in range(10))
     assert work("--concurrency=10").count("DONE") == 10
+
+
+@pytest.mark.only("postgres")
+@pytest.mark.parametrize("driver", ["psycopg2", "asyncpg"])
+def test_a_worker_process_runs_both_colours_and_exits_quietly(application, project, database_url, driver):
+    application(f"engine = make({driver!r}, {database_url!r})")
+    project.write(
+        "app/jobs/both.py",
+        """
+        from sqlalchemy import text
+        from artisan_py import DB, job
+
+        @job
+        def plain(): DB.session().execute(text("SELECT 1"))
+
+        @job
+        async def waiting(): await DB.async_session().execute(text("SELECT 1"))
+        """,
+    )
+    both = importlib.import_module("app.jobs.both")
+    Queue.bulk([both.plain.job(), both.waiting.job()] * 4)
+    worker = project.start("queue:work", "--stop-when-empty", "--concurrency=4")
+    assert (worker.wait(), worker.stdout.count("DONE"), worker.stderr) == (0, 8, "")
 
 
 def backend_pid(_=None):

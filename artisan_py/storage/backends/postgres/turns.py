@@ -28,7 +28,9 @@ class PostgresTurns(Turns):
     def __init__(self, backend: Backend, connection: OwnConnection, worker_id: int) -> None:
         self._backend, self._connection, self._worker_id = backend, connection, worker_id
         self._pipeline = Pipeline(connection)
-        self._claiming = [Prepared(claiming_from_queues(backend, many), "worker", "queues", "free") for many in (False, True)]
+        self._claiming = [
+            Prepared(claiming_from_queues(backend, many), "worker", "queues", "free") for many in (False, True)
+        ]
         jobs, numbers = backend.tables.jobs, bindparam("numbers", type_=ARRAY(BigInteger))
         ours = select(jobs.c.id).where(jobs.c.id == any_(numbers), jobs.c.worker_id == WORKER)
         self._confirming = Prepared(ours.order_by(jobs.c.id).with_for_update(key_share=True), "numbers", "worker")
