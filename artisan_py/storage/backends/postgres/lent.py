@@ -37,7 +37,7 @@ class LentPostgresBackend(PostgresBackend):
     def listener(self, connection: Connection) -> Listener:
         return _Poller()
 
-    def end_transactions_of(self, connection: Connection, worker_id: int) -> None:
+    def end_transactions_of(self, connection: Connection, worker_id: int, job_id: int | None = None) -> None:
         pass
 
 
