@@ -1,70 +1,34 @@
 """`make chaos`: work jobs while workers are killed, frozen and cut off, then check that nothing was lost or doubled.
 
-The seed fixes the jobs and the faults. Where each fault lands within a job is up to the machine.
+The seed fixes the faults, unless `--minutes` is given, and the jobs. Where a fault lands is up to the machine.
 """
 
 import argparse
 import itertools
 import json
+import math
 import random
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from sqlalchemy import select, text
+from sqlalchemy import func, select, text
 
-from artisan_py import DB, Application, Artisan, Bus, Queue
+from artisan_py import DB, Application, Artisan, Queue
 from tests.chaos.fleet import Fleet
+from tests.chaos.producer import Producer
 from tests.support.postgres import PostgresServer
 from tests.support.projects import ProjectFolder
 from tests.support.waiting import wait_until
 
-KEYS = 12
-
-
-class Producer:
-    def __init__(self, jobs, random):
-        self._jobs, self._random = jobs, random
-        self.count = 0
-        self.increments = 0
-        with DB.transaction() as session:
-            self._counters = [jobs.Counter() for _ in range(KEYS)]
-            session.add_all(self._counters)
-
-    def dispatch_until(self, total):
-        jobs = self._jobs
-        with DB.transaction():
-            while self.count < total:
-                kind = self._random.choices(["plain", "key", "unique", "chain", "batch"], [60, 20, 5, 2, 1])[0]
-                if kind == "plain":
-                    plain = [jobs.Write, jobs.WriteEarly, jobs.WriteAsync, jobs.WriteAtSecondTry]
-                    self._job(self._random.choices(plain, [10, 4, 5, 1])[0]).dispatch()
-                elif kind == "key":
-                    self._increment().dispatch()
-                elif kind == "unique":
-                    Queue.bulk([self._job(jobs.WriteUnique)] * 3)
-                elif kind == "chain":
-                    Bus.chain([self._job(jobs.Write), self._increment(), self._job(jobs.WriteAsync)]).dispatch()
-                else:
-                    members = [self._job(jobs.Write) for _ in range(8)] + [self._increment()]
-                    batch = Bus.batch(members).allow_failures()
-                    batch.then(self._job(jobs.Write)).finally_(self._job(jobs.Write)).dispatch()
-
-    def _job(self, kind, *arguments):
-        self.count += 1
-        return kind(self.count, 1 if self._random.random() < 0.005 else self._random.uniform(0, 0.06), *arguments)
-
-    def _increment(self):
-        self.increments += 1
-        counter = self._random.choice(self._counters)
-        if self._random.random() < 0.25:
-            return self._job(self._jobs.IncrementWithTwoKeys, counter, self._random.randrange(KEYS))
-        return self._job(self._jobs.Increment, counter)
+# The database's own errors cost a try if the worker does not see the outage too.
+MAY_FAIL_A_JOB = re.compile(r"JobCrashedError|.*(statement timeout|read-only transaction)", re.DOTALL)
 
 
 def column(statement):
@@ -76,21 +40,62 @@ def running(app):
     return column(select(app.database.tables.jobs.c.id).where(app.database.tables.jobs.c.worker_id.is_not(None)))
 
 
+def rows(statement):
+    with DB.session() as session:
+        return session.execute(statement).all()
+
+
+def backlog(app):
+    """Without the jobs that wait for a newer worker, which only a further fault brings."""
+    jobs = app.database.tables.jobs
+    return column(select(func.count()).where(jobs.c.refused_at.is_(None)))[0]
+
+
 def work_under_faults(app, fleet, producer, options):
-    """Returns the exceptions of the jobs that failed. A third crash may fail a job; it is then retried."""
+    """Returns the errors of the jobs that were not meant to fail. Those are retried."""
+
+    def wait(condition, timeout):
+        wait_until(lambda: producer.cancel_hung() or condition(), timeout, lambda: f"{Queue.size()} jobs are stuck.")
+
+    started = time.monotonic()
     for fault in range(options.faults):
         # Each fault gets its share of the jobs, so that the last one still finds work in progress.
-        wait_until(lambda: Queue.size() < 3 * options.jobs / options.faults, 120)
+        wait(lambda: backlog(app) < max(3 * options.jobs / options.faults, 100), 120)
         producer.dispatch_until(options.jobs * (fault + 1) / options.faults)
-        wait_until(lambda: running(app) or not Queue.size(), 120)
-        fleet.strike()
+        wait(lambda: running(app) or not backlog(app), 120)
+        fleet.strike(lightly=time.monotonic() - started > 60 * options.minutes * (fault + 1) / options.faults)
+        if (fault + 1) % 100 == 0:
+            print(f"  {time.strftime('%X')} {fault + 1} faults", flush=True)
     fleet.heal()
-    failures = Counter()
+    fleet.finish_on_newest_release()
+    failures, failed = Counter(), app.database.tables.failed_jobs.c
     for _ in range(3):
-        wait_until(lambda: not Queue.size(), 300, describe=lambda: f"{Queue.size()} jobs are stuck.")
-        failures.update(column(select(app.database.tables.failed_jobs.c.exception)))
-        Artisan.call("queue:retry all")
+        wait(lambda: not Queue.size(), 300)
+        for job_id, exception, message in rows(select(failed.id, failed.exception, failed.message)):
+            if producer.doomed.get(job_id) != exception:
+                failures[exception if exception == "JobCrashedError" else f"{exception}: {message[:200]}"] += 1
+                Artisan.call(f"queue:retry {job_id}")
     return failures
+
+
+def findings_in_traces(jobs, producer):
+    """Only the run that wrote a job's row may have left anything, and it must have left each part once."""
+    runs = dict(rows(select(jobs.Row.number, jobs.Row.run)))
+    left = defaultdict(list)
+    for number, run, part in rows(select(jobs.Trace.number, jobs.Trace.run, jobs.Trace.part)):
+        left[number].append(part if run == runs.get(number) else f"{part}, of another run")
+
+    def wrong(kind):
+        expected = producer.parts[kind].items()
+        return {number: left[number] for number, parts in expected if sorted(left[number]) != sorted(parts)}
+
+    return {
+        "each child ran once, for the run of its parent that committed": wrong("parent"),
+        "each gathered task kept its own fate": wrong("gather"),
+        "no child of a timed-out or cancelled job": wrong("hang"),
+        "no row of a timed-out or cancelled job": sorted(runs.keys() & producer.parts["hang"].keys()),
+        "no argument left out in a deploy": wrong("release"),
+    }
 
 
 def findings(app, project, jobs, fleet, producer, failures):
@@ -107,13 +112,18 @@ def findings(app, project, jobs, fleet, producer, failures):
         ["ps", "-o", "pid=,stat=", "-p", ",".join(map(str, fleet.pids))], capture_output=True, text=True
     )
     batches = tables.job_batches
-    leftovers = [select(table.c[0]) for table in (tables.job_keys, tables.job_links, tables.queue_workers)]
+    ends = dict(rows(select(tables.failed_jobs.c.id, tables.failed_jobs.c.exception)))
+    leftovers = [
+        select(table.c[0]) for table in (tables.job_keys, tables.job_links, tables.held_jobs, tables.queue_workers)
+    ]
     if app.database.backend.spans_hosts:
         leftovers.append(text("SELECT pid FROM pg_locks WHERE locktype IN ('advisory', 'transactionid')"))
     return {
-        "no job lost": [number for number in range(1, producer.count + 1) if number not in written],
+        "no job lost": sorted(set(range(1, producer.count + 1)) - written.keys() - producer.parts["hang"].keys()),
         "no row written twice": [number for number, times in written.items() if times > 1],
-        "no failure but a third crash": [name for name in failures if name != "JobCrashedError"],
+        **findings_in_traces(jobs, producer),
+        "every hung job timed out or was cancelled": sorted(producer.doomed.items() - ends.items()),
+        "no failure that no fault explains": [error for error in failures if not MAY_FAIL_A_JOB.match(error)],
         "no job live in two healthy workers": [one for one in overlaps if one["name"].startswith("job")],
         "never two holders of one key": [one for one in overlaps if one["name"].startswith("key")],
         "no update lost under a key": producer.increments - sum(column(select(jobs.Counter.value))),
@@ -132,7 +142,8 @@ def run(dialect, options):
         server = stack.enter_context(PostgresServer()) if dialect == "postgres" else None
         project = ProjectFolder(folder, server.url if server else f"sqlite:///{folder / 'chaos.sqlite'}")
         stack.callback(project.close)
-        project.write("app/jobs.py", Path(__file__).with_name("jobs.py").read_text())
+        for name in ("jobs.py", "releases.py"):
+            project.write(f"app/{name}", Path(__file__).with_name(name).read_text())
         (folder / "witness").mkdir()
         app = Application(folder, database_url=project.database_url).boot()
         stack.callback(app.close)
@@ -140,14 +151,17 @@ def run(dialect, options):
         [jobs] = app.project.modules("jobs")
         jobs.Base.metadata.create_all(DB.engine())
 
-        producer = Producer(jobs, random.Random(options.seed))
-        fleet = Fleet(project, server, random.Random(options.seed))
+        producer = Producer(jobs, folder, random.Random(options.seed), app.database.backend.has_one_writer)
+        fleet = Fleet(project, server, producer, random.Random(options.seed))
         print(f"{dialect}: seed {options.seed}, logs in {folder / '.tmp'}", flush=True)
         failures = work_under_faults(app, fleet, producer, options)
         found = findings(app, project, jobs, fleet, producer, failures)
 
     print(f"  {producer.count} jobs, {fleet.faults.total()} faults, {time.monotonic() - started:.0f} s")
-    print(f"  faults: {dict(fleet.faults)}\n  failed and retried: {dict(failures)}")
+    print(f"  faults: {dict(sorted(fleet.faults.items()))}\n  failed and retried: {dict(failures)}")
+    print("  among the jobs:", {kind: len(numbers) for kind, numbers in producer.parts.items()})
+    print("  meant to fail:", dict(Counter(producer.doomed.values())))
+    print("  logged:", {text: fleet.times_logged(text) for text in ("newer worker", "read-only", "statement timeout")})
     for check, violations in found.items():
         print(f"  FAILED {check}: {str(violations)[:500]}" if violations else f"  ok     {check}")
     passed = not any(found.values())
@@ -160,6 +174,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=20_000)
     parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="faults are light while the run is behind")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--database", choices=["sqlite", "postgres"])
     options = parser.parse_args()

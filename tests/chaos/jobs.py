@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import time
+import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -23,6 +24,17 @@ class Row(Base):
     __tablename__ = "written"
     id: Mapped[int] = mapped_column(primary_key=True)
     number: Mapped[int]
+    run: Mapped[str | None]
+
+
+class Trace(Base):
+    """What one run of job `number` left beside its row, by itself or through a child."""
+
+    __tablename__ = "traces"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[int]
+    run: Mapped[str | None]
+    part: Mapped[str]
 
 
 class Counter(Base):
@@ -113,3 +125,83 @@ class IncrementWithTwoKeys(Increment):
     def handle(self):
         with witnessed(f"key-other-{self.other}"):
             super().handle()
+
+
+@dataclass
+class Child(Job):
+    number: int
+    run: str
+    part: str
+    row: Row | None = None
+
+    def handle(self):
+        DB.session().add(Trace(number=self.number, run=self.row.run if self.row else self.run, part=self.part))
+
+
+@dataclass
+class Parent(Write):
+    """Each run has a name of its own, so a child of a run that did not commit shows."""
+
+    raises_first: bool = False
+    tries = 2
+
+    def handle(self):
+        with witnessed(f"job-{self.number}"):
+            run = uuid.uuid4().hex
+            Child(self.number, run, "before").dispatch()
+            time.sleep(self.seconds)
+            DB.session().add(row := Row(number=self.number, run=run))
+            Child(self.number, run, "after", row).dispatch()
+            if self.raises_first and self.attempts() == 1:
+                raise ValueError("The first try always fails.")
+
+
+@dataclass
+class Gather(Write):
+    raising: int = 0
+
+    async def handle(self):
+        with witnessed(f"job-{self.number}"):
+            run = uuid.uuid4().hex
+            await asyncio.sleep(self.seconds)
+            for result in await asyncio.gather(*(self.task(run, task) for task in range(3)), return_exceptions=True):
+                if result and not isinstance(result, ZeroDivisionError):
+                    raise result
+            DB.session().add(Row(number=self.number, run=run))
+
+    async def task(self, run, task):
+        async with DB.transaction() as session:
+            session.add(Trace(number=self.number, run=run, part=f"task {task}"))
+            await session.flush()
+            await Child(self.number, run, f"child of task {task}").adispatch()
+            await asyncio.sleep(0.001)
+            if task == self.raising:
+                raise ZeroDivisionError
+
+
+@dataclass
+class Hang(Job):
+    """Writes and dispatches, and then waits for its timeout or its cancellation."""
+
+    number: int
+    timeout: float
+    flushes: bool
+
+    def handle(self):
+        self.begin()
+        time.sleep(3600)
+
+    def begin(self):
+        Child(self.number, "hung", "before").dispatch()
+        DB.session().add(Row(number=self.number, run="hung"))
+        if self.flushes:
+            DB.session().flush()
+            Child(self.number, "hung", "after").dispatch()
+        with open(f"witness/hung-{self.number}", "a") as file:
+            file.write(f"{os.getpid()}\n")
+
+
+class HangAsync(Hang):
+    async def handle(self):
+        self.begin()
+        await asyncio.sleep(3600)
