@@ -27,6 +27,7 @@ from artisan_py.queue.flows.stored_batches import StoredBatches
 from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.job_id import returned_id
 from artisan_py.queue.options import QueueName, queue_name
+from artisan_py.queue.run import stored_events
 from artisan_py.queue.run.attempt import Attempts
 from artisan_py.queue.run.handler import Performer
 from artisan_py.queue.run.run import Run
@@ -110,7 +111,7 @@ class QueueManager:
         if lifecycle.is_about_a_watcher(arguments):
             return
         instance = self.performer.container.make(listener)
-        stored = arguments
+        stored = stored_events.to_stored(arguments)
         if isinstance(instance, observer.Observer):
             arguments, stored = arguments[:1], observer.to_stored(method, arguments)
         wanted: object = instance.should_queue

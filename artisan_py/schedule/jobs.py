@@ -7,11 +7,12 @@ import inspect
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from artisan_py import runtime
 from artisan_py.errors import ArtisanError
-from artisan_py.queue.job import Job
+from artisan_py.queue.run.handler import Envoy
 from artisan_py.schedule.processes import start_command
 
 _OUTPUT_KEPT = 50_000
@@ -22,7 +23,7 @@ class ScheduledCommandError(ArtisanError):
 
 
 @dataclass
-class ScheduledWork(Job):
+class ScheduledWork(Envoy):
     task: str
     timing: str
     timeout: float
@@ -31,11 +32,13 @@ class ScheduledWork(Job):
 
 
 class ScheduledCall(ScheduledWork):
-    def handle(self) -> object:
+    def find_code(self) -> Callable[..., object]:
         from artisan_py.schedule.task import CallTask
 
-        app = runtime.application()
-        return app.container.call(app.schedule.find(CallTask, self).function)
+        return runtime.application().schedule.find(CallTask, self).function
+
+    def handle(self) -> object:
+        return runtime.application().container.call(self.find_code())
 
 
 class ScheduledAsyncCall(ScheduledCall):
@@ -47,12 +50,14 @@ class ScheduledAsyncCall(ScheduledCall):
 class ScheduledCommand(ScheduledWork):
     keep_result = 48 * 3600
 
-    def handle(self) -> str:
-        """Returns the end of the command's output."""
+    def find_code(self) -> list[str]:
         from artisan_py.schedule.task import CommandTask
 
-        app = runtime.application()
-        words = app.schedule.find(CommandTask, self).words
+        return runtime.application().schedule.find(CommandTask, self).words
+
+    def handle(self) -> str:
+        """Returns the end of the command's output."""
+        app, words = runtime.application(), self.find_code()
         # In this process the command's transactions would become part of the job's, and last as long.
         with tempfile.TemporaryFile() as log:
             code = start_command(app, words, stdin=subprocess.DEVNULL, stdout=log, stderr=log).wait()

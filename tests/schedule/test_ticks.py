@@ -231,11 +231,26 @@ def test_a_new_timing_has_missed_nothing_and_still_runs_the_job_of_the_old(app, 
     assert seen == ["noted"]
 
 
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("define", [lambda: Schedule.call(note), lambda: Schedule.command("schedule:list")])
+def test_a_task_that_a_worker_does_not_know_waits_for_a_newer_one(app, tick, work, committed, define):
+    define()
+    tick(NOON)
+    app.schedule.tasks.clear()
+    assert "waits for a newer worker" in work()
+    assert committed("SELECT attempts + exceptions FROM jobs") == [0]
+    define()
+    assert work().count("DONE") == 1
+
+
 def test_a_job_whose_task_is_gone_fails_and_says_so(app, tick, work):
     Schedule.call(note)
     tick(NOON)
     app.schedule.tasks.clear()
     work()
+    time_travel.advance(app.database, 601)
+    work()
+    assert Queue.find(1).state == "failed"
     assert "is not in this worker's schedule" in Queue.find(1).error
     assert seen == []
 

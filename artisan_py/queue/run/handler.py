@@ -17,14 +17,22 @@ from artisan_py.orm import models
 from artisan_py.queue import observer
 from artisan_py.queue.dispatch.rows import Preparer
 from artisan_py.queue.encryption import Cipher
-from artisan_py.queue.job import ShouldQueue
+from artisan_py.queue.job import Job, ShouldQueue
 from artisan_py.queue.middleware.stack import run_through
 from artisan_py.queue.options import Options
-from artisan_py.queue.run import log_records
+from artisan_py.queue.run import log_records, stored_events
 from artisan_py.queue.run.run import Run, active_runs
 
 single_threaded: ContextVar[bool] = ContextVar("artisan_single_threaded", default=False)
 """Set around a worker whose database only its own thread can reach. Async jobs then run like plain ones."""
+
+
+class Envoy(Job):
+    """A job of ours that only names code of the application's."""
+
+    def find_code(self) -> object:
+        """Raises UnknownCodeError if this worker lacks it, and the job then waits like one of an unknown class."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +98,10 @@ class Performer:
 
         if handler.options.method is None:
             run.job = payload.decode_fields(handler.cls, text, load)
+            if isinstance(run.job, Envoy):
+                run.job.find_code()
         else:
-            run.arguments = payload.decode_arguments(text, load)
+            run.arguments = stored_events.from_stored(payload.decode_arguments(text, load))
             if handler.observes:
                 run.arguments = observer.from_stored(run.arguments)
 

@@ -12,7 +12,9 @@ from artisan_py import (
     Event,
     Job,
     JobCancelledError,
+    JobExceptionOccurred,
     JobFailed,
+    JobFailedError,
     JobProcessed,
     JobQueued,
     JobReleased,
@@ -83,6 +85,12 @@ class Watcher(ShouldQueue):
 
 
 class OtherWatcher(Watcher): ...
+
+
+class Alerts(ShouldQueue):
+    def handle(self, event):
+        seen.append(event.exception)
+        raise KeyError("Its own failure must not call it again.")
 
 
 class Basket: ...
@@ -227,3 +235,14 @@ def test_each_synchronous_run_has_a_scope_of_its_own(app):
     baskets = [outer, Shops().dispatch_sync(), Shops().dispatch_sync()]
     assert len(set(map(id, baskets))) == 3
     assert app.container.make(Basket) is outer
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("event", [JobFailed, JobExceptionOccurred])
+def test_a_queued_listener_gets_a_description_of_the_jobs_exception(app, work, event):
+    Event.listen(event, Alerts)
+    Fails().dispatch()
+    work("--max-jobs=5")
+    [error] = seen
+    assert (type(error), str(error)) == (JobFailedError, "ValueError: broken")
+    assert 'raise ValueError("broken")' in error.__notes__[0]
