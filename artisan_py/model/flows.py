@@ -145,5 +145,8 @@ class BatchOptions:
     def load(cls, text: str) -> "BatchOptions":
         """Fields that a newer release added stay on the instance, so `dump` carries them along."""
         options = cls()
-        vars(options).update(json.loads(text))
+        vars(options).update(json.loads(text).items())
+        lists = options.waits_for, *options.callbacks.values()
+        if not all(isinstance(one, list) for one in lists) or not isinstance(options.has_lost_jobs, bool):
+            raise TypeError("The batch's options are corrupt.")
         return options

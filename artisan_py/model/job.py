@@ -31,7 +31,12 @@ class NewJob(NamedTuple):
             newer = {name: value for name, value in stored.items() if name not in cls._fields}
             return job.with_options(newer_fields=newer) if newer else job
         except records.UNREADABLE:
-            return cls("default", "CorruptJob", text)
+            return cls.corrupt(text)
+
+    @classmethod
+    def corrupt(cls, text: str) -> "NewJob":
+        """A job that fails at once, and so shows what could not be read."""
+        return cls("default", "CorruptJob", text)
 
     def with_options(self, **options: Any) -> "NewJob":
         return self._replace(options=json.dumps(json.loads(self.options or "{}") | options))

@@ -8,10 +8,11 @@ Each cancellation has an id. No member starts while its batch has one, unless a 
 
 import itertools
 import json
+import logging
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import Boolean, Connection, Integer, Text, bindparam, case, func, insert, select, update
 
@@ -37,6 +38,8 @@ from artisan_py.storage.flows.skipped import SkippedMembers
 
 if TYPE_CHECKING:
     from artisan_py.storage.jobs.transitions import Transitions
+
+logger = logging.getLogger("artisan_py.worker")
 
 Chunks = Iterable[Sequence[NewJob]]
 
@@ -74,6 +77,11 @@ class _Row:
     cancellation: str | None
     chain_id: str | None
     reports_progress: bool
+
+
+class _Addition(NamedTuple):
+    total: int
+    pending: int
 
 
 class Batches:
@@ -123,7 +131,7 @@ class Batches:
     def add(self, transitions: "Transitions", batch_id: str, jobs: Chunks) -> None:
         total, pending, _ = self._chains.start(transitions, jobs)
         if total:
-            counts = json.dumps({"total": total, "pending": pending})
+            counts = records.dump(_Addition(total, pending))
             self._links.keep(transitions.connection, [(batch_id, secrets.randbits(63), counts)])
             while self.skip_some(transitions, batch_id):
                 pass
@@ -153,9 +161,14 @@ class Batches:
         self.apply(transitions, {batch_id: (change := BatchChange(has_skipped=True))})
         return change.requeued
 
-    def options(self, connection: Connection, batch_id: str) -> BatchOptions | None:
+    def options(self, connection: Connection, batch_id: str, waits_for: Sequence[int] = ()) -> BatchOptions | None:
+        """Never raises, since that would undo a member's end. In place of corrupt ones, a last callback fails."""
         text = connection.scalar(self._options, {"batch": batch_id})
-        return BatchOptions.load(text) if text else None
+        try:
+            return None if text is None else BatchOptions.load(text)
+        except records.UNREADABLE:
+            logger.error("The options of the batch %s are corrupt. It goes on without its callbacks.", batch_id)
+            return BatchOptions(callbacks={"finally": [NewJob.corrupt(text)._asdict()]}, waits_for=list(waits_for))
 
     def cancellations(self, connection: Connection, batch_ids: Iterable[str | None]) -> dict[str | None, str]:
         return dict(self._cancelled.ask(connection, [(one,) for one in set(batch_ids) if one])())
@@ -206,17 +219,36 @@ class Batches:
         """Returns the chains that may go on, since the batch that was their link is over."""
         connection, ordered, going_on = transitions.connection, sorted(changes), []
         locked = [self._lock.ask(connection, batch_id) for batch_id in ordered]
+        miscounted = set()
         for batch_id, _, text in self._links.take_all(connection, ordered)():
-            change, added = changes[batch_id], json.loads(text)
-            change.total, change.pending = change.total + added["total"], change.pending + added["pending"]
+            change = changes[batch_id]
+            try:
+                added = records.read(_Addition, json.loads(text))
+                change.total, change.pending = change.total + added.total, change.pending + added.pending
+            except records.UNREADABLE:
+                miscounted.add(batch_id)
             change.spared_from.add(None)
         for batch_id, answer in zip(ordered, locked, strict=True):
             if found := answer():
-                going_on += self._apply(transitions, _Row(*found[0]), changes[batch_id])
+                batch = _Row(*found[0])
+                if batch_id in miscounted:
+                    self._recount(connection, batch, changes[batch_id])
+                going_on += self._apply(transitions, batch, changes[batch_id])
             elif changes[batch_id].has_skipped:
                 # The batch was pruned. Its jobs go on by themselves, but nothing can bring back those that are skipped.
                 self.skipped.discard(connection, batch_id)
         return going_on
+
+    def _recount(self, connection: Connection, batch: _Row, change: BatchChange) -> None:
+        """Make up for an addition whose counts are corrupt, or the batch would end before its members do."""
+        logger.error("An addition to the batch %s is corrupt. Its members are counted again.", batch.id)
+        jobs, links = self._database.tables.jobs, self._database.tables.job_links
+        is_member = jobs.c.batch_id == batch.id
+        is_link = links.c.chain_id.in_(select(jobs.c.chain_id).where(is_member))
+        members, behind = (select(func.count()).where(one).scalar_subquery() for one in (is_member, is_link))
+        pending = connection.execute(select(members + behind)).scalar_one()
+        uncounted = max(0, pending - batch.pending_jobs - change.pending)
+        change.total, change.pending = change.total + uncounted, change.pending + uncounted
 
     def _apply(self, transitions: "Transitions", batch: _Row, change: BatchChange) -> list[str]:
         connection, options, going_on = transitions.connection, None, []
@@ -224,7 +256,7 @@ class Batches:
         batch.failed_jobs += change.failed
         is_eventful = change.failures or change.cancels or change.clears or change.ended_before
         if is_eventful or not batch.pending_jobs or (change.passed and batch.reports_progress):
-            options = self.options(connection, batch.id)
+            options = self.options(connection, batch.id, change.ended_before)
         if options:
             self._stop_or_start(transitions, batch, change, options)
         if not batch.cancellation and (change.has_skipped or not batch.pending_jobs):
