@@ -150,7 +150,7 @@ class Scheduler:
         if (batch := self._batch(task)) is None:
             return TickJob(composer.job(task.as_job(), None, task.queue))
         # With failures allowed, a job that succeeds after `queue:retry` still queues `on_success`.
-        options = composer.batch_options(Submission((), flow=batch.allow_failures()))
+        options = composer.batch_options(Submission((), task.queue, flow=batch.allow_failures()))
         return TickJob(composer.job(batch.jobs[0], None, task.queue), batch.batch_name, options)
 
     def _batch(self, task: Task) -> PendingBatch | None:
