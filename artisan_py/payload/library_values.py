@@ -27,6 +27,8 @@ def standard(value: Any) -> Any:
     if issubclass(kind, int) and kind.__module__.startswith("artisan_py."):  # Such as the id that `dispatch` returns.
         return int(value)
     if kind is memoryview:
+        if value.itemsize > 1 or value.ndim != 1:
+            raise ValueError("a view of numbers and not of bytes")
         return value.tobytes()
     return _of_library(value, kind) if is_from_library(kind) else value
 
@@ -36,6 +38,8 @@ def _of_library(value: Any, kind: type) -> Any:
         return _of_numpy(value)
     if issubclass(kind, getattr(sys.modules.get("sqlalchemy.ext.mutable"), "Mutable", ())):
         return next((base(value) for base in (dict, list, set) if issubclass(kind, base)), value)
+    if kind is getattr(sys.modules.get("sqlalchemy.engine"), "RowMapping", None):
+        return dict(value)
     if issubclass(kind, datetime):
         if value != value or getattr(value, "nanosecond", 0):
             raise ValueError(_TOO_FINE)
@@ -46,6 +50,9 @@ def _of_library(value: Any, kind: type) -> Any:
     if issubclass(kind, date):
         return date(value.year, value.month, value.day)
     if issubclass(kind, timedelta):
+        # In pendulum a month equals 30 days, but adds a month to a date. The span between two dates is exact.
+        if (getattr(value, "years", 0) or getattr(value, "months", 0)) and not hasattr(value, "start"):
+            raise ValueError("a duration in months or years, which have no fixed length")
         # Read from the base, since pendulum gives these attributes other meanings.
         span = timedelta(*(vars(timedelta)[part].__get__(value) for part in ("days", "seconds", "microseconds")))
         if value != span:
@@ -64,8 +71,8 @@ def _of_numpy(value: Any) -> Any:
     if isinstance(value.item(), date | timedelta):
         return value.item()
     coarse = value.astype(f"{value.dtype.kind}8[us]")
-    # Months and years have no fixed length.
-    if value.dtype.str.endswith(("[M]", "[Y]")) or coarse != value or isinstance(coarse.item(), int):
+    # Months, years and a number without a unit have no fixed length.
+    if value.dtype.str.endswith(("[M]", "[Y]", "8")) or coarse != value or isinstance(coarse.item(), int):
         raise ValueError(_TOO_FINE)
     return coarse.item()
 

@@ -11,7 +11,7 @@ import pytest
 import pytz
 from asyncpg.pgproto import pgproto
 from dateutil import parser, tz
-from sqlalchemy import quoted_name
+from sqlalchemy import NullPool, create_engine, quoted_name
 from sqlalchemy.ext.mutable import MutableDict, MutableList
 
 from artisan_py.errors import PayloadError
@@ -41,6 +41,7 @@ PAIRS = [
     (pendulum.datetime(2030, 7, 1, 12), NOON.replace(tzinfo=UTC)),
     (pendulum.datetime(2030, 7, 1, 12, tz="Europe/Berlin"), NOON.replace(tzinfo=BERLIN)),
     (pendulum.date(2030, 7, 1), date(2030, 7, 1)),
+    (pendulum.datetime(2030, 3, 1) - pendulum.datetime(2030, 1, 1), timedelta(days=59)),
     (pendulum.time(12), time(12)),
     (pendulum.duration(weeks=-1, hours=1), timedelta(weeks=-1, hours=1)),
     (pandas.Timestamp("2030-07-01 12:00"), NOON),
@@ -55,6 +56,18 @@ PAIRS = [
 @pytest.mark.parametrize(("given", "expected"), PAIRS, ids=[type(given).__name__ for given, _ in PAIRS])
 def test_a_librarys_value_comes_back_as_the_equal_standard_one(given, expected):
     assert repr(decode(encode([given]))) == repr([expected])
+
+
+def test_a_rows_mapping_comes_back_as_a_dict():
+    with create_engine("sqlite://", poolclass=NullPool).connect() as connection:
+        row = connection.exec_driver_sql("SELECT 1 AS id").mappings().one()
+    assert repr(decode(encode(row))) == "{'id': 1}"
+
+
+@pytest.mark.parametrize("value", [pendulum.duration(months=1), numpy.timedelta64(5), memoryview(numpy.arange(2))])
+def test_a_value_that_would_come_back_with_another_meaning_is_refused(value):
+    with pytest.raises(PayloadError, match="cannot be stored"):
+        encode(value)
 
 
 REFUSED = [
