@@ -60,6 +60,7 @@ NEWER = {
     "function that is no job": ({"name": "os:system"}, "no such class"),
     "field": ({"payload": '{"text": 1, "dry_run": true}'}, "dry_run"),
     "listener's method": ({"options": '{"method": "on_paid"}'}, "on_paid"),
+    "value of a named event": ({"options": '{"method": "handle"}', "payload": "[1, true]"}, "takes fewer"),
     "option": ({"options": '{"colour": "red"}'}, "colour"),
     "verdict": ({"verdict": Verdict("postpone", "later").dump()}, "postpone"),
 }

@@ -104,6 +104,8 @@ class Performer:
             run.arguments = stored_events.from_stored(payload.decode_arguments(text, load))
             if handler.observes:
                 run.arguments = observer.from_stored(run.arguments)
+            elif len(run.arguments) > 1:
+                _refuse_unknown_arguments(handler, run.arguments)
 
     def perform(self, run: Run) -> None:
         """Run a rebuilt job. What it asks for on the way is recorded in `run`."""
@@ -142,6 +144,17 @@ class Performer:
         run.entered = True
         result = method(*run.arguments, **injected)
         run.result = result if result is None else _finish(result)
+
+
+def _refuse_unknown_arguments(handler: Handler, arguments: Sequence[object]) -> None:
+    """Dispatch stores as much of a named event's payload as the listener takes, so a newer one has stored these."""
+    method = getattr(handler.cls, handler.method)
+    given = [None, *arguments] if inspect.isfunction(inspect.getattr_static(handler.cls, handler.method)) else arguments
+    if len(fitted(method, given)) < len(given):
+        raise UnknownCodeError(
+            f"The event has {len(arguments)} values, but in this code {handler.cls.__name__}.{handler.method} "
+            "takes fewer."
+        )
 
 
 def _for_failed_hook(job: Any, method: str, arguments: list[object]) -> Sequence[object]:
