@@ -159,6 +159,12 @@ def is_begun_by_application() -> bool:
     return bool(frame) and _caller_of(frame) not in ("_autobegin", "_connection_for_bind", "begun_connection")
 
 
+def is_begun_for_savepoint() -> bool:
+    """As a session's transaction is created: whether `begin_nested` needed one. Its origin does not tell."""
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), 8)
+    return any(frame.f_code is Session.begin.__code__ and frame.f_locals["nested"] for frame, _ in frames)
+
+
 def is_being_closed() -> bool:
     """In a listener of `rollback`: whether the application closed the connection, and did not roll it back."""
     frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), 8)

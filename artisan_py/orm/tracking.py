@@ -72,6 +72,7 @@ class Request:
 
 
 session_work: weakref.WeakKeyDictionary[Session, SessionWork] = weakref.WeakKeyDictionary()
+_begun_for_savepoint: weakref.WeakSet[SessionTransaction] = weakref.WeakSet()
 engines_seen: weakref.WeakSet[Engine] = weakref.WeakSet()
 _entries: ContextVar[tuple[_Entry, ...]] = ContextVar("artisan_open_work", default=())
 _request: ContextVar[Request | None] = ContextVar("artisan_request", default=None)
@@ -126,6 +127,7 @@ def is_explicit(session: Session) -> bool:
     """Whether the application began the session's transaction, or a savepoint in it, in so many words."""
     transaction = session.get_transaction()
     is_begun = transaction is not None and transaction.origin is SessionTransactionOrigin.BEGIN
+    is_begun = is_begun and transaction not in _begun_for_savepoint
     return session.is_active and (is_begun or session.in_nested_transaction())
 
 
@@ -288,6 +290,8 @@ def _on_rollback(connection: Connection) -> None:
 def _on_session_begin(session: Session, transaction: SessionTransaction) -> None:
     if transaction.parent is None:
         observe(session)
+        if transaction.origin is SessionTransactionOrigin.BEGIN and internals.is_begun_for_savepoint():
+            _begun_for_savepoint.add(transaction)
 
 
 @event.listens_for(Session, "after_attach")

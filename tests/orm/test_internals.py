@@ -171,6 +171,15 @@ def test_a_listener_can_tell_who_began_or_ended_a_transaction(session):
     assert [is_so for _, is_so in seen] == [False, False, True, False, True, False]
 
 
+def test_a_listener_can_tell_that_a_savepoint_began_the_transaction(session):
+    seen = []
+    event.listen(session, "after_transaction_create", lambda *_: seen.append(internals.is_begun_for_savepoint()))
+    for begin in (session.begin, session.begin_nested):
+        begin()
+        session.rollback()
+    assert seen[:2] == [False, True]
+
+
 def test_changes_that_are_put_off_outlast_a_savepoints_rollback(session):
     session.add(old := Note(title="old"))
     session.commit()

@@ -6,6 +6,7 @@ Chains and batches keep their state in a database in memory, and so follow the v
 import logging
 import time
 from collections import deque
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -13,10 +14,13 @@ from typing import Any, cast
 from artisan_py.model.flows import batch_awaiting
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
+from artisan_py.model.parcel import Parcel
+from artisan_py.orm import joining
 from artisan_py.orm.joining import Caller
 from artisan_py.payload import display_name
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver
 from artisan_py.queue.dispatch.submission import Submission
+from artisan_py.queue.run.run import Run
 from artisan_py.storage import temporary_tables
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
@@ -29,6 +33,7 @@ from artisan_py.storage.jobs.transitions import Transitions
 logger = logging.getLogger("artisan_py")
 
 _REMEMBERED = 1000
+_added: ContextVar[list[Parcel] | None] = ContextVar("artisan_sync_additions", default=None)
 
 
 class SyncReceiver(Receiver):
@@ -53,17 +58,37 @@ class SyncReceiver(Receiver):
             for row in rows:
                 self.queue.sync.run_or_raise(row, caller)
             return Receipt(len(rows), 0)
+        batch_id, added = submission.batch_id, _added.get()
+        if batch_id in self._due and added is not None and not joining.is_detached(submission.session):
+            added.append(parcel)
+            return Receipt(batch=self.queue.batches.with_held(parcel))
+        if (job_ids := self._insert(parcel)) is not None:
+            self._work_off(deque(job_ids), batch_id, caller)
+        return Receipt(len(rows), 0 if job_ids else None, self.queue.batches.find(batch_id) if batch_id else None)
+
+    def _insert(self, parcel: Parcel) -> list[int] | None:
+        """Returns the jobs to work off, or None if they wait their turn in a batch that is being worked off."""
 
         def insert(transitions: Transitions) -> list[int]:
             transitions.submit([parcel])
             return _ids(transitions)
 
-        job_ids, batch_id = self.store.change(insert), submission.batch_id
-        if batch_id in self._due:
-            self._due[batch_id] += job_ids
-        else:
-            self._work_off(deque(job_ids), batch_id, caller)
-        return Receipt(len(rows), 0 if job_ids else None, self.queue.batches.find(batch_id) if batch_id else None)
+        job_ids = self.store.change(insert)
+        if parcel.batch_id not in self._due:
+            return job_ids
+        self._due[parcel.batch_id] += job_ids
+        return None
+
+    def _run(self, claim: Claim, caller: Caller | None) -> Run:
+        """As in a worker, what a member adds to its batch goes if the member fails."""
+        token = _added.set(added := list[Parcel]())
+        try:
+            run = self.queue.sync.run(claim, caller)
+        finally:
+            _added.reset(token)
+        for parcel in () if run.exception else added:
+            self._insert(parcel)
+        return run
 
     def _work_off(self, due: deque[int], batch_id: str | None, caller: Caller | None) -> None:
         """As with any job that runs at once, an error reaches the caller: here, after the callbacks have run."""
@@ -80,7 +105,7 @@ class SyncReceiver(Receiver):
             while due:
                 if claim := self._claim(due[0]):
                     meet(claim.batch_id or batch_awaiting(claim.chain_id))
-                    run = self.queue.sync.run(claim, caller)
+                    run = self._run(claim, caller)
                     if run.exception and (errors or self._may_fail(claim)):
                         logger.error("%s failed.", display_name(claim.name), exc_info=run.exception)
                     elif run.exception:
