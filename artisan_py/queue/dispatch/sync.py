@@ -62,11 +62,11 @@ class SyncReceiver(Receiver):
         if batch_id in self._due and added is not None and not joining.is_detached(submission.session):
             added.append(parcel)
             return Receipt(batch=self.queue.batches.with_held(parcel))
-        if (job_ids := self._insert(parcel)) is not None:
+        if (job_ids := self._store_parcel(parcel)) is not None:
             self._work_off(deque(job_ids), batch_id, caller)
         return Receipt(len(rows), 0 if job_ids else None, self.queue.batches.find(batch_id) if batch_id else None)
 
-    def _insert(self, parcel: Parcel) -> list[int] | None:
+    def _store_parcel(self, parcel: Parcel) -> list[int] | None:
         """Returns the jobs to work off, or None if they wait their turn in a batch that is being worked off."""
 
         def insert(transitions: Transitions) -> list[int]:
@@ -87,7 +87,7 @@ class SyncReceiver(Receiver):
         finally:
             _added.reset(token)
         for parcel in () if run.exception else added:
-            self._insert(parcel)
+            self._store_parcel(parcel)
         return run
 
     def _work_off(self, due: deque[int], batch_id: str | None, caller: Caller | None) -> None:
