@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from artisan_py.dashboard import access, rendering
 from artisan_py.dashboard.application import Source
-from artisan_py.errors import DispatchError
+from artisan_py.errors import DiscoveryError, DispatchError
 from artisan_py.monitor import Control
 from artisan_py.wording import counted, queues_named
 
@@ -65,7 +65,7 @@ def _route(source: Source, action: Callable[[Control, Form], str]) -> Route:
     async def endpoint(request: Request) -> Response:
         form = await access.trusted_form(request)
         try:
-            notice = await run_in_threadpool(lambda: action(source.app.monitor.control, form))
+            notice = await run_in_threadpool(_perform, source, action, form)
         except DispatchError as error:
             raise HTTPException(400, str(error)) from None
         source.counts.expire()
@@ -75,6 +75,19 @@ def _route(source: Source, action: Callable[[Control, Form], str]) -> Route:
         return response
 
     return Route(f"/actions/{action.__name__}", endpoint, methods=["POST"])
+
+
+def _perform(source: Source, action: Callable[[Control, Form], str], form: Form) -> str:
+    """Cancelling and retrying raise events, so they boot the project. They must also work while that is broken."""
+    if action not in (cancel, retry):
+        return action(source.app.monitor.control, form)
+    warning = ""
+    try:
+        source.booted()
+    except DiscoveryError as error:
+        warning = f" No listener will hear of this. {error!s:.200}"
+    with source.app.surroundings():
+        return action(source.app.monitor.control, form) + warning
 
 
 def _field(form: Form, name: str) -> str:

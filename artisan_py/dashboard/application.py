@@ -77,5 +77,5 @@ class Source:
     def booted(self) -> Application:
         try:
             return runtime.application()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise DiscoveryError(f"The project's code cannot be loaded. {type(error).__name__}: {error}") from error

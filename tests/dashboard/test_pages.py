@@ -1,15 +1,17 @@
 import html
+import importlib
 import re
 import signal
 import tempfile
 import threading
 import time
+from contextlib import closing
 from urllib.parse import parse_qsl
 
 import pytest
 from sqlalchemy import update
 
-from artisan_py import Bus, Context, Event, Limit, Queue, RateLimiter, Schedule
+from artisan_py import Application, Bus, Context, Event, Limit, Queue, RateLimiter, Schedule, runtime
 from artisan_py.dashboard.application import Recent
 from artisan_py.queue.encryption import generate_key
 from artisan_py.schedule.scheduler import Scheduler
@@ -238,6 +240,37 @@ def test_batches_show_their_progress(visitor, jobs, work):
     assert f"Photos {batch.id} in progress 2 of 3 1 1 " in visitor.read("/batches")
     assert "Photos" in visitor.read("/batches", id=batch.id)
     assert "No batch here" in visitor.read("/batches", id="gone")
+
+
+def test_a_cancelled_batch_shows_its_skipped_jobs(visitor, jobs, work):
+    batch = Bus.batch([jobs.Note(), jobs.Broken(), jobs.Note(), [jobs.Note(), jobs.Note()]]).dispatch()
+    work()
+    page = visitor.read("/batches")
+    assert "Pending Failed Skipped" in page
+    assert f"{batch.id} cancelled 5 of 5 0 1 3 " in page
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_listeners_hear_of_a_button_in_a_process_that_had_not_booted(visitor, jobs, project, monkeypatch, is_broken):
+    job_id = jobs.Note().dispatch()
+    listener = """
+        from artisan_py import Cache, JobFailed, JobQueued
+
+        def handle(event: JobFailed | JobQueued):
+            Cache.increment(type(event).__name__)
+    """
+    project.write("app/listeners/watch.py", "raise SystemExit('no settings')" if is_broken else listener)
+    importlib.invalidate_caches()
+    booted = runtime.running()
+    unbooted = Application(project.root, database_url=booted.settings.database_url)
+    monkeypatch.setattr(runtime, "_current", None)
+    monkeypatch.setattr(runtime, "unbooted", lambda: unbooted)
+    with closing(unbooted):
+        notices = [visitor.press(action, job=job_id) for action in ("cancel", "retry")]
+    assert ["No listener will hear of this" in notice for notice in notices] == [is_broken] * 2
+    assert booted.queue.find(job_id).state == "ready"
+    assert [booted.cache.get(name, 0) for name in ("JobFailed", "JobQueued")] == [0 if is_broken else 1] * 2
 
 
 def test_the_schedule_says_when_no_scheduler_keeps_up(visitor, jobs, app):
