@@ -40,18 +40,22 @@ class Limit:
         return durations.seconds(self.every, "A limit's window")
 
     @classmethod
+    @laravel.explained_keywords
     def per_second(cls, allow: int, seconds: float = 1) -> "Limit":
         return cls(allow, seconds)
 
     @classmethod
+    @laravel.explained_keywords
     def per_minute(cls, allow: int, minutes: float = 1) -> "Limit":
         return cls(allow, _length(minutes, "minutes") * 60)
 
     @classmethod
+    @laravel.explained_keywords
     def per_hour(cls, allow: int, hours: float = 1) -> "Limit":
         return cls(allow, _length(hours, "hours") * 3600)
 
     @classmethod
+    @laravel.explained_keywords
     def per_day(cls, allow: int, days: float = 1) -> "Limit":
         return cls(allow, _length(days, "days") * 86400)
 

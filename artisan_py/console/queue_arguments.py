@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from artisan_py.monitor import Monitor
 
 _CONNECTION = "database:"
+_OTHER_CONNECTIONS = ("redis:", "sqs:", "beanstalkd:")
 _END_OF_CALENDAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 ConnectionName = Annotated[
@@ -61,9 +62,18 @@ def queues_meant(text: str) -> tuple[str, ...]:
     from artisan_py.queue.options import queue_list
 
     names = queue_list(text)
-    if not any(name.startswith(_CONNECTION) for name in names):
+    if not any(name.startswith((_CONNECTION, *_OTHER_CONNECTIONS)) for name in names):
         return names
     in_use = {queue.name for queue in monitor().queues.backlog()}
+    for name in names:
+        # Not an error: a queue that is really called so may just be empty.
+        if name.startswith(_OTHER_CONNECTIONS) and name not in in_use:
+            connection, _, queue = name.partition(":")
+            terminal.warn(
+                f"There is no connection [{connection}], so [{name}] is taken as a queue's whole name. "
+                f"For the [{queue}] queue, leave out [{connection}:].",
+                stderr=True,
+            )
     return queue_list(",".join(name if name in in_use else name.removeprefix(_CONNECTION) for name in names))
 
 

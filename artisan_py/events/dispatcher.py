@@ -14,8 +14,9 @@ from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.deferral import Deferral, HeldEvent
 from artisan_py.events.listener import Listener, describe, dotted_name, has_method
 from artisan_py.events.listing import EventListing, list_listener
-from artisan_py.events.registry import EventKey, Registration, Registry, event_keys, event_name
+from artisan_py.events.registry import EventKey, Registration, Registry, event_keys, event_name, without_jobs
 from artisan_py.hints import is_function, is_union
+from artisan_py.queue.job import Job
 
 if TYPE_CHECKING:
     from types import UnionType
@@ -69,7 +70,7 @@ class Dispatcher:
     def listen(self, event: Any, /, listener: object = _NOT_GIVEN) -> Any:
         """Register a listener for an event, or a listener alone for the events in its hint. Also a decorator."""
         if listener is not _NOT_GIVEN:
-            return self._add(event_keys(event), describe(listener))
+            return self._add(without_jobs(event_keys(event)), describe(listener))
         if _names_events(event):
             return functools.partial(self._decorate, event_keys(event))
         described = describe(event)
@@ -264,7 +265,8 @@ class Dispatcher:
 
 
 def _is_unheard_job(event: type, plan: Plan) -> bool:
-    return not plan.calls and has_method(event, "handle")
+    """A wildcard that would be told of a `Job` does not run it."""
+    return issubclass(event, Job) or (not plan.calls and has_method(event, "handle"))
 
 
 def _is_importing() -> bool:

@@ -11,6 +11,7 @@ from artisan_py import laravel
 from artisan_py.errors import DispatchError
 from artisan_py.events.listener import Listener, dotted_name
 from artisan_py.hints import is_union
+from artisan_py.queue.job import Job
 
 EventKey = type | str
 """An event class, a name, or a name with wildcards."""
@@ -48,6 +49,16 @@ def event_keys(events: Any) -> list[EventKey]:
     if not isinstance(key, type | str):
         raise DispatchError(f"{events!r} is not an event class or an event's name. The event comes first.")
     return [key]
+
+
+def without_jobs(keys: list[EventKey]) -> list[EventKey]:
+    for key in keys:
+        if isinstance(key, type) and issubclass(key, Job):
+            raise DispatchError(
+                f"{key.__name__} is a job, and is never dispatched as an event. "
+                "`JobQueued` and `JobProcessed` tell of jobs, and `Queue.fake` records them."
+            )
+    return keys
 
 
 class Registry:

@@ -4,13 +4,15 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from artisan_py.errors import DispatchError
-from artisan_py.hints import annotated_names
+from artisan_py.hints import VARIADIC, annotated_names, parameters_of
 from artisan_py.laravel.names import NAMES, SCHEMES
 
 Class = TypeVar("Class", bound=type)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _DEFAULT_FILE = "database/database.sqlite"
 
@@ -96,6 +98,22 @@ def explained(cls: Class) -> Class:
         if not hasattr(cls, name):
             setattr(cls, name, _Absent(cls, name))
     return cls
+
+
+def explained_keywords(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A method or constructor that answers a keyword of Laravel's with ours."""
+    ours = [one.name for one in parameters_of(method)[1:] if one.kind not in VARIADIC]
+    shown = method.__qualname__.removesuffix(".__init__")
+
+    @functools.wraps(method)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        for name in kwargs:
+            if name not in ours:
+                instead = f"Write `{snake_case(name)}`." if snake_case(name) in ours else advice(f"{shown}()", name)
+                raise TypeError(f"{shown} takes no `{name}`. {instead or 'It takes ' + ', '.join(ours) + '.'}")
+        return method(*args, **kwargs)
+
+    return checked
 
 
 class _Absent:

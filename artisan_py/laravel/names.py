@@ -1,9 +1,9 @@
 """Laravel's names that do not exist here, each with what to do instead.
 
 A section says where its names are written: in the body of a class (`class Observer`), as an attribute of one (`Job`),
-as a flag of a command (`queue:work`), and so on. Sections and names are separated by spaces. A name is spelled as in
-Laravel, and stands for its snake_case too. One with a `?` may well be the application's own word, and one with a `*` is
-a prefix. The camelCase of something that we have needs no entry.
+as a keyword (`RateLimited()`), as a flag of a command (`queue:work`), and so on. Sections and names are separated by
+spaces. A name is spelled as in Laravel, and stands for its snake_case too. One with a `?` may well be the application's
+own word, and one with a `*` is a prefix. The camelCase of something that we have needs no entry.
 """
 
 _QUEUE_AND_DELAY = 'Options go into the call, as in `.dispatch(queue="mail", delay=5)`.'
@@ -41,6 +41,7 @@ NAMES: dict[str, dict[str, str]] = {
         "withDelay": "Use `delay`, which may be a method.",
         "viaConnection connection?": _ONE_CONNECTION,
         "afterCommit": _JOINS,
+        "middlewares?": "Write `middleware`.",
         "timeoutAt": "Use `retry_until`.",
         "retryAfter?": _NO_RETRY_AFTER,
         "uniqueVia": _KEYS_IN_DATABASE,
@@ -52,9 +53,8 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "class Listener": {
         "afterCommit": "Add `ShouldHandleEventsAfterCommit` to its bases.",
-        "shouldQueue viaQueue viaConnection withDelay retryUntil maxExceptions queue? tries? backoff?": (
-            "Only a queued listener has options. Add `ShouldQueue` to its bases."
-        ),
+        "shouldQueue viaQueue viaConnection withDelay retryUntil maxExceptions queue? tries? backoff? delay? "
+        "middleware?": "Only a queued listener has options. Add `ShouldQueue` to its bases.",
         "shouldBeDiscovered": "To keep a class from discovery, start its name with an underscore.",
     },
     "class Observer": {
@@ -101,7 +101,10 @@ NAMES: dict[str, dict[str, str]] = {
         "withoutRelations": "Take it out: a model is stored as its key, and `with_relations` says what to load.",
         "withFakeQueueInteractions": "Use `with artisan_py.testing.fake_queue_interactions(job) as run:`.",
     },
-    "PendingChain": {"then finally finally_": "Make that job the last link, or put the chain into `Bus.batch`."},
+    "PendingChain": {
+        "then finally finally_": "Make that job the last link, or put the chain into `Bus.batch`.",
+        "prepend append": "Pass all links to `Bus.chain`. A running link has `prepend_to_chain` and `append_to_chain`.",
+    },
     "Batch": {
         "totalJobs pendingJobs processedJobs failedJobs hasFailures createdAt cancelledAt finishedAt": (
             "Write it in snake_case, and without parentheses."
@@ -113,6 +116,8 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "PendingBatch": {
         "finally": "Use `finally_`.",
+        "withOption": "Give the value to the jobs and callbacks that need it, or put it into `Context`.",
+        "hasJobs": "Use `assert_batched([...])`, or look at `jobs`.",
         "add": "Pass all jobs to `Bus.batch`, or `add` them after dispatch.",
     },
     "Dispatchable": {"broadcast": _NO_BROADCASTING},
@@ -139,6 +144,7 @@ NAMES: dict[str, dict[str, str]] = {
         "dispatch dispatchToQueue": "Use `job.dispatch()`.",
         "dispatchSync dispatchNow": "Use `job.dispatch_sync()`.",
         "dispatchAfterResponse": _AFTER_RESPONSE,
+        "chainedBatch": "Among the links of `assert_chained`, a list of jobs or a check stands for a batch.",
         "pipeThrough": "Use `Queue.middleware(...)`.",
         "assert* dispatched batched": _ASSERT_ON_FAKE.format("Bus"),
     },
@@ -192,14 +198,24 @@ NAMES: dict[str, dict[str, str]] = {
         "when extend": "Bind a factory that builds the object as you need it.",
     },
     "WithoutOverlapping": {"getLockKey": "Use `lock_key(job)`.", "expiresAfter": "Use `expire_after(seconds)`."},
-    "Schedule": {"exec": "Use `Schedule.call` with a function that starts the program."},
+    "ThrottlesExceptions()": {"decayMinutes": "Use `decay_seconds`, which is in seconds."},
+    "RateLimited()": {"limiterName": "Write `name`."},
+    "FailOnException()": {"callback exceptions": "Write `match`."},
+    "Limit.per_second() Limit.per_minute() Limit.per_hour() Limit.per_day()": {"maxAttempts": "Write `allow`."},
+    "Schedule": {
+        "exec": "Use `Schedule.call` with a function that starts the program.",
+        "SUNDAY MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY": 'Name the day, as in `.days("monday")`.',
+        "group daily hourly every* timezone onOneServer": "There are no groups. Give each task its own timing.",
+    },
     "Task": {
         "runInBackground": "Take it out: every task runs in a worker.",
         "onQueue": 'Pass the queue with the task, as in `Schedule.job(job, "mail")`.',
         "environments": "Use `when(condition)`.",
         "evenInMaintenanceMode": _NO_MAINTENANCE,
-        "before after then": "Use `on_success(job)` and `on_failure(job)`.",
-        "sendOutputTo appendOutputTo emailOutputTo emailOutputOnFailure": "A command's output is kept with its run.",
+        "before after then onSuccessWithOutput onFailureWithOutput": "Use `on_success(job)` and `on_failure(job)`.",
+        "sendOutputTo appendOutputTo emailOutputTo emailOutputOnFailure storeOutput": (
+            "A command's output is kept with its run."
+        ),
         "pingBefore thenPing pingOnSuccess pingOnFailure": "Ping from a job in `on_success` or `on_failure`.",
     },
     "QueueFake": {
@@ -207,7 +223,18 @@ NAMES: dict[str, dict[str, str]] = {
         "serializeAndRestore": "Take it out: a fake always checks the payload.",
         "except_": _FAKE_BLOCK.format("Queue"),
     },
-    "event": {"eloquent.*": "Models' events go to an `Observer`, which `artisan-py make:observer` creates."},
+    "BusFake": {
+        "assertDispatchedSyncTimes": "Use `assert_dispatched_sync(job, times)`.",
+        "assertNotDispatchedSync": "Use `assert_dispatched_sync(job, 0)`.",
+        "assertDispatchedAfterResponse assertNotDispatchedAfterResponse": _AFTER_RESPONSE,
+        "assertNothingPlaced": "Use `assert_nothing_dispatched`, which covers chains and batches.",
+        "except_": _FAKE_BLOCK.format("Bus"),
+    },
+    "EventFake": {"except_": _FAKE_BLOCK.format("Event")},
+    "event": {
+        "eloquent.*": "Models' events go to an `Observer`, which `artisan-py make:observer` creates.",
+        "Illuminate\\*": "Listen to the event's class, such as `artisan_py.JobFailed`.",
+    },
     "import": {
         "SerializesModels InteractsWithQueue Batchable WithoutRelations": "Take it out: every job does this.",
         "Queueable": "A job is a subclass of `Job`, and a queued listener is a class that inherits `ShouldQueue`.",
@@ -277,5 +304,6 @@ NAMES: dict[str, dict[str, str]] = {
         "--test --pest --phpunit": "No test is generated. Write one with the fixture `artisan_queue`.",
     },
     "migrate": {"--seed --seeder --step --path --pretend --database": _ALEMBIC},
+    "schedule:list": {"--timezone": "Take it out: each task is shown in its own zone."},
     "cache:clear": {"--tags": "The cache has no tags. `cache:forget` removes one key."},
 }

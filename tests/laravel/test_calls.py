@@ -96,6 +96,15 @@ def ship(order): ...
         ("Context.addHidden('a', 1)", "`add_hidden`"),
         ("Container().bindIf(Ship)", r"bound\(abstract\)"),
         ("WithoutOverlapping('a', 300, 30)", "release_after=30, expires_after=300"),
+        ("WithoutOverlapping('a', releaseAfter=5)", "WithoutOverlapping takes no `releaseAfter`.*`release_after`"),
+        ("WithoutOverlapping('a', expire_after=5)", "It takes key, release_after, expires_after, limit"),
+        ("ThrottlesExceptions(maxAttempts=5)", "`max_attempts`"),
+        ("Limit.per_minute(5, decayMinutes=2)", "It takes allow, minutes"),
+        ("Bus.chain([]).prepend(Ship(1))", "prepend_to_chain"),
+        ("Schedule.MONDAY", 'days\\("monday"'),
+        ("Event.listen(Ship, print)", "Ship is a job.*JobQueued"),
+        (r"Event.listen(r'Illuminate\Queue\Events\JobFailed', print)", "artisan_py.JobFailed"),
+        ("Event.fake([Ship])", "Ship is a job.*Queue.fake"),
         ("WithoutOverlapping('a').dontRelease()", "`dont_release`"),
         ("Schedule.job(Ship(1)).everyFiveMinutes()", "`every_five_minutes`"),
         ("Schedule.job(Ship(1)).run_in_background()", "runs in a worker"),
@@ -295,3 +304,66 @@ def test_a_middlewares_predicate_takes_what_it_needs(app, work, middleware, endi
     printed = work("--tries=2")
     assert ending in printed
     assert "RETRY" not in printed
+
+
+@sqlite
+def test_a_job_is_not_fired_as_an_event_even_if_a_wildcard_would_hear_it(app):
+    heard = []
+    Event.listen("*", lambda name, payload: heard.append(name))
+    assert Event.has_listeners(Ship)
+    with pytest.raises(DispatchError, match="its own `dispatch`"):
+        Event.dispatch(Ship(1))
+    assert heard == []
+    with Event.fake() as events, pytest.raises(DispatchError, match="Ship is a job"):
+        events.assert_not_dispatched(Ship)
+
+
+@sqlite
+@pytest.mark.parametrize(("name", "value"), [("middleware", lambda self: [Skip.when(True)]), ("delay", 60)])
+def test_a_listener_that_is_not_queued_has_no_middleware_or_delay(app, name, value):
+    listener = type("Plain", (), {"handle": lambda self, event: None, name: value, "__module__": __name__})
+    with pytest.raises(DispatchError, match=f"Plain.{name} would be ignored.*ShouldQueue"):
+        Event.listen(Paid, listener)
+
+
+@sqlite
+@pytest.mark.parametrize("way", [lambda job: job, lambda job: Bus.chain([job]), lambda job: Bus.batch([job])])
+def test_a_fakes_check_reads_the_dispatchs_queue_and_delay_from_the_job(app, way):
+    shipment = Ship(1)
+    with Queue.fake() as fake:
+        way(shipment).dispatch(queue="mail", delay=5)
+    fake.assert_pushed(Ship, lambda job: job is shipment and (job.queue, job.delay) == ("mail", 5))
+    fake.assert_not_pushed(Ship, lambda job: job.queue == "default")
+    assert vars(shipment) == {"order": 1}
+
+
+@sqlite
+def test_a_typed_function_is_a_check_of_a_link(app):
+    def is_second(job: Ship):
+        return job.order == 2
+
+    with Bus.fake() as fake:
+        Bus.chain([ShipModel(), Ship(2)]).dispatch()
+    fake.assert_chained([ShipModel, is_second])
+    with pytest.raises(AssertionError):
+        fake.assert_chained([is_second, Ship])
+
+
+@sqlite
+def test_a_conditional_chain_or_batch_can_be_detached(app):
+    with pytest.raises(ZeroDivisionError), artisan_py.DB.transaction():
+        for flow in (Bus.chain, Bus.batch):
+            flow([Ship(1)]).dispatch_if(True, detached=True)
+            flow([Ship(2)]).dispatch_unless(False, detached=True)
+        Ship.dispatch(3)
+        raise ZeroDivisionError
+    assert Queue.size() == 4
+
+
+@sqlite
+def test_another_connection_before_a_queues_name_gets_a_warning(app):
+    Artisan.call("queue:monitor redis:default")
+    assert "no connection [redis]" in Artisan.output()
+    Ship(1).dispatch(queue="redis:default")
+    Artisan.call("queue:monitor redis:default")
+    assert "no connection" not in Artisan.output()

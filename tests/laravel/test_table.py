@@ -17,18 +17,26 @@ from artisan_py.queue.job_id import JobId
 from artisan_py.queue.manager import QueueManager
 from artisan_py.schedule.schedule import Schedule
 from artisan_py.schedule.task import Task
-from artisan_py.testing import QueueFake
+from artisan_py.testing import BusFake, EventFake, QueueFake
 
 INTERNAL = (Bus, Cache, JobId, Lock, QueueFake, QueueManager, RateLimiter, Schedule, Sessions, Task, Throttle)
+INTERNAL += (BusFake, EventFake)
 CLASSES = {name: getattr(artisan_py, name) for name in artisan_py.__all__} | {cls.__name__: cls for cls in INTERNAL}
 FACADES = {"Queue": QueueManager, "Event": artisan_py.Dispatcher, "DB": Sessions}
 PLACES = sorted({place for places in NAMES if not places.startswith("class ") for place in places.split()})
 
 
-@pytest.mark.parametrize("place", [place for place in PLACES if place[0].isupper()])
+@pytest.mark.parametrize("place", [place for place in PLACES if place[0].isupper() and "(" not in place])
 def test_no_attribute_in_it_exists(place):
     # `delay` is an option, whose default refuses to be called.
     assert [name for name in laravel.spellings(place) - {"delay"} if hasattr(CLASSES[place], name)] == []
+
+
+@pytest.mark.parametrize("place", [place for place in PLACES if place.endswith("()")])
+def test_each_keyword_in_it_gets_its_answer(place):
+    for name in laravel.spellings(place):
+        with pytest.raises(TypeError, match=re.escape(laravel.advice(place, name))):
+            eval(place.replace("()", f"({name}=1)"), dict(CLASSES))
 
 
 def test_no_hook_or_option_in_it_exists():

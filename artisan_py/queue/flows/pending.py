@@ -84,9 +84,12 @@ class PendingChain(_Pending["Job | PendingBatch"]):
         queue: QueueName | None = None,
         delay: Delay | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """`dispatch`, only when the condition is true. A function is called for its answer."""
-        return self.dispatch(queue=queue, delay=delay, session=session) if is_met(condition, self) else None
+        if not is_met(condition, self):
+            return None
+        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
 
     def dispatch_unless(
         self,
@@ -95,9 +98,12 @@ class PendingChain(_Pending["Job | PendingBatch"]):
         queue: QueueName | None = None,
         delay: Delay | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> int | None:
         """`dispatch`, only when the condition is false. A function is called for its answer."""
-        return self.dispatch(queue=queue, delay=delay, session=session) if not is_met(condition, self) else None
+        if is_met(condition, self):
+            return None
+        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
 
 
 Member = Job | Sequence[Job | None] | PendingChain
@@ -198,9 +204,12 @@ class PendingBatch(_Pending[Member]):
         queue: QueueName | None = None,
         delay: Delay | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> "Batch | None":
         """`dispatch`, only when the condition is true. A function is called for its answer."""
-        return self.dispatch(queue=queue, delay=delay, session=session) if is_met(condition, self) else None
+        if not is_met(condition, self):
+            return None
+        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
 
     def dispatch_unless(
         self,
@@ -209,9 +218,12 @@ class PendingBatch(_Pending[Member]):
         queue: QueueName | None = None,
         delay: Delay | None = None,
         session: "AnySession | None" = None,
+        detached: bool = False,
     ) -> "Batch | None":
         """`dispatch`, only when the condition is false. A function is called for its answer."""
-        return self.dispatch(queue=queue, delay=delay, session=session) if not is_met(condition, self) else None
+        if is_met(condition, self):
+            return None
+        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
 
 
 def without_none(jobs: Iterable[T | None]) -> Iterator[T]:

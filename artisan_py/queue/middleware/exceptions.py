@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from artisan_py import runtime
+from artisan_py import laravel, runtime
 from artisan_py.cache.rate_limiter import Limit
 from artisan_py.dispatching import holds
 from artisan_py.durations import Duration, seconds
@@ -31,6 +31,7 @@ _WINDOWS_BEFORE_GIVING_UP = 3
 class FailOnException(Middleware):
     """Fails the job at once, whatever tries it has left. Takes exception classes, or a function of error and job."""
 
+    @laravel.explained_keywords
     def __init__(self, match: Classes | Callable[[Exception, Any], object], *more: type[BaseException]) -> None:
         self._matches = _predicate([match, *more] if more else match, "FailOnException")
 
@@ -46,6 +47,7 @@ class FailOnException(Middleware):
 class ThrottlesExceptions(Middleware):
     """A circuit breaker: after `max_attempts` exceptions, jobs wait until `decay_seconds` after the first of them."""
 
+    @laravel.explained_keywords
     def __init__(self, max_attempts: int = 10, decay_seconds: Duration = 600) -> None:
         self._limit = Limit(max_attempts, decay_seconds)
         self._prefix = ""

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from artisan_py import runtime
+from artisan_py import laravel, runtime
 from artisan_py.durations import Duration, seconds
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.run import run_of
@@ -16,6 +16,7 @@ class RateLimited(Middleware):
     The limiter is called with the job, or with `subject` if that is given, such as a listener's event.
     """
 
+    @laravel.explained_keywords
     def __init__(self, name: str, subject: object = _THE_JOB) -> None:
         self.name = name
         self._subject = subject

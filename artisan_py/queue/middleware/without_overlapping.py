@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any, Never, Self
 from uuid import UUID
 
-from artisan_py import runtime
+from artisan_py import laravel, runtime
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
 from artisan_py.model.guards import Guards, Key, key_number
@@ -30,6 +30,7 @@ class WithoutOverlapping(Middleware):
     is_listed = False
     """Whether it stands in a job's middleware, so that the job's key was stored at dispatch."""
 
+    @laravel.explained_keywords
     def __init__(
         self,
         key: KeyPart | tuple[KeyPart, ...] = "",

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from artisan_py.events.listener import describe
-from artisan_py.events.registry import EventKey, covers, event_keys
+from artisan_py.events.registry import EventKey, covers, event_keys, without_jobs
 from artisan_py.orm.models import Snapshots
 from artisan_py.testing.fakes import assertions
 from artisan_py.testing.fakes.assertions import Check, name_of, show
@@ -26,7 +26,7 @@ class EventFake(Fake):
 
     def __init__(self, dispatcher: "Dispatcher", only: "Events | None", except_: "Events | None") -> None:
         self._dispatcher = dispatcher
-        self._only = None if only is None else event_keys(only)
+        self._only = None if only is None else without_jobs(event_keys(only))
         self._except = [] if except_ is None else event_keys(except_)
         self._snapshots = Snapshots()
         self._recorded: list[tuple[object, tuple[Any, ...]]] = []
@@ -35,7 +35,7 @@ class EventFake(Fake):
     def dispatched(self, event: EventKey | Check, check: Check | None = None) -> list[Any]:
         """The events that match or, for named events, their payloads."""
         wanted, check = assertions.typed(event, check)
-        keys = event_keys(wanted)
+        keys = without_jobs(event_keys(wanted))
         found = [(each, payload) for each, payload in self._records() if _is_any(each, keys)]
         if not found and not any(map(self._could_record, keys)):
             raise AssertionError(f"[{name_of(wanted[0])}] is not among the faked events, so nothing is known of it.")

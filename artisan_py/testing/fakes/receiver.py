@@ -8,7 +8,7 @@ from typing import Any, cast
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
 from artisan_py.model.flows import BATCH_BEGINS, BATCH_ENDS, is_catch
-from artisan_py.model.job import ALL_QUEUES
+from artisan_py.model.job import ALL_QUEUES, NewJob
 from artisan_py.orm.models import References
 from artisan_py.orm.source import SessionSource
 from artisan_py.payload import display_name
@@ -18,6 +18,7 @@ from artisan_py.queue.flows.batch import Batch
 from artisan_py.queue.flows.pending import PendingBatch, PendingChain, without_none
 from artisan_py.queue.job import Job
 from artisan_py.queue.manager import active_fakes
+from artisan_py.queue.options import queue_name
 from artisan_py.queue.status import JobStatus
 from artisan_py.storage.jobs.control import Operations
 from artisan_py.storage.reports.batches import BatchRow
@@ -84,7 +85,7 @@ class FakeReceiver(Receiver):
         return (
             Recorded(member.listener, row, member.arguments)
             if isinstance(member, ListenerCall)
-            else Recorded(member, row)
+            else Recorded(member, row, options=_options(submission, row))
         )
 
     def _record_flow(self, fakes: list[Recorder], flow: PendingChain | PendingBatch, submission: Submission) -> Receipt:
@@ -95,7 +96,8 @@ class FakeReceiver(Receiver):
         delay = rows[0].delay if first and first is not flow else 0
         rows = [row for row in rows if row.name not in (BATCH_BEGINS, BATCH_ENDS) and not is_catch(row)]
         for line in filter(None, lines_of(first or flow)):
-            heads.append(Recorded(line[0], rows[at]._replace(delay=max(rows[at].delay, delay)), chain=line[1:]))
+            row = rows[at]._replace(delay=max(rows[at].delay, delay))
+            heads.append(Recorded(line[0], row, chain=line[1:], options=_options(submission, row)))
             at += len(line)
         for fake in fakes:
             fake.record_flow(flow, heads)
@@ -132,6 +134,14 @@ class _AnyDatabase:
 
     def covers(self, bind: object) -> bool:
         return True
+
+
+def _options(submission: Submission, row: NewJob) -> dict[str, object]:
+    options: dict[str, object] = {"delay": submission.delay} if submission.delay else {}
+    # A chain's queue is only for the links that name none.
+    if submission.queue is not None and queue_name(submission.queue) == row.queue:
+        options["queue"] = submission.queue
+    return options
 
 
 def _fakes_for(member: object, *, is_sync: bool = False) -> list[Recorder]:

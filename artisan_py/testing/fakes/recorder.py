@@ -1,11 +1,13 @@
 """What `Queue.fake` and `Bus.fake` have in common: they check each job as a dispatch would, and keep it in a list."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, cast
 
 from artisan_py.errors import DispatchError
+from artisan_py.events.listener import describe
+from artisan_py.hints import is_function
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import NewJob
 from artisan_py.orm.models import Snapshots
@@ -32,7 +34,23 @@ class Recorded:
     chain: Sequence[object] = ()
     """The links after it."""
     is_sync: bool = False
+    options: Mapping[str, object] = field(default_factory=dict)
+    """The `queue` and `delay` that its dispatch was given."""
     id: int = field(default_factory=_ids.__next__)
+
+    def passes(self, check: Check) -> bool:
+        """As in Laravel, the check reads the dispatch's options from the job, which is then left as it was."""
+        if self.arguments is not None:
+            return bool(check(*self.arguments))
+        attributes = getattr(self.job, "__dict__", {})
+        own = {name: attributes[name] for name in self.options if name in attributes}
+        attributes.update(self.options)
+        try:
+            return bool(check(self.job))
+        finally:
+            for name in self.options:
+                del attributes[name]
+            attributes.update(own)
 
     def __str__(self) -> str:
         what = show(self.job) if self.arguments is None else f"{name_of(type(self.job))} for {show(self.arguments)}"
@@ -100,7 +118,7 @@ class Recorder(Fake):
             if not self.takes(_class_of(job), is_sync=is_sync):
                 raise AssertionError(f"[{name_of(job)}] is not among the faked jobs, so nothing is known of it.")
         found = (e for e in self.recorded if e.is_sync == is_sync and any(matches(e.job, job) for job in jobs))
-        return [e for e in found if check is None or check(*((e.job,) if e.arguments is None else e.arguments))]
+        return [e for e in found if check is None or e.passes(check)]
 
     def _expect(
         self, found: Sequence[object], times: int | None, wanted: object, check: Check | None, how: str = ""
@@ -123,7 +141,7 @@ class Recorder(Fake):
 
 
 def matches(job: object, wanted: object) -> bool:
-    """A batch is given as its jobs in order, as a batch of them, or as a check."""
+    """A batch is given as its jobs in order, as a batch of them, or as a check. A job's check needs its hint."""
     is_check = callable(wanted) and not isinstance(wanted, type | ShouldQueue) and not hasattr(wanted, "job_class")
     if isinstance(job, PendingBatch):
         jobs = jobs_in(wanted) if isinstance(wanted, PendingBatch) else wanted
@@ -131,6 +149,8 @@ def matches(job: object, wanted: object) -> bool:
             is_named = not isinstance(wanted, PendingBatch) or wanted.name in ("", job.name)
             return is_named and all_match(jobs_in(job), jobs)
         return is_check and bool(cast(Check, wanted)(job))
+    if is_function(wanted):
+        return isinstance(job, tuple(describe(wanted).hinted_events())) and bool(cast(Check, wanted)(job))
     if is_check or isinstance(wanted, PendingBatch | list | tuple):
         return False
     if not isinstance(wanted, ShouldQueue):
