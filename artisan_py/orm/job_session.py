@@ -147,12 +147,13 @@ def write_lock_of(session: Session | None) -> Work | None:
     return next((work for work in (record.works if record else ()) if work.open and work.locked_at < math.inf), None)
 
 
-def break_off(session: Session | None) -> None:
-    """Take SQLite's write lock from a job that is stuck in another thread."""
+def break_off(session: Session | None) -> bool:
+    """Take SQLite's write lock from a job that is stuck in another thread. Says whether it was taken."""
     if session and (work := write_lock_of(session)) and (connection := work.connection()):
         if guard := session.info.get(_GUARD):
             guard.is_broken_off = True
-        break_write_lock(connection)
+        return break_write_lock(connection)
+    return False
 
 
 def _claim_lost() -> ClaimLostError:

@@ -35,7 +35,8 @@ def _watch(board: Board, stop: threading.Event) -> None:
         for lock, run in holders.items():
             if run.claim.id in stuck_jobs:
                 with suppress(Exception):  # The job's thread may be doing anything. The next round tries again.
-                    break_off(run.opened_session)
+                    if break_off(run.opened_session):
+                        warn_at[lock] = None
             if (due := warn_at[lock]) is not None and now >= due:
                 warn_at[lock] = None
                 logger.warning(

@@ -226,6 +226,16 @@ def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog)
 
 
 @sqlite_only
+def test_a_stuck_job_that_has_lost_the_write_lock_is_not_named_as_its_holder(project, probes):
+    stuck = probes.Probe("stuck", "write", "sleep", timeout=0.5)
+    Queue.bulk([probes.Probe("innocent", "sleep", seconds=3.5), stuck])
+    worker = project.start("queue:work", "--concurrency=2")
+    worker.wait_for_output("DONE")
+    assert probes.marks("stuck-wrote")
+    assert "write lock" not in worker.stderr
+
+
+@sqlite_only
 def test_an_async_job_that_blocks_the_event_loop_is_the_only_one_to_time_out(project, probes, stored):
     probes.AsyncProbe("neighbour", "nap", seconds=0.2, timeout=1).dispatch()
     brief = probes.AsyncProbe("brief", "sleep", seconds=1.2, timeout=5).dispatch()

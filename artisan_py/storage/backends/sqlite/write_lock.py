@@ -47,8 +47,8 @@ def take_write_lock(connection: Connection, before_waiting: Callable[[], None]) 
     cursor.close()
 
 
-def break_write_lock(connection: Connection) -> None:
-    """Roll back what another thread has written through this connection, and let it write no more."""
+def break_write_lock(connection: Connection) -> bool:
+    """Roll back what another thread has written here, and let it write no more. Says whether that was possible."""
     pooled = connection.connection
     driver = pooled.driver_connection
     pooled.invalidate(soft=True)  # From here on the pool lends it to nobody else.
@@ -56,6 +56,8 @@ def break_write_lock(connection: Connection) -> None:
         driver.interrupt()
         driver.execute("PRAGMA query_only = ON")
         driver.rollback()
+        return True
+    return False
 
 
 def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = lambda: None) -> T:
