@@ -157,6 +157,8 @@ class Frequencies:
 
 
 def time_of_day(moment: TimeOfDay) -> time:
+    if isinstance(moment, time) and moment.tzinfo:
+        raise ConfigurationError(f"The zone of {moment!r} would be ignored. Leave it out, and call .timezone(...).")
     text = moment.isoformat() if isinstance(moment, time) else str(moment).strip()
     if match := re.fullmatch(r"([01]?[0-9]|2[0-3])(?::([0-5][0-9]))?(?::00)?", text):
         return time(int(match[1]), int(match[2] or 0))

@@ -29,4 +29,4 @@ def checked_zone(zone: str | tzinfo) -> tzinfo:
 def _is_named_offset(zone: tzinfo) -> bool:
     offset, seasons = zone.utcoffset(None), (datetime(2030, month, 1, tzinfo=zone) for month in (1, 7))
     is_fixed = offset is not None and all(moment.utcoffset() == offset for moment in seasons)
-    return is_fixed and not re.search(r" at 0x|^tzfile\(", str(zone))
+    return is_fixed and not re.search(r" at 0x|^tz(file|local)\(", str(zone))

@@ -203,3 +203,10 @@ def test_a_daily_expression_with_a_second_runs_once_across_a_clock_change():
     chosen = task().cron("30 15 2 * * *").timezone("Europe/Paris")
     assert ticks(chosen, "2030-03-30T01:15:29Z", 3) == ["03-30 01:15", "03-31 01:00", "04-01 00:15"]
     assert ticks(chosen, "2030-10-26T00:15:30Z", 2) == ["10-27 00:15", "10-28 01:15"]
+
+
+def test_a_zone_that_would_be_ignored_or_differ_between_hosts_is_refused():
+    with pytest.raises(ConfigurationError, match="would be ignored"):
+        task().daily_at(time(9, tzinfo=ZoneInfo("Asia/Tokyo")))
+    with pytest.raises(ConfigurationError, match="Name one such as"):
+        task().timezone(dateutil.tz.tzlocal())
