@@ -37,7 +37,7 @@ class EventLoop:
         self._running: dict[SlotRun, asyncio.Task[None]] = {}
         self._lanes = bridge.Lanes(self._execute, self._step)
         self._is_watching = self._will_signal = self._is_stepping = self._is_closed = False
-        self._closing, self._starting = asyncio.Event(), threading.Lock()
+        self._is_serving, self._starting = True, threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="artisan-event-loop", daemon=True)
 
     @contextmanager
@@ -52,7 +52,7 @@ class EventLoop:
             bridge.finish_on_loop.reset(token)
             self._is_closed = True
             if self._thread.ident:
-                self._loop.call_soon_threadsafe(self._closing.set)
+                self._loop.call_soon_threadsafe(self._stop_serving)
                 self._thread.join(5)
 
     def start(self, runs: Sequence[SlotRun]) -> None:
@@ -88,13 +88,18 @@ class EventLoop:
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            while not self._closing.is_set():
+            # With no task of our own, a job may cancel or await all tasks, or stop the loop, as a script would.
+            while self._is_serving:
                 # These two end the whole loop when a task that a job started raises them.
                 with suppress(SystemExit, KeyboardInterrupt):
-                    runner.run(self._closing.wait())
+                    self._loop.run_forever()
             if engine := vars(self).get("_engine"):
                 runner.run(engine.dispose())
         self._lanes.close()
+
+    def _stop_serving(self) -> None:
+        self._is_serving = False
+        self._loop.stop()
 
     def _create_tasks(self, runs: Sequence[SlotRun]) -> None:
         for run in runs:

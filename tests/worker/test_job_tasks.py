@@ -168,3 +168,22 @@ def test_a_task_that_blocks_the_loop_uses_up_only_its_own_jobs_time(app, work, s
     neighbour, blocks = Neighbour.dispatch(), Blocks.dispatch()
     work("--concurrency=2")
     assert (stored(neighbour), stored(blocks).error) == (None, "JobTimeoutError: The job timed out after 0.5 s.")
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("habit", ["cancel", "await", "stop"])
+def test_a_job_may_clean_up_the_loop_as_a_script_would(app, work, habit):
+    class Tidies(Job):
+        timeout = 5
+
+        async def handle(self):
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            if habit == "stop":
+                asyncio.get_running_loop().stop()
+            for task in others if habit == "cancel" else ():
+                task.cancel()
+            await asyncio.gather(asyncio.sleep(0), *(others if habit == "await" else ()))
+
+    for _ in range(3):
+        Tidies().dispatch()
+    assert work().count("DONE") == 3
