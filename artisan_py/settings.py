@@ -11,6 +11,7 @@ from typing import Any
 
 from artisan_py import laravel
 from artisan_py.errors import ConfigurationError
+from artisan_py.laravel.database import database_advice
 from artisan_py.project import Project
 
 
@@ -139,7 +140,7 @@ def _refuse_laravel_variables(in_file: Mapping[str, object], origin: str, found:
         given |= {
             name: str(text) for name, value in os.environ.items() if name[:3] == "DB_" and (text := _clean(value))
         }
-        if instead := laravel.database_advice(given):
+        if instead := database_advice(given):
             raise ConfigurationError(instead)
 
 

@@ -2,19 +2,17 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from artisan_py.errors import DispatchError
 from artisan_py.hints import VARIADIC, annotated_names, parameters_of
-from artisan_py.laravel.names import NAMES, SCHEMES
+from artisan_py.laravel.names import NAMES
 
 Class = TypeVar("Class", bound=type)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-_DEFAULT_FILE = "database/database.sqlite"
 
 
 class _Entry(NamedTuple):
@@ -41,29 +39,6 @@ def advice(place: str, name: str) -> str | None:
 
 def spellings(place: str) -> set[str]:
     return {spelling for name in _entries(place) for spelling in (name, camel_case(name))}
-
-
-def database_advice(variables: Mapping[str, str]) -> str | None:
-    """If Laravel's variables name another database than our default: the line to write. It shows no password."""
-
-    def part(name: str, default: str) -> str:
-        value = variables.get(f"DB_{name}", default)
-        return value if re.fullmatch(r"[\w./\\-]{0,200}", value) else name
-
-    driver = variables.get("DB_CONNECTION", "").lower()
-    also = ""
-    if given := next((name for name in ("DB_URL", "DB_CONNECTION") if "://" in variables.get(name, "")), None):
-        url = f"${{{given}}}"
-    elif driver == "sqlite" and not part("DATABASE", _DEFAULT_FILE).replace("\\", "/").endswith(_DEFAULT_FILE):
-        given, url = "DB_DATABASE", f"sqlite:///{part('DATABASE', '')}"
-    elif driver not in ("", "sqlite"):
-        port = f":{part('PORT', '')}".rstrip(":")
-        server = f"{part('USERNAME', 'USERNAME')}:PASSWORD@{part('HOST', 'localhost')}{port}"
-        given, url = "DB_CONNECTION", f"{SCHEMES.get(driver, 'postgresql')}://{server}/{part('DATABASE', 'DATABASE')}"
-        also = " The queue needs SQLite or Postgres, so set QUEUE_DATABASE_URL too." * (driver in SCHEMES)
-    else:
-        return None
-    return f"{given} would be ignored, and {_DEFAULT_FILE} used. Write DATABASE_URL={url} in .env.{also}"
 
 
 def no_attribute(owner: type, name: str, shown: str | None = None) -> AttributeError:

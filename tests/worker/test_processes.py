@@ -230,7 +230,7 @@ def test_the_worker_needs_nothing_that_windows_lacks(project, probes):
     Queue.bulk([probes.Probe("job"), probes.AsyncProbe("job")])
     project.python("""
         import asyncio, concurrent.futures.thread, os, select, signal, subprocess, sys, tempfile
-        import sqlalchemy.ext.asyncio, typer, rich.console
+        import psutil, sqlalchemy.ext.asyncio, typer, rich.console
 
         for module, names in (
             (os, "fork register_at_fork killpg getpgrp getuid pread O_ASYNC"),

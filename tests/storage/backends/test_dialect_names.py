@@ -9,7 +9,8 @@ import pytest
 import artisan_py
 
 ROOT = Path(artisan_py.__file__).parent
-EXEMPT = ("storage/backends/", "orm/", "storage/migrations/versions/0001_")
+EXEMPT = ("storage/backends/", "orm/", "storage/migrations/versions/0001_", "laravel/database.py")
+"""The last reads Laravel's own words for databases, to word an error."""
 LOCK_FILES = "storage/workers/liveness.py"
 """It uses the sqlite3 module as a file lock, whatever the queue's database is."""
 DIALECT = re.compile("sqlite|postgres|psycopg|asyncpg|pg8000", re.IGNORECASE)
