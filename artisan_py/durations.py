@@ -1,12 +1,15 @@
 """Durations as users give them: seconds, a timedelta, or for delays and lifetimes an aware datetime."""
 
 import math
+import time
 from datetime import UTC, datetime, timedelta
 
 from artisan_py.errors import ArtisanError
 
 Duration = float | timedelta
 Delay = float | timedelta | datetime
+
+_DECADE = 10 * 365 * 86400
 
 
 def seconds(value: object, name: str) -> float:
@@ -23,6 +26,8 @@ def seconds_until(value: object, name: str) -> float:
         if value.utcoffset() is None:
             raise ArtisanError(f"{name} is a datetime without a time zone. Give it one, as in datetime.now(UTC).")
         value = value - datetime.now(UTC)
+    elif isinstance(value, int | float) and abs(value - time.time()) < _DECADE:
+        raise ArtisanError(f"{name} looks like a Unix timestamp, but a number is seconds from now. Give a datetime.")
     return max(0.0, _signed_seconds(value, name))
 
 
