@@ -83,7 +83,8 @@ class Scheduler:
                 pause, in_outage = min(max(0.0, upcoming - self._store.ticks().now), _LONGEST_SLEEP), False
             except DatabaseUnavailableError as error:
                 if not in_outage:
-                    logger.warning("%s The scheduler keeps trying, and then runs what it has missed.", error)
+                    cause = str(error).rstrip(".")
+                    logger.warning("%s. The scheduler keeps trying, and then runs what it has missed.", cause)
                 pause, in_outage = _OUTAGE_SLEEP, True
 
     def listing(self) -> list[TaskListing]:
