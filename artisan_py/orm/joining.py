@@ -228,6 +228,12 @@ def lock_holders(database: object) -> list[Caller]:
     return [caller for caller, work in open_transactions(database) if write_lock.is_held_by(work)]
 
 
+def holds_lock_itself(database: object) -> bool:
+    """Whether the caller holds SQLite's write lock in a transaction other than the job's."""
+    holders = [(caller, work) for caller, work in open_transactions(database) if not Sharing.of(caller.session)]
+    return any(write_lock.is_held_by(work) for _, work in holders)
+
+
 def is_in_none() -> bool:
     """The quick answer for most dispatches: no transaction, block or job is anywhere near."""
     late_import.catch_up(())

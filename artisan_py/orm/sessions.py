@@ -35,6 +35,7 @@ class Sessions:
         source.queue_identity = database.identity
         self._made_the_tables: Work | None = None
         if database.backend.has_one_writer:
+            write_lock.queue_databases.add(database.identity)
             database.through_caller = self._through_caller
             database.is_locked_by_caller = lambda: bool(self._lock_holder(to_write=True))
             database.backend.before_waiting = partial(write_lock.refuse_hopeless_wait, database.identity)
@@ -107,7 +108,9 @@ class Sessions:
         if scope and scope.held is not None and self._database.backend.has_one_writer:
             sharing = Sharing.of(scope.session())
             assert sharing is not None
-            return sharing.call(operation, *arguments)
+            # Whoever has the turn may be waiting for the lock that a session of the caller's own holds.
+            if not joining.holds_lock_itself(self._database.identity):
+                return sharing.call(operation, *arguments)
         return operation(*arguments)
 
     def after_commit(self, callback: Callable[[], object], carried: Sequence[Session] = ()) -> None:
@@ -198,6 +201,7 @@ class Sessions:
         for caller, work in joining.open_transactions(self._database.identity):
             if write_lock.is_held_by(work):
                 return (caller, work) if to_write or not joining.is_busy(caller.session) else None
+            work.is_overtaken |= to_write
             # It may have begun with BEGIN IMMEDIATE, which only trying can tell.
             may_hold = to_write and write_lock.is_open(work) and self._database.is_write_locked()
             if may_hold and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection))):

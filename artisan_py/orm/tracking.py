@@ -196,8 +196,11 @@ def _on_begin(connection: Connection) -> None:
 def _before_statement(
     connection: Connection, cursor: Any, statement: str, parameters: Any, context: Any, many: bool
 ) -> tuple[str, Any]:
-    if connection.dialect.name == "sqlite" and (work := open_work.get(connection)) and _is_managed(connection, work):
-        statement = write_lock.before_statement(connection, statement, parameters, context)
+    if connection.dialect.name == "sqlite" and (work := open_work.get(connection)):
+        if _is_managed(connection, work):
+            statement = write_lock.before_statement(connection, statement, parameters, context)
+        elif work.is_overtaken:
+            write_lock.before_unmanaged_statement(connection, statement, parameters, context)
     return statement, parameters
 
 
@@ -212,6 +215,11 @@ def _after_statement(
         if work.user is not (visit := current_visit()):
             work.user = visit
             remember(work)
+        is_query = work.is_sqlite and context and not context.is_crud and cursor.description
+        if is_query and (
+            urls.identity(connection.engine) in write_lock.queue_databases or _is_managed(connection, work)
+        ):
+            write_lock.watch_result(connection, context)
 
 
 @event.listens_for(Engine, "handle_error")

@@ -72,6 +72,8 @@ class Work:
     """When it was found to hold SQLite's write lock."""
     savepoints: list[bool] = field(default_factory=list)
     """For each open savepoint: whether anything was written before it."""
+    is_overtaken: bool = False
+    """Whether we may have committed on another connection to its SQLite file meanwhile."""
     carries_jobs: bool = False
     is_borrowed: bool = False
     """Whether it carries only our own writes, which are committed even if it is rolled back."""
@@ -80,6 +82,7 @@ class Work:
     when_settled: list[Callback] = field(default_factory=list)
     # Each entry remembers its savepoint depth, so that rolling a savepoint back takes its entries along.
     when_committed: list[tuple[int, Callback]] = field(default_factory=list)
+    when_undone: list[tuple[int, Callback]] = field(default_factory=list)
     when_ended: list[Callback] = field(default_factory=list)
     """These come last, however it ended."""
     implicit_jobs: list[tuple[int, str]] = field(default_factory=list)
@@ -96,6 +99,11 @@ class Work:
     def live_connection(self) -> Connection | None:
         connection = self.connection()
         return connection if self.open and connection and not (connection.closed or connection.invalidated) else None
+
+    def is_no_transaction(self) -> bool:
+        """It sends no statement, so plain code may ask it of an async connection."""
+        connection = self.live_connection()
+        return connection is None or (autocommits(connection) and commits_each_statement(connection))
 
     def has_writes(self, *, ask: bool = True) -> bool:
         """Whether it has changed rows. Asking the database also finds what a function or the driver's COPY wrote."""
@@ -116,6 +124,9 @@ class Work:
         inner = self.depth
         if self.savepoints and not self.savepoints.pop() and not kept:
             self.forget_writes()
+        if not kept:
+            self._undo(inner)
+        self.when_undone = _leave(self.when_undone, inner, kept)
         self.when_committed = _leave(self.when_committed, inner, kept)
         self.implicit_jobs = _leave(self.implicit_jobs, inner, kept)
 
@@ -131,8 +142,14 @@ class Work:
 
     def end(self, *, committed: bool) -> None:
         self.open, self.committed = False, committed
+        if not committed:
+            self._undo(0)
         if self._if_dropped:
             self._if_dropped.detach()
+
+    def _undo(self, depth: int) -> None:
+        for callback in [callback for entered, callback in self.when_undone if entered >= depth]:
+            callback()
 
     def log_lost_jobs(self, how: str) -> None:
         if names := ", ".join(name for _, name in self.implicit_jobs):

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import closing, suppress
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import Connection
 
@@ -13,6 +14,7 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope, off_the_clock
 from artisan_py.orm import internals
+from artisan_py.orm.open_results import OpenResult
 from artisan_py.orm.transactions import Work, current_visit, driver_of, open_work, work_of
 from artisan_py.orm.turns import Turn
 from artisan_py.storage.backends import urls
@@ -25,6 +27,8 @@ _MOST_STATEMENTS = 2000
 # SQLite's own waiting is by sleeping and trying again, in which many jobs of one process starve each other.
 _queues: defaultdict[object, Turn] = defaultdict(Turn)
 _writing_statements: dict[str, bool] = {}
+_results: WeakKeyDictionary[Connection, WeakSet[OpenResult]] = WeakKeyDictionary()
+queue_databases: set[object] = set()
 inherited: set[object] = set()
 """The databases whose lock this process's parent held as it forked. SQLite here believes that it still does."""
 
@@ -64,6 +68,11 @@ def commit_underneath(work: Work) -> None:
 
 def take(connection: Connection) -> None:
     work, database = work_of(connection), urls.identity(connection.engine)
+
+    def before_waiting() -> None:
+        _let_go_of_results(connection)
+        refuse_hopeless_wait(database)
+
     if is_held_by(work):
         return
     if work.is_jobs and is_open(work):
@@ -74,8 +83,21 @@ def take(connection: Connection) -> None:
         scope = job_scope.get()
         if scope and work.session and work.session() is scope.opened_session:
             _queue_up(work, database)
-        write_lock.take_write_lock(connection, lambda: refuse_hopeless_wait(database))
+        write_lock.take_write_lock(connection, before_waiting)
         work.locked_at, work.user = time.monotonic(), current_visit()
+
+
+def watch_result(connection: Connection, context: Any) -> None:
+    """For a query that has just run, and whose rows may still be read as the connection comes to write."""
+    context.cursor = OpenResult(context.cursor)
+    _results.setdefault(connection, WeakSet()).add(context.cursor)
+
+
+def before_unmanaged_statement(connection: Connection, statement: str, parameters: Any, context: Any) -> None:
+    """We have committed beside this connection, which must not fail its next write."""
+    is_reading = any(result.is_open for result in _results.get(connection, ()))
+    if is_reading and ((context and context.is_crud) or _writes(connection, statement, parameters)):
+        _let_go_of_results(connection)
 
 
 def before_statement(connection: Connection, statement: str, parameters: Any, context: Any) -> str:
@@ -123,6 +145,11 @@ def refuse_hopeless_wait(database: object) -> None:
         work.locked_at = min(work.locked_at, time.monotonic())
         if time.monotonic() - work.locked_at > _PARENT_PATIENCE:
             _refuse_if_awaited(work, is_parent=work.user is visit.parent)
+
+
+def _let_go_of_results(connection: Connection) -> None:
+    for result in list(_results.pop(connection, ())):
+        result.let_go()
 
 
 def _refuse_if_awaited(holder: Work, *, is_parent: bool) -> None:

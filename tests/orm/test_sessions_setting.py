@@ -371,6 +371,32 @@ event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEG
     assert committed("SELECT title FROM notes") == ["written"]
 
 
+@dataclass
+class AsyncReadThenWrite(Job):
+    async def handle(self, session: AsyncSession):
+        await session.get(Note, 1)
+        await ReadThenWrite().adispatch()
+        session.add(Note(title="written"))
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="sqlite3 has `autocommit` from Python 3.12 on.")
+@pytest.mark.parametrize("driver", ["pysqlite", "aiosqlite"])
+def test_a_driver_that_is_always_in_a_transaction_can_write_after_others_have(
+    write_db, url_for, driver, work, committed
+):
+    make = "create_engine" if driver == "pysqlite" else "create_async_engine"
+    write_db(f"sessions = engine = {make}({url_for(driver)!r}, connect_args={{'autocommit': False}})")
+    Base.metadata.create_all(DB.engine())
+    with DB.session() as session:
+        session.get(Note, 1)
+        Queue.bulk([ReadThenWrite(), AsyncReadThenWrite()] * 3)
+        session.add(Note(title="written"))
+        session.commit()
+    assert work("--concurrency=4").count("DONE") == 9
+    assert committed("SELECT title FROM notes") == ["written"] * 10
+
+
 @pytest.mark.only("sqlite")
 def test_a_pooled_thread_waits_for_the_lock_of_a_request_that_it_served_before(write_db, plain_url):
     db = write_db(f"sessions = engine = create_engine({plain_url!r})")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from sqlalchemy.orm import Session, with_loader_criteria
 from artisan_py import DB, Cache, Job, Queue
 from artisan_py.orm import sharing, write_lock
 from tests.support.models import Base, Comment, Note, saved, titles
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("tables")
 seen = []
@@ -364,3 +366,43 @@ def test_a_job_can_stream(run, options):
 
     saved(Note(title="a"))
     assert (run(handle), seen) == (None, ["a", "a"])
+
+
+@pytest.mark.parametrize("options", [{}, {"yield_per": 2}])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_job_writes_while_it_streams_and_others_commit(run, options, is_async):
+    query = select(Note.__table__.c.title).order_by(Note.id).where(Note.id <= 5).execution_options(**options)
+
+    def handle(self):
+        for title in DB.session().scalars(query):
+            Child.dispatch(title)
+            DB.session().execute(insert(Note).values(title=title))
+
+    async def handle_async(self):
+        async for title in await DB.async_session().stream_scalars(query):
+            await Child(title).adispatch()
+            await DB.async_session().execute(insert(Note).values(title=title))
+
+    names = [saved(Note(title=title)).title for title in "abcde"]
+    assert (run(handle_async if is_async else handle), titles(), seen) == (None, names * 2, names)
+
+
+def test_a_thread_with_its_own_session_dispatches_while_the_job_does(run, own_engine):
+    has_written, job_has_dispatched = threading.Event(), threading.Event()
+
+    def write(turns):
+        with Session(own_engine) as session, session.begin():
+            session.execute(insert(Note).values(title="thread"))
+            has_written.set()
+            wait_until(lambda: turns.is_busy() or job_has_dispatched.is_set())
+            Child.dispatch("thread")
+
+    def handle(self):
+        with ThreadPoolExecutor() as pool:
+            thread = pool.submit(contextvars.copy_context().run, write, sharing.Sharing.of(DB.session()))
+            has_written.wait()
+            Child.dispatch("job")
+            job_has_dispatched.set()
+            thread.result()
+
+    assert (run(handle), titles(), sorted(seen)) == (None, ["thread"], ["job", "thread"])

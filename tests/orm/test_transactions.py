@@ -484,3 +484,17 @@ def test_a_dispatch_neither_waits_for_a_reading_transaction_nor_fails_its_next_w
                 add_and_flush(session)
                 session.commit()
     assert (committed_jobs(), titles()) == (2, ["a"])
+
+
+@pytest.mark.parametrize("write", [insert(Note).values(title="new"), text("INSERT INTO notes VALUES (NULL, 'new', 0)")])
+@pytest.mark.only("sqlite")
+def test_a_dispatch_does_not_fail_the_write_of_code_that_is_still_reading_a_result(own_engine, write):
+    names = [saved(Note(title=title)).title for title in "abcd"]
+    with Session(own_engine) as session:
+        read = []
+        for title in session.scalars(text("SELECT title FROM notes WHERE id <= 4")):
+            read.append(title)
+            Index.dispatch()
+            session.execute(write)
+        session.commit()
+    assert (read, committed_jobs(), titles()) == (names, 4, names + ["new"] * 4)

@@ -50,8 +50,9 @@ class DatabaseReceiver(Receiver):
                 receipt := self._slip_in(parcel, caller, work, is_detached, before_response)
             ):
                 return receipt
+            work.is_overtaken = True
         for caller, work in joining.open_transactions(sessions.source.identity) if before_response else ():
-            if caller.session and not sessions.commits_each_statement(caller):
+            if caller.session and not work.is_no_transaction():
                 return self._hold_for_request(parcel, caller, work, before_response)
         return self._commit(parcel)
 
@@ -153,11 +154,15 @@ class DatabaseReceiver(Receiver):
 
     def cancel(self, job_id: int, session: Any) -> bool:
         """In a transaction, a queued job is marked there, so that it cannot start. The rest follows the commit."""
+        sessions, operations = self.queue.sessions, self.queue.operations
+        caller = sessions.caller(session)
         if parcel := self.held(job_id):
+            if caller and not parcel.is_cancelled:
+                work = caller.work()
+                work.when_undone.append((work.depth, partial(setattr, parcel, "is_cancelled", False)))
             parcel.is_cancelled = True
             return True
-        sessions, operations = self.queue.sessions, self.queue.operations
-        if (caller := sessions.caller(session)) is None:
+        if caller is None:
             return super().cancel(job_id, session)
         if caller.is_on(self.queue.store.database.identity):
             exists = sessions.on_queue(caller, lambda connection: operations.mark_cancelled(connection, job_id))

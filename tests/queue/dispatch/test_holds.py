@@ -11,7 +11,8 @@ from fastapi import Depends, FastAPI
 from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 from flask import Flask, stream_with_context
-from sqlalchemy import create_engine, event, insert, select, text
+from sqlalchemy import NullPool, create_engine, event, insert, select, text
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from artisan_py import (
@@ -190,6 +191,24 @@ def test_a_job_can_cancel_what_it_holds(tables, work):
     assert (seen, ran) == ([True, (1, True)], ["finally"])
 
 
+@pytest.mark.parametrize("undone", ["", "block", "session"])
+def test_a_held_job_stays_if_its_cancellation_is_rolled_back(tables, work, undone):
+    def handle(self):
+        job_id = Child.dispatch()
+        with suppress(ValueError), DB.transaction():
+            with DB.transaction() as session:
+                session.execute(insert(Note))
+                seen.append(Queue.cancel(job_id))
+            if undone == "block":
+                raise ValueError
+        if undone == "session":
+            session.rollback()
+
+    parent(handle).dispatch()
+    work()
+    assert (seen, ran) == ([True], ["child"] if undone else [])
+
+
 @pytest.mark.parametrize("raises", [False, True])
 def test_a_job_that_runs_at_once_holds_its_children_too(tables, work, raises):
     def handle(self):
@@ -251,6 +270,23 @@ def test_under_request_scope_a_dependencys_read_holds_the_job(own_engine, ending
 
     response = TestClient(shop, raise_server_exceptions=False).get("/")
     assert (seen, queued(), response.text == "1") == ([0], int(ending != "raise"), ending != "raise")
+
+
+def test_a_plain_endpoint_dispatches_after_an_async_dependency_has_read(tables, url_for, dialect):
+    engine = create_async_engine(url_for("aiosqlite" if dialect == "sqlite" else "asyncpg"), poolclass=NullPool)
+
+    async def sign_in():
+        async with AsyncSession(engine) as session:
+            yield await session.scalar(select(Note.id))
+
+    shop = FastAPI(dependencies=[Depends(DB.request_scope), Depends(sign_in)])
+
+    @shop.get("/")
+    def endpoint():
+        Child.dispatch()
+        return queued()
+
+    assert (TestClient(shop).get("/").json(), queued()) == (0, 1)
 
 
 @pytest.fixture
