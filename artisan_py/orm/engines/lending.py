@@ -161,7 +161,8 @@ class _LentCursor:
     _cursor: Any
 
     def __init__(self, lent: _Lent, cursor: Any) -> None:
-        vars(self).update(_lent=lent, _cursor=cursor)
+        # Through the driver's own `connection`, a rollback would end the test's whole transaction.
+        vars(self).update(_lent=lent, _cursor=cursor, connection=lent)
 
     def execute(self, statement: str, *args: Any, **kwargs: Any) -> "_LentCursor":
         lent = self._lent
