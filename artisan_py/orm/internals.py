@@ -3,6 +3,7 @@
 import copy
 import inspect
 import itertools
+import sqlite3
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -144,6 +145,24 @@ def login_of(driver: Any) -> tuple[dict[str, Any], Any, Any]:
     parameters, about = driver._params, driver._transport.get_extra_info
     given = {"user": parameters.user, "password": parameters.password, "dbname": parameters.database}
     return given, about("peername"), about("ssl_object")
+
+
+def spare_idle_trips(driver: Any) -> None:
+    """aiosqlite sends every call to a thread. Make those that cannot wait right here: they are half of a job's."""
+    in_thread, unanswered = driver._execute, list[object]()
+
+    async def execute(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        name, owner = function.__name__, getattr(function, "__self__", None)
+        is_quick = name == "cursor" or (name == "close" and isinstance(owner, sqlite3.Cursor))
+        if not unanswered and (is_quick or (name in ("commit", "rollback") and not driver.in_transaction)):
+            return function(*args, **kwargs)
+        # A call whose task was cancelled goes on in the thread, until a later one is answered.
+        unanswered.append(call := object())
+        result = await in_thread(function, *args, **kwargs)
+        del unanswered[: unanswered.index(call) + 1 if call in unanswered else 0]
+        return result
+
+    driver._execute = execute
 
 
 def flask_engines(extension: Any) -> dict[Any, dict[str | None, Engine]]:

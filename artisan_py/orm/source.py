@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine
+from sqlalchemy import URL, Connection, Engine, event
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_session
 from sqlalchemy.orm import Session
 
@@ -42,6 +42,10 @@ class SessionSource:
             return None
         engine = engines.async_session_engine(self.url, self._pool_size)
         urls.identify(engine.sync_engine, self.identity)
+        if engine.dialect.name == "sqlite":
+            event.listen(
+                engine.sync_engine, "connect", lambda ours, _: internals.spare_idle_trips(ours.driver_connection)
+            )
         return engine
 
     @cached_property

@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import threading
 from pathlib import Path
 
+import aiosqlite
 import pytest
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
@@ -216,3 +218,25 @@ def test_no_other_file_uses_them():
     pattern = re.compile(rf'(?<!self)[."]({"|".join(private)})\b')
     assert len(private) > 5
     assert [(file.name, name) for file in others for name in pattern.findall(file.read_text())] == []
+
+
+def test_only_calls_that_can_wait_go_to_aiosqlites_thread_unless_one_may_still_be_running():
+    async def main():
+        async with aiosqlite.connect(":memory:", isolation_level=None, check_same_thread=False) as driver:
+            trips, usual, may_end = [], driver._execute, threading.Event()
+            await driver.create_function("stall", 0, may_end.wait)
+            driver._execute = lambda function, *args: (trips.append(function.__name__), usual(function, *args))[1]
+            internals.spare_idle_trips(driver)
+            cursor = await driver.cursor()
+            await cursor.execute("BEGIN")
+            for call in (cursor.close, driver.commit, driver.rollback):
+                await call()
+            assert trips == ["execute", "commit"]
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(driver.execute("SELECT stall()"), 0.01)
+            may_end.set()
+            await driver.rollback()
+            await driver.rollback()
+            assert trips[2:] == ["execute", "rollback"]
+
+    asyncio.run(main())
