@@ -95,7 +95,8 @@ def test_until_processing_accepts_a_twin_once_the_first_has_started(app, work):
         def handle(self):
             runs.append(self.job_id)
             if len(runs) == 1:
-                assert (self.dispatch() is None, self.dispatch() is None) == (False, True)
+                twins = [Queue.push(self, detached=True) for _ in range(2)]
+                assert [twin is None for twin in twins] == [False, True]
                 raise ValueError
 
     first = Flaky.dispatch(1)
