@@ -23,10 +23,12 @@ logger = logging.getLogger("artisan_py")
 
 Callback = Callable[[], object]
 
-# A locking read takes a transaction id too, but only a weaker lock on its table. A savepoint's rollback frees both.
+# A locking read takes a transaction id too, but only a weaker lock on its table. A savepoint's rollback frees both,
+# though not the lock on a sequence.
 _HAS_WRITTEN = """SELECT txid_current_if_assigned() IS NOT NULL AND EXISTS (
     SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'
-    AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock'))"""
+    AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+    AND relation NOT IN (SELECT seqrelid FROM pg_sequence))"""
 _IDLE, _IN_TRANSACTION = 0, 2  # libpq's states of a connection
 
 

@@ -104,7 +104,15 @@ class DatabaseReceiver(Receiver):
         is_copied, unwritten = not self.queue.store.database.in_memory, _Unwritten(caller, work)
         ids = self._holds.reserve(parcel, work, copy=is_copied)
         self._holds.until_the_end(hold := Hold(parcel, work, unwritten, is_copied))
-        before_response(lambda: self._holds.decide(hold, True) if unwritten.look() else None)
+
+        def start_unless_written() -> None:
+            if unwritten.look() and not (work.depth and write_lock.is_open(work)):
+                self._holds.decide(hold, True)
+                # After a savepoint's rollback SQLite's lock is still the caller's, so the jobs went through it.
+                if write_lock.is_held_by(work):
+                    write_lock.commit_underneath(work)
+
+        before_response(start_unless_written)
         return self._promise(parcel, ids)
 
     def _slip_in(

@@ -272,6 +272,22 @@ def test_under_request_scope_a_dependencys_read_holds_the_job(own_engine, ending
     assert (seen, queued(), response.text == "1") == ([0], int(ending != "raise"), ending != "raise")
 
 
+def test_a_write_that_its_savepoint_took_back_does_not_cost_a_view_its_job(own_engine):
+    shop, session = Flask("shop"), Session(own_engine)
+    shop.teardown_request(lambda error: session.close())
+
+    @shop.get("/")
+    def view():
+        session.scalar(select(Note.id))
+        Child.dispatch()
+        with suppress(ValueError), session.begin_nested():
+            session.execute(insert(Note))
+            raise ValueError
+        return ""
+
+    assert (shop.test_client().get("/").status_code, queued(), titles()) == (200, 1, [])
+
+
 def test_a_plain_endpoint_dispatches_after_an_async_dependency_has_read(tables, url_for, dialect):
     engine = create_async_engine(url_for("aiosqlite" if dialect == "sqlite" else "asyncpg"), poolclass=NullPool)
 
