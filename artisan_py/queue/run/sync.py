@@ -29,18 +29,19 @@ class SyncRunner:
     def __init__(self, attempts: Attempts, store: JobStore, source: SessionSource) -> None:
         self._attempts, self._store, self._source = attempts, store, source
 
-    def run_or_raise(self, job: NewJob, caller: joining.Caller | None) -> Any:
-        run = self.run(Claim(0.0, 0, *job[:6]), caller)
+    def run_or_raise(self, job: NewJob, caller: joining.Caller | None, is_detached: bool = False) -> Any:
+        run = self.run(Claim(0.0, 0, *job[:6]), caller, is_detached)
         if run.exception is not None:
             raise run.exception
         return run.result
 
-    def run(self, claim: Claim, caller: joining.Caller | None) -> Run:
+    def run(self, claim: Claim, caller: joining.Caller | None, is_detached: bool = False) -> Run:
         """One attempt. Inside the caller's transaction, if there is one, the job's writes are a savepoint."""
         if caller and caller.session:
             caller.session.flush()
         connection = caller.connection() if caller else None
         run = _SyncRun(claim, self._store, self._source, connection)
+        run.is_detached = is_detached
         patience = run.handler.options.timeout or failures.Defaults.timeout
         try:
             with holding_keys(self._store, claim, patience, connection) as admitted:
@@ -64,6 +65,7 @@ class SyncRunner:
 
 class _SyncRun(Run):
     _guard: CommitGuard | None = None
+    is_detached = False
 
     def __init__(self, claim: Claim, store: JobStore, source: SessionSource, connection: Connection | None) -> None:
         # A link or member has an id only in this process's memory.
@@ -97,7 +99,8 @@ class _SyncRun(Run):
 
     def commit(self) -> None:
         children, transitions = self.settlement.children, None
-        if self._outer and self._outer.held is not None:
+        # Children go with their data: a job that commits by itself does not leave them to the job around it.
+        if self._outer and self._outer.held is not None and not self._commits_by_itself():
             self._outer.held += children
             children = self.settlement.children = ()
         if self._guard:
@@ -109,6 +112,10 @@ class _SyncRun(Run):
             self.queued = transitions.queued
         elif children:
             self._store.change(lambda transitions: transitions.submit(children))
+
+    def _commits_by_itself(self) -> bool:
+        session = self.opened_session if self._guard else None
+        return self.is_detached or bool(session and any(one.session is session for one in joining.writers(None)))
 
     def conclude(self, error: BaseException) -> None:
         if not isinstance(error, Exception):

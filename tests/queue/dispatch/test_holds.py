@@ -222,6 +222,27 @@ def test_a_job_that_runs_at_once_holds_its_children_too(tables, work, raises):
     assert (seen, queued()) == ([0], int(not raises))
 
 
+@dataclass
+class Inner(Job):
+    writes: bool
+
+    def handle(self):
+        Child.dispatch()
+        if self.writes:
+            DB.session().add(Note(title="inner"))
+
+
+@pytest.mark.parametrize(("writes", "detached"), [(True, True), (True, False), (False, True), (False, False)])
+def test_the_children_of_a_job_run_at_once_by_a_failing_job_go_with_its_data(tables, work, writes, detached):
+    def handle(self):
+        Inner(writes).dispatch_sync(detached=detached)
+        raise ValueError
+
+    parent(handle, tries=1).dispatch()
+    work()
+    assert (titles(), ran) == (["inner"] * writes, ["child"] * (writes or detached))
+
+
 @pytest.mark.parametrize("ending", ["commit", "rollback", "nothing"])
 @pytest.mark.parametrize("snapshot", [False, True])
 def test_a_view_that_has_only_read_holds_the_job_for_what_it_writes_next(own_engine, snapshot, ending):
