@@ -14,10 +14,10 @@ from artisan_py.errors import ConfigurationError, DiscoveryError
 from artisan_py.events.discovery import discover
 from artisan_py.events.dispatcher import Dispatcher
 from artisan_py.orm import models
-from artisan_py.orm.injection import SessionContainer
-from artisan_py.orm.opening import open_database, open_source
+from artisan_py.orm.job.injection import SessionContainer
 from artisan_py.orm.sessions import Sessions
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.opening import open_database, open_source
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.project import Project
 from artisan_py.providers import ServiceProvider
 from artisan_py.queue.manager import QueueManager
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from artisan_py.cache.rate_limiter import RateLimiter
     from artisan_py.cache.stores import Store
     from artisan_py.monitor import Monitor
-    from artisan_py.orm.flask import FlaskApplications
+    from artisan_py.orm.sources.flask import FlaskApplications
     from artisan_py.queue.flows.bus import Bus
     from artisan_py.schedule.schedule import Schedule
     from artisan_py.worker.upkeep import Upkeep
@@ -155,7 +155,7 @@ class Application:
     @_part
     def _flasks(self) -> "FlaskApplications":
         try:
-            from artisan_py.orm.flask import FlaskApplications
+            from artisan_py.orm.sources.flask import FlaskApplications
         except ModuleNotFoundError as error:
             raise ConfigurationError(f"The setting flask needs Flask: {error}.") from None
         return FlaskApplications(self.project, self.settings.flask or "")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-import artisan_py.orm.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
+import artisan_py.orm.listeners  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, laravel, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.errors import DispatchError

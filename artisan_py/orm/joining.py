@@ -15,7 +15,7 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import late_import, tracking, write_lock
-from artisan_py.orm.sharing import Sharing
+from artisan_py.orm.job.sharing import Sharing
 from artisan_py.orm.transactions import Work, work_of
 from artisan_py.storage.backends import urls
 

@@ -9,15 +9,22 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
-import artisan_py.orm.forks  # noqa: F401  (it registers what happens at a fork)
+import artisan_py.orm.job.forks  # noqa: F401  (it registers what happens at a fork)
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import joining, late_import, requests, tracking, write_lock
+from artisan_py.orm import (
+    joining,
+    late_import,
+    listeners,  # noqa: F401  (they feed `tracking`)
+    requests,
+    tracking,
+    write_lock,
+)
 from artisan_py.orm.blocks import Block
 from artisan_py.orm.engines import identifying
+from artisan_py.orm.job.sharing import Sharing
 from artisan_py.orm.joining import Caller
-from artisan_py.orm.sharing import Sharing
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.orm.transactions import Work, autocommits, commits_each_statement, work_of
 from artisan_py.storage import migrate
 from artisan_py.storage.backends import urls

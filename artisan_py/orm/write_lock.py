@@ -14,9 +14,9 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope, off_the_clock
 from artisan_py.orm import internals
+from artisan_py.orm.job.turns import Turn
 from artisan_py.orm.open_results import OpenResult
 from artisan_py.orm.transactions import Work, current_visit, driver_of, open_work, work_of
-from artisan_py.orm.turns import Turn
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite import write_lock
 

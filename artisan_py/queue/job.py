@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-import artisan_py.orm.tracking  # noqa: F401  (writes made before the first dispatch must be seen too)
+import artisan_py.orm.listeners  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, laravel, runtime
 from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until

@@ -17,9 +17,9 @@ from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.errors import ConfigurationError
 from artisan_py.orm import joining
-from artisan_py.orm.application_source import OwnSource, from_setting, plain_engines
-from artisan_py.orm.opening import database_beside
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.application import OwnSource, from_setting, plain_engines
+from artisan_py.orm.sources.opening import database_beside
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.settings import Settings
 from artisan_py.storage import temporary_tables
 from artisan_py.storage.backends import urls
@@ -156,7 +156,7 @@ def _is_flask(given: object) -> bool:
 
 
 def _flask_source(flask: Any, pool_size: int, instead: SessionSource | None) -> SessionSource:
-    from artisan_py.orm.flask import FlaskSource
+    from artisan_py.orm.sources.flask import FlaskSource
 
     if "sqlalchemy" in flask.extensions:
         return FlaskSource(flask, pool_size, instead)

@@ -23,12 +23,12 @@ from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
 from artisan_py.worker.board import Board, Slot
 from artisan_py.worker.connection import GaveUp, SettledApart, WorkerConnection
-from artisan_py.worker.event_loop import EventLoop
-from artisan_py.worker.green_threads import refuse_green_threads
-from artisan_py.worker.lock_watch import watching_write_lock
 from artisan_py.worker.options import Stop, WorkerOptions
-from artisan_py.worker.slot_run import Host, SlotRun
-from artisan_py.worker.slots import Finished, Threads
+from artisan_py.worker.running.event_loop import EventLoop
+from artisan_py.worker.running.green_threads import refuse_green_threads
+from artisan_py.worker.running.lock_watch import watching_write_lock
+from artisan_py.worker.running.slot_run import Host, SlotRun
+from artisan_py.worker.running.slots import Finished, Threads
 
 # A request to stop arrives through the board and wakes nobody, so no wait is longer than this.
 _LONGEST_WAIT = 0.2

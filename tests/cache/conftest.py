@@ -17,7 +17,7 @@ from artisan_py.cache.cache import Cache
 from artisan_py.cache.rate_limiter import RateLimiter
 from artisan_py.cache.stores import open_store
 from artisan_py.orm.sessions import Sessions
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.settings import Settings
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
@@ -135,7 +135,7 @@ from artisan_py.cache.rate_limiter import Limit, RateLimiter
 from artisan_py.cache.stores import open_store
 from artisan_py.storage.database import Database
 from artisan_py.orm.sessions import Sessions
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.settings import Settings
 
 database = Database(make_url(sys.argv[1]))

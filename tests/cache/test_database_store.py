@@ -8,7 +8,7 @@ from artisan_py.cache.cache import Cache
 from artisan_py.cache.rate_limiter import Limit
 from artisan_py.cache.stores import open_store
 from artisan_py.orm.sessions import Sessions
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.settings import Settings
 from artisan_py.storage.cache import expiry
 from artisan_py.storage.cache.rate_limits import DatabaseLimits, Window

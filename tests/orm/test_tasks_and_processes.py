@@ -12,7 +12,8 @@ from sqlalchemy import create_engine, event, insert, select, text
 from sqlalchemy.orm import Session, with_loader_criteria
 
 from artisan_py import DB, Cache, Job, Queue
-from artisan_py.orm import sharing, write_lock
+from artisan_py.orm import write_lock
+from artisan_py.orm.job import sharing
 from tests.support.models import Base, Comment, Note, saved, titles
 from tests.support.waiting import wait_until
 

@@ -18,8 +18,8 @@ def supervisor() -> None:
 def child() -> None:
     import artisan_py.console.queued_command  # noqa: F401  (a row can name only a class of ours that is loaded)
     from artisan_py.console.worker.lines import lines
-    from artisan_py.worker.green_threads import refuse_green_threads
     from artisan_py.worker.process import ChildProcess
+    from artisan_py.worker.running.green_threads import refuse_green_threads
 
     process = ChildProcess(sys.argv.pop())
     as_json = sys.argv.pop() == "json"

@@ -12,7 +12,7 @@ from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ClaimLostError, DatabaseUnavailableError, DispatchError
 from artisan_py.hints import fitted
 from artisan_py.model.outcome import Outcome
-from artisan_py.orm.job_session import roll_back_leftovers
+from artisan_py.orm.job.commit_guard import roll_back_leftovers
 from artisan_py.payload import key_names
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.failures import describe

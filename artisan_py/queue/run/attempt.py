@@ -18,7 +18,7 @@ from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
 from artisan_py.model.scope import job_scope
-from artisan_py.orm.job_session import commit_keeping_values
+from artisan_py.orm.job.commit_guard import commit_keeping_values
 from artisan_py.queue import lifecycle
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.handler import Performer

@@ -15,8 +15,8 @@ from artisan_py.model.job import Claim, NewJob
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import joining
-from artisan_py.orm.job_session import CommitGuard, commit_keeping_values
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.job.commit_guard import CommitGuard, commit_keeping_values
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
 from artisan_py.queue.run.handler import handler_for

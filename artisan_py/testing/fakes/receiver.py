@@ -10,7 +10,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.model.flows import BATCH_BEGINS, BATCH_ENDS, is_catch
 from artisan_py.model.job import ALL_QUEUES, NewJob
 from artisan_py.orm.models import References
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.payload import display_name
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver
 from artisan_py.queue.dispatch.submission import Composer, ListenerCall, Submission

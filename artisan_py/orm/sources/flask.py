@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.scope import JobScope, job_scope
 from artisan_py.orm import internals
-from artisan_py.orm.application_source import OwnSource, lend_to_jobs, plain_engines
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.application import OwnSource, lend_to_jobs, plain_engines
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.project import Project
 
 _JOB = "_artisan_job"

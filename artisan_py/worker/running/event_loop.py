@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from artisan_py import bridge
-from artisan_py.orm.off_the_loop import keep_off_the_loop
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.job.off_the_loop import keep_off_the_loop
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.queue.run.handler import single_threaded
-from artisan_py.worker import helpers
 from artisan_py.worker.board import FINISHED, INTERRUPTED, IS_ASYNC
-from artisan_py.worker.slot_run import SlotRun, current_run
-from artisan_py.worker.slots import Finished
+from artisan_py.worker.running import helpers
+from artisan_py.worker.running.slot_run import SlotRun, current_run
+from artisan_py.worker.running.slots import Finished
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from artisan_py.errors import ConfigurationError
 from artisan_py.orm import internals
-from artisan_py.orm.source import SessionSource
+from artisan_py.orm.sources.source import SessionSource
 from artisan_py.project import Project
 from artisan_py.settings import Settings
 from artisan_py.storage.backends import engines, urls
@@ -16,7 +16,7 @@ from artisan_py.storage.database import Database
 if TYPE_CHECKING:
     from flask import Flask
 
-    from artisan_py.orm.application_source import OwnSource
+    from artisan_py.orm.sources.application import OwnSource
 
 
 def open_source(
@@ -68,11 +68,11 @@ def _from_application(
     project: Project, settings: Settings, flask: "Flask | None", instead: SessionSource | None
 ) -> "OwnSource":
     if settings.sessions:
-        from artisan_py.orm.application_source import from_setting
+        from artisan_py.orm.sources.application import from_setting
 
         given = project.load(settings.sessions, "sessions")
         return from_setting(given, settings.sessions, settings.queue_pool_size, instead)
-    from artisan_py.orm.flask import FlaskSource
+    from artisan_py.orm.sources.flask import FlaskSource
 
     assert flask is not None
     return FlaskSource(flask, settings.queue_pool_size, instead)

@@ -19,7 +19,7 @@ from artisan_py import bridge
 from artisan_py.errors import ClaimLostError, DispatchError
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import internals
-from artisan_py.orm.turns import Turn
+from artisan_py.orm.job.turns import Turn
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from artisan_py.orm.job_session import break_off, write_lock_of
+from artisan_py.orm.job.commit_guard import break_off, write_lock_of
 from artisan_py.queue.run.run import active_runs
 from artisan_py.worker.board import Board, stuck
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
-from artisan_py.worker.slot_run import SlotRun
+from artisan_py.worker.running.slot_run import SlotRun
 
 
 class Finished:

@@ -28,7 +28,7 @@ from artisan_py.errors import (
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
-from artisan_py.orm.job_session import CommitGuard, roll_back_leftovers
+from artisan_py.orm.job.commit_guard import CommitGuard, roll_back_leftovers
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
@@ -37,7 +37,7 @@ from artisan_py.queue.run.run import Run
 from artisan_py.storage.jobs import refused
 from artisan_py.worker import recovery
 from artisan_py.worker.board import FINISHED, HOLDS_KEY, IS_ASYNC, Slot
-from artisan_py.worker.helpers import Helpers
+from artisan_py.worker.running.helpers import Helpers
 
 logger = logging.getLogger("artisan_py.worker")
 
