@@ -1,6 +1,7 @@
 """SQLite's one write lock on the application's connections: who holds it, and taking it without a hopeless wait."""
 
 import math
+import sqlite3
 import threading
 import time
 from collections import defaultdict
@@ -36,7 +37,10 @@ inherited: set[object] = set()
 def is_open(work: Work) -> bool:
     """Whether the transaction has begun in SQLite itself, and so holds a snapshot or the lock."""
     connection = work.live_connection() if work.is_sqlite else None
-    return connection is not None and bool(driver_of(connection).in_transaction)
+    try:
+        return connection is not None and bool(driver_of(connection).in_transaction)
+    except (sqlite3.ProgrammingError, ValueError):
+        return False  # Another task's connection, which its timeout is closing. SQLAlchemy learns of that last.
 
 
 def is_held_by(work: Work) -> bool:
