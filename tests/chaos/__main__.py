@@ -108,9 +108,6 @@ def findings(app, project, jobs, fleet, producer, failures):
     log = project.root / "overlaps"
     overlaps = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     overlaps = [overlap for overlap in overlaps if not fleet.excuses(overlap)]
-    states = subprocess.run(
-        ["ps", "-o", "pid=,stat=", "-p", ",".join(map(str, fleet.pids))], capture_output=True, text=True
-    )
     batches = tables.job_batches
     ends = dict(rows(select(tables.failed_jobs.c.id, tables.failed_jobs.c.exception)))
     leftovers = [
@@ -131,7 +128,7 @@ def findings(app, project, jobs, fleet, producer, failures):
         "no lock or worker row left": list(itertools.chain.from_iterable(map(column, leftovers))),
         "no healthy worker taken for dead": fleet.needless_takeovers(),
         "no worker broke down by itself": fleet.breakdowns(),
-        "no process left": [line for line in states.stdout.splitlines() if "Z" not in line],
+        "no process left": fleet.processes(),
         "the workers stop cleanly": [code for code in codes if code],
     }
 

@@ -36,7 +36,6 @@ class Fleet:
         self._recoveries = {}
         self._unhealthy = []
         self._all, self._retired, self._started, self._harmed = [], [], set(), set()
-        self.pids = set()
         self.faults = Counter()
         self.workers = [self._start(index) for index in range(WORKERS)]
 
@@ -56,7 +55,6 @@ class Fleet:
         if index in self._recoveries:
             self._recoveries.pop(index).join()
         children = [] if index == PRODUCER else children_of(self.workers[index])
-        self.pids.update(children)
         if fault in (self.kill_child, self.kill_supervisor, self.kill_both, self.stop_twice):
             self._harmed.update(children)
         fault(index, children, seconds)
@@ -173,6 +171,15 @@ class Fleet:
                 children_of(worker)
                 self._started.add(worker)
 
+    def processes(self):
+        """Known by their folder, since a long run sees process ids used again."""
+        found = []
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError):
+                if self._project.root.samefile(f"/proc/{pid}/cwd") and int(pid) != os.getpid():
+                    found.append(pid)
+        return found
+
     def times_logged(self, text):
         return self._errors().count(text)
 
@@ -199,7 +206,7 @@ class Fleet:
     def stop(self):
         """Returns the exit codes."""
         for worker in self.workers:
-            self.pids.update(worker.wait_until(worker.children))
+            children_of(worker)
             worker.signal(signal.SIGTERM)
         codes = [worker.wait() for worker in self.workers + self._retired]
         if self._proxy:
@@ -230,7 +237,6 @@ class Fleet:
             url = self._server.url.replace(str(self._server.port), str(self._proxy.port))
             environment |= {"TMPDIR": host, "DATABASE_URL": url}
         worker = self._project.start("queue:work", f"--concurrency={SLOTS[index]}", **environment)
-        self.pids.add(worker.pid)
         self._all.append(worker)
         return worker
 
