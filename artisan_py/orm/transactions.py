@@ -119,6 +119,12 @@ class Work:
                 self.seen_to_write = bool(run_plainly(connection, _HAS_WRITTEN).scalar())
         return self.seen_to_write
 
+    def has_writes_off_loop(self) -> bool:
+        """`has_writes`, without blocking an event loop while a plain driver asks its server."""
+        connection = self.live_connection()
+        asks_here = self.is_sqlite or connection is None or connection.dialect.is_async
+        return self.has_writes() if asks_here else bridge.blocking(self.has_writes)
+
     def enter_savepoint(self) -> None:
         self.savepoints.append(self.has_writes(ask=False))
 

@@ -27,6 +27,7 @@ _MOST_STATEMENTS = 2000
 
 # SQLite's own waiting is by sleeping and trying again, in which many jobs of one process starve each other.
 _queues: defaultdict[object, Turn] = defaultdict(Turn)
+_turns: WeakKeyDictionary[Work, Turn] = WeakKeyDictionary()
 _writing_statements: dict[str, bool] = {}
 _results: WeakKeyDictionary[Connection, WeakSet[OpenResult]] = WeakKeyDictionary()
 queue_databases: set[object] = set()
@@ -89,6 +90,12 @@ def take(connection: Connection) -> None:
             _queue_up(work, database)
         write_lock.take_write_lock(connection, before_waiting)
         work.locked_at, work.user = time.monotonic(), current_visit()
+
+
+def give_turn_back(work: Work) -> None:
+    """Let the next job of this process try for the lock. Only the first call counts."""
+    if turn := _turns.pop(work, None):
+        turn.give_back()
 
 
 def watch_result(connection: Connection, context: Any) -> None:
@@ -182,7 +189,8 @@ def _queue_up(work: Work, database: object) -> None:
 
     with off_the_clock():
         if queue.take(keep_waiting):
-            work.when_settled.insert(0, queue.give_back)
+            _turns[work] = queue
+            work.when_settled.insert(0, lambda: give_turn_back(work))
 
 
 def _writes(connection: Connection, statement: str, parameters: Any) -> bool:

@@ -182,7 +182,7 @@ def test_health_needs_a_worker_that_matches_and_is_alive(project, app, artisan, 
     monkeypatch.setattr("tempfile.tempdir", project.environment["TMPDIR"])
     with pytest.raises(ArtisanError, match="No worker is taking jobs"):
         artisan("queue:health")
-    worker = project.start("queue:work", "--queue=mail,default", "--name=post", QUEUE_LEASE=1)
+    worker = project.start("queue:work", "--queue=mail,default", "--name=post", QUEUE_LEASE=3)
 
     def troubles():
         return [one.trouble for one in app.monitor.workers()]

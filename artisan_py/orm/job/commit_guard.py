@@ -152,7 +152,9 @@ def break_off(session: Session | None) -> bool:
     if session and (work := write_lock_of(session)) and (connection := work.connection()):
         if guard := session.info.get(_GUARD):
             guard.is_broken_off = True
-        return break_write_lock(connection)
+        if break_write_lock(connection):
+            write_lock.give_turn_back(work)
+            return True
     return False
 
 

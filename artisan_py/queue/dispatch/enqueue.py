@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from artisan_py import bridge
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import joining, requests, tracking, write_lock
@@ -200,13 +199,10 @@ class _Unwritten:
         return self._is_so and not (self._work.seen_to_write or self._work.has_tried_to_write)
 
     def look(self) -> bool:
-        if connection := self._work.live_connection():
+        if self._work.live_connection():
             session = self._record and self._record.session()
             is_pending = session and ((self._record and self._record.has_added) or joining.has_pending_changes(session))
-            asks_here = connection.dialect.is_async or self._work.is_sqlite
-            self._is_so = not (
-                is_pending or (self._work.has_writes() if asks_here else bridge.blocking(self._work.has_writes))
-            )
+            self._is_so = not (is_pending or self._work.has_writes_off_loop())
         return self()
 
 

@@ -77,7 +77,7 @@ def test_cancelling_retrying_and_pruning_a_batch(watch, work, by):
 def test_members_that_wait_for_a_key_leave_a_batch_that_a_failure_cancelled(app, work, monkeypatch):
     def hold_the_key(job):
         wait_until(lambda: Queue.find(job.job_id + len(MANY)).state == "waiting")
-        batch.add(Step("broken"))
+        batch.add(Step("broken"), detached=True)
         wait_until(lambda: "finally" in seen, timeout=20)
 
     monkeypatch.setattr(chunks, "ROWS", CHUNK)
