@@ -90,7 +90,9 @@ class Prepared:
         dialect.paramstyle = "qmark" if dialect.name == "sqlite" else "format" if for_cursor else "numeric_dollar"
         dialect.positional = True
         compiled = self._statement.compile(dialect=dialect)
-        constants = {name: value for name, value in compiled.params.items() if name not in self._names}
+        # Not `params`, whose names SQLAlchemy 2.0 escapes, unlike those in `positiontup`.
+        binds = compiled.bind_names.items()
+        constants = {name: bind.effective_value for bind, name in binds if name not in self._names}
         places = list(map([*self._names, *constants].index, compiled.positiontup))
         arrange = itemgetter(*places) if len(places) > 1 else lambda values: [values[at] for at in places]
         self._compiled[for_cursor] = str(compiled), tuple(constants.values()), arrange
