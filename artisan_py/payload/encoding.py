@@ -123,7 +123,9 @@ class _Encoder:
         if form is None:
             return self._instance(value, level)
         if kind in (tuple, set, frozenset):
-            return {TAG: form.tag, "value": self._items(value, level)}
+            items = self._items(value, level)
+            # Equal sets may differ in order, and each process has its own.
+            return {TAG: form.tag, "value": items if kind is tuple else sorted(items, key=repr)}
         if kind in (bytes, bytearray) and len(value) > self.room:
             raise _Refusal(_TOO_LARGE)
         try:

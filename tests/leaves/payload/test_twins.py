@@ -12,7 +12,7 @@ import pytest
 
 from artisan_py import Job, ShouldBeUnique, job
 from artisan_py.orm.model_changes import DeletedRow
-from artisan_py.payload import canonical, decode, decode_fields, encode_fields
+from artisan_py.payload import canonical, decode, decode_fields, encode, encode_fields
 from tests.support import released_payloads
 
 NOON = datetime(2030, 7, 1, 12, tzinfo=UTC)
@@ -99,3 +99,9 @@ def test_a_deleted_model_that_the_first_release_queued_for_an_observer_is_rebuil
     fields = {"model": "app.models:Note", "columns": {"id": 1}}
     text = json.dumps({"$": "object", "class": "artisan_py.database.model_changes:DeletedRow", "fields": fields})
     assert decode(text) == DeletedRow(**fields)
+
+
+def test_equal_sets_are_stored_as_the_same_text():
+    one, other = set([0, 8, 16]), set([16, 8, 0])  # noqa: C405  (a literal would hide the order)
+    assert list(one) != list(other)
+    assert encode(one) == encode(other)
