@@ -1,42 +1,42 @@
-"""The rates beside the peers', as an SVG. It has no background, and its colours read on white and on black."""
+"""The real job's rates, as an SVG. It has no background, and its colours read on white and on black."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from benchmarks.contenders import OURS, PEERS
+from benchmarks.contenders import OURS
 from benchmarks.results import Row
 
-_WIDTH, _MARGIN, _BARS_START, _LONGEST_BAR = 760, 16, 116, 540
-_HEADER, _GROUP, _BAR = 44, 72, 16
+_WIDTH, _MARGIN, _BARS_START, _LONGEST_BAR = 760, 16, 250, 420
+_HEADER, _TITLE, _BAR, _STEP, _GAP = 40, 22, 16, 22, 12
 _OUR_COLOUR, _GREY = "#2f81f7", "#768390"
 
 
-def charted(rows: Sequence[Row]) -> list[Row]:
-    peers = {peer.name for peer in PEERS}
-    return [row for row in rows if row.unit == "/s" and row.rival in peers and row.theirs is not None]
-
-
 def svg(rows: Sequence[Row]) -> str:
-    height = _HEADER + _GROUP * len(rows)
-    title = "Jobs a second. Longer is better; each pair has its own scale."
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" viewBox="0 0 {_WIDTH} {height}" '
-        f'role="img" font-family="system-ui, sans-serif" font-size="13" fill="{_GREY}">',
-        f"<title>{title}</title>",
-        f'<text x="{_MARGIN}" y="22">{title}</text>',
-        *(line for index, row in enumerate(rows) for line in _pair(row, _HEADER + index * _GROUP)),
-        "</svg>",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _pair(row: Row, top: int) -> Iterator[str]:
-    yield (
-        f'<text x="{_MARGIN}" y="{top + 10}" font-size="14" font-weight="600">{escape(row.work.replace("`", ""))}'
-        f'<tspan dx="10" fill="{_OUR_COLOUR}">{row.ratio:.2f}&#215;</tspan></text>'
+    """Each row's work reads `DATABASE, JOB, HOW`. A database's bars are ours, then the rivals'."""
+    groups: dict[str, dict[str, float]] = {}
+    for row in rows:
+        database, _, how = row.work.split(", ", 2)
+        groups.setdefault(database, {})[f"{OURS.name}, {how}"] = row.ours
+    for row in rows:
+        groups[row.work.partition(",")[0]][row.rival] = row.theirs
+    fastest = max(max(rates.values()) for rates in groups.values())
+    title = "Jobs a second, where each loads a model and changes it. Longer is better."
+    lines, top = [f"<title>{title}</title>", f'<text x="{_MARGIN}" y="22">{title}</text>'], _HEADER
+    for database, rates in groups.items():
+        lines += _group(database, rates, top, fastest)
+        top += _TITLE + _STEP * len(rates) + _GAP
+    opening = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{top}" viewBox="0 0 {_WIDTH} {top}" '
+        f'role="img" font-family="system-ui, sans-serif" font-size="13" fill="{_GREY}">'
     )
-    for index, (name, rate, colour) in enumerate(((OURS.name, row.ours, _OUR_COLOUR), (row.rival, row.theirs, _GREY))):
-        y, width = top + 18 + index * (_BAR + 4), _LONGEST_BAR * rate / max(row.ours, row.theirs)
+    return "\n".join([opening, *lines, "</svg>\n"])
+
+
+def _group(database: str, rates: dict[str, float], top: int, fastest: float) -> Iterator[str]:
+    yield f'<text x="{_MARGIN}" y="{top + 12}" font-size="14" font-weight="600">{database}</text>'
+    for index, (name, rate) in enumerate(rates.items()):
+        y, width = top + _TITLE + index * _STEP, _LONGEST_BAR * rate / fastest
+        colour = _OUR_COLOUR if name.startswith(OURS.name) else _GREY
         yield f'<text x="{_MARGIN}" y="{y + 13}">{escape(name)}</text>'
         yield f'<rect x="{_BARS_START}" y="{y}" width="{width:.1f}" height="{_BAR}" rx="2" fill="{colour}"/>'
-        yield f'<text x="{_BARS_START + width + 8:.1f}" y="{y + 13}">{row.amount(rate)}</text>'
+        yield f'<text x="{_BARS_START + width + 8:.1f}" y="{y + 13}">{rate:,.0f}/s</text>'

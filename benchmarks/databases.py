@@ -28,9 +28,6 @@ class SqliteDatabase:
         self._wal_index.seek(8)
         return int.from_bytes(self._wal_index.read(4), sys.byteorder)
 
-    def forget_deleted_rows(self) -> None:
-        """SQLite has done so already."""
-
     def checkpoint(self) -> None:
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
@@ -45,6 +42,7 @@ class PostgresDatabase:
         self._administer(f'CREATE DATABASE "{name}"')
         self.url = f"{server_url.rpartition('/')[0]}/{name}"
         self._connection = psycopg.connect(self.url, autocommit=True)
+        self._others: list[psycopg.Connection] = []
 
     def execute(self, sql: str) -> Any:
         return self._connection.execute(sql)
@@ -53,19 +51,33 @@ class PostgresDatabase:
         """The server's next transaction id. Only a transaction that writes takes one."""
         return int(self.execute("SELECT pg_snapshot_xmax(pg_current_snapshot())::text").fetchone()[0])
 
-    def forget_deleted_rows(self) -> None:
-        self.execute("VACUUM (INDEX_CLEANUP ON) jobs")
-
     def checkpoint(self) -> None:
         self.execute("CHECKPOINT")
 
+    def leave_a_transaction_open(self) -> None:
+        self._others.append(psycopg.connect(self.url))
+        self._others[-1].execute("SELECT pg_current_xact_id()")
+
     def close(self) -> None:
-        self._connection.close()
+        for connection in (self._connection, *self._others):
+            connection.close()
         self._administer(f'DROP DATABASE "{self._name}" WITH (FORCE)')
 
     def _administer(self, sql: str) -> None:
         with psycopg.connect(self._server_url, autocommit=True) as connection:
             connection.execute(sql)
+
+
+class CountingDatabase(PostgresDatabase):
+    """On a server that has loaded `pg_stat_statements`."""
+
+    def __init__(self, server_url: str, name: str) -> None:
+        super().__init__(server_url, name)
+        self.execute("CREATE EXTENSION pg_stat_statements")
+
+    def statements(self) -> int:
+        here = "dbid = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        return int(self.execute(f"SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE {here}").fetchone()[0])
 
 
 Database = SqliteDatabase | PostgresDatabase

@@ -10,16 +10,17 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PROGRAMS = HERE / "programs"
 ARTISAN = Path(sys.executable).with_name("artisan-py")
-PEERS_PYTHON = HERE / ".venv-peers" / "bin" / "python"
+PEERS_PYTHON = (HERE / ".venv-peers").resolve() / "bin" / "python"
 
 _OUR_PACKAGES = ("artisan_py", "alembic", "dotenv", "jinja2", "psycopg", "pygments", "rich", "sqlalchemy", "typer")
-_SETTINGS = ("PYTHON", "ARTISAN_", "QUEUE_", "CACHE_", "PG", "PROCRASTINATE_")
+_SETTINGS = ("PYTHON", "ARTISAN_", "QUEUE_", "CACHE_", "PG", "DBOS")
 
 
 def environment(database_url: str) -> dict[str, str]:
     """Without the shell's settings: PYTHONDONTWRITEBYTECODE and PYTHONUNBUFFERED, for two, slow a process down."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
-    return inherited | {"PYTHONPATH": str(PROGRAMS), "DATABASE_URL": database_url, "PGDSN": database_url}
+    path = os.pathsep.join(map(str, (PROGRAMS, HERE.parent)))  # This checkout, whichever one is installed.
+    return inherited | {"PYTHONPATH": path, "DATABASE_URL": database_url, "PGDSN": database_url}
 
 
 def warm_bytecode() -> None:
@@ -42,3 +43,7 @@ def install_peers() -> None:
 def versions(python: Path | str, *packages: str) -> str:
     code = "import importlib.metadata as m, sys; print(*(f'{n} {m.version(n)}' for n in sys.argv[1:]), sep=', ')"
     return subprocess.check_output([python, "-c", code, *packages], text=True).strip()
+
+
+def peers_packages() -> Path:
+    return next(PEERS_PYTHON.parents[1].glob("lib/*/site-packages"))

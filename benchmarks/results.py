@@ -1,5 +1,6 @@
 """One line of the results, and whether it meets its target."""
 
+import math
 import operator
 import statistics
 from collections.abc import Sequence
@@ -8,18 +9,33 @@ from typing import NamedTuple
 
 MEGABYTE = 2**20
 
-_COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
+_COMPARISONS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
+
+
+class Rate(float):
+    """Jobs a second, with the commits that a job took."""
+
+    commits: float
+
+    def __new__(cls, jobs: int, seconds: float, commits: int) -> "Rate":
+        rate = super().__new__(cls, jobs / seconds)
+        rate.commits = commits / jobs
+        return rate
 
 
 class Median(float):
-    """It remembers the rounds' figures, so that a report can show how far they lay apart."""
+    """It remembers the rounds' figures, so that a report can show how far they lay apart. Of none, it is NaN."""
 
     rounds: Sequence[float]
 
     def __new__(cls, rounds: Sequence[float]) -> "Median":
-        median = super().__new__(cls, statistics.median(rounds))
+        median = super().__new__(cls, statistics.median(rounds) if rounds else math.nan)
         median.rounds = rounds
         return median
+
+    @property
+    def commits(self) -> "Median":
+        return Median([figure.commits for figure in self.rounds if isinstance(figure, Rate)])
 
 
 class Target(NamedTuple):
@@ -29,6 +45,10 @@ class Target(NamedTuple):
 
 def at_least(limit: float) -> Target:
     return Target("≥", limit)
+
+
+def over(limit: float) -> Target:
+    return Target(">", limit)
 
 
 def at_most(limit: float) -> Target:
@@ -49,28 +69,35 @@ class Row:
     rival: str | None = None
     theirs: float | None = None
     target: Target | None = None
-    our_commits: float | None = None
-    their_commits: float | None = None
+    published: bool = False
+    """Whether it belongs to the table of docs/performance.md."""
 
     @property
     def ratio(self) -> float | None:
-        return None if self.theirs is None else self.ours / self.theirs
+        return self.ours / self.theirs if is_known(self.ours) and is_known(self.theirs) and self.theirs else None
 
     @property
     def ratios(self) -> list[float]:
         """Round by round."""
-        if self.theirs is None or not isinstance(self.ours, Median):
+        if self.ratio is None or not isinstance(self.ours, Median):
             return []
         theirs = self.theirs.rounds if isinstance(self.theirs, Median) else [self.theirs] * len(self.ours.rounds)
-        return [one / other for one, other in zip(self.ours.rounds, theirs, strict=True)]
+        return [one / other for one, other in zip(self.ours.rounds, theirs, strict=True) if other]
 
     @property
     def met(self) -> bool | None:
         figure = self.ratio if self.rival else self.ours
-        if self.target is None or figure is None:
+        if self.target is None or not is_known(figure):
             return None
         return _COMPARISONS[self.target.sign](figure, self.target.limit)
 
     def amount(self, value: float) -> str:
+        if not is_known(value):
+            return "**broke**"
         digits = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
         return f"{digits}{self.unit}" if self.unit in ("/s", "%") else f"{digits} {self.unit}"
+
+
+def is_known(figure: float | None) -> bool:
+    """A side that is left out has None, and one whose measurement broke has NaN."""
+    return figure is not None and not math.isnan(figure)

@@ -6,32 +6,30 @@ from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
 
+_CAPACITY = 2**24  # The files are sparse.
+
 
 class Tally:
-    """Processes map the files as they start, so a new tally is for new processes."""
+    def __init__(self, folder: Path) -> None:
+        self._times, self._runs, self._size = folder / "tally.times", folder / "tally.runs", 0
+        for path, size in ((self._times, 8 * _CAPACITY), (self._runs, _CAPACITY)):
+            with path.open("wb") as file:
+                file.truncate(size)
 
-    def __init__(self, folder: Path, size: int) -> None:
-        self._times, self._runs = folder / "tally.times", folder / "tally.runs"
-        self._times.write_bytes(bytes(8 * size))
-        self._runs.write_bytes(bytes(size))
-
-    def clear(self) -> None:
-        """In place, so that running processes keep their mapping."""
+    def expect(self, stamps: int) -> None:
+        """Starts afresh, in place, so that running processes keep their mapping."""
+        self._size = stamps
         with self._runs.open("r+b") as file:
-            file.write(bytes(self._runs.stat().st_size))
+            file.write(bytes(stamps))
 
     def missing(self) -> int:
-        return self._runs.read_bytes().count(0)
-
-    def require_each_once(self) -> None:
-        runs = self._runs.read_bytes()
-        if wrong := len(runs) - runs.count(1):
-            raise BenchmarkError(f"{wrong} of {len(runs)} jobs did not run exactly once.")
+        return _head(self._runs, self._size).count(0)
 
     def times(self) -> list[float]:
         """By job number, on the monotonic clock, which the processes of one machine share."""
-        self.require_each_once()
-        return array("d", self._times.read_bytes()).tolist()
+        if wrong := self._size - _head(self._runs, self._size).count(1):
+            raise BenchmarkError(f"{wrong} of {self._size} jobs did not run exactly once.")
+        return array("d", _head(self._times, 8 * self._size)).tolist()
 
     def require_order(self) -> None:
         """For jobs that stamp their start and their end, this also shows that no two overlapped."""
@@ -41,3 +39,8 @@ class Tally:
     def span(self) -> float:
         times = self.times()
         return max(times) - min(times)
+
+
+def _head(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)

@@ -1,6 +1,7 @@
 """The one thing that every side's job does: note in shared memory that it ran, and when. `Tally` reads it."""
 
 import mmap
+import threading
 import time
 
 
@@ -10,8 +11,17 @@ def _shared(name: str) -> memoryview:
 
 
 _times, _runs = _shared("tally.times").cast("d"), _shared("tally.runs")
+_place, _taking_a_place = 0, threading.Lock()
 
 
 def stamp(number: int) -> None:
     _times[number] = time.monotonic()
     _runs[number] += 1
+
+
+def stamp_next() -> None:
+    """For a caller that has no number: its place among this process's callers, since the tally began afresh."""
+    global _place
+    with _taking_a_place:
+        _place = _place + 1 if _runs[0] else 0
+        stamp(_place)

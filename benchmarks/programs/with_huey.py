@@ -1,7 +1,8 @@
-"""Huey's task and producer. Its own consumer imports this."""
+"""Huey's tasks and producer. Its own consumer imports this."""
 
 import os
 
+import with_no_queue
 from huey import SqliteHuey
 from producing import produce
 from stamps import stamp
@@ -9,20 +10,13 @@ from stamps import stamp
 huey = SqliteHuey(
     filename=os.environ["DATABASE_URL"].removeprefix("sqlite:///"), journal_mode="wal", fsync=True, results=False
 )
+TASKS = {"Nothing": huey.task()(stamp), "OrderPaid": huey.task()(with_no_queue.pay)}
 
 
-@huey.task()
-def nothing(number):
-    stamp(number)
-
-
-def one_by_one(numbers):
+def one_by_one(name, numbers):
     for number in numbers:
-        nothing(number)
+        TASKS[name](number)
 
 
 if __name__ == "__main__":
-    # Tasks are named after their module, which must be the one that the consumer imports.
-    import with_huey
-
-    produce(with_huey.one_by_one, with_huey.nothing.map)
+    produce(one_by_one, lambda name, numbers: TASKS[name].map(numbers))

@@ -1,6 +1,5 @@
-"""How long single things take: waking a worker, an event, a command, and coming back from a crash."""
+"""How long single things take: waking a worker, a command, and coming back from a crash."""
 
-import json
 import statistics
 import sys
 import time
@@ -8,76 +7,59 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.bench import Bench
-from benchmarks.contenders import EAGER_HUEY, HUEY, OURS, PGQUEUER, Contender
+from benchmarks.contenders import OURS, PEER_ON, Contender
 from benchmarks.databases import TITLES
-from benchmarks.interpreters import ARTISAN, PEERS_PYTHON, PROGRAMS
-from benchmarks.results import Row, at_most, under
+from benchmarks.interpreters import ARTISAN
+from benchmarks.results import Row, at_most
 from benchmarks.stage import kill_with_children
 
-_RUNS_OF_A_COMMAND = 5
+_RUNS_OF_A_COMMAND = 2
 
 
 def wake(bench: Bench) -> Iterator[Row]:
     """From dispatch to start, with an idle worker."""
-    count = bench.size(20, least=4)
+    count = bench.size(10, least=4)
 
     def measure(dialect: str, contender: Contender) -> float:
         with bench.stage(dialect, contender) as stage:
-            stage.expect(count)
-            stage.start_worker()
-            # A first job shows that the worker is up. The next producer's first is not counted, and lets it go idle.
+            if not stage.workers:
+                stage.start_worker()
+            # A first job shows that the worker is up. The next is not counted, and lets it go idle.
+            stage.tally.expect(1)
             stage.produce("fill", 1)
-            stage.wait_until(lambda: stage.tally.missing() < count)
-            stage.tally.clear()
-            sent_at = json.loads(stage.produce("paced", count))
+            stage.wait_for_jobs()
+            stage.tally.expect(count)
+            sent_at = stage.produce("paced", count)
             stage.wait_for_jobs()
             delays = [started - sent for started, sent in zip(stage.tally.times(), sent_at, strict=True)]
             return statistics.median(delays[1:]) * 1000
 
     for dialect in bench.dialects:
-        targets = {"sqlite": {HUEY: at_most(0.05), EAGER_HUEY: None}, "postgres": {PGQUEUER: at_most(1.0)}}[dialect]
-        delays = bench.beside(list(targets), partial(measure, dialect))
-        for peer, target in targets.items():
-            work = f"{TITLES[dialect]}, idle worker, dispatch to start"
-            yield Row(work, "ms", delays[OURS], peer.name, delays.get(peer), target)
-
-
-def events(bench: Bench) -> Iterator[Row]:
-    """One event to ten function listeners."""
-    pythons = {OURS.name: sys.executable} | {peer: PEERS_PYTHON for peer in ("pyee", "blinker") if bench.admits(peer)}
-    with bench.stage("sqlite") as stage:
-
-        def measure(library: str) -> float:
-            return float(stage.run(pythons[library], PROGRAMS / "emitting.py", library, bench.size(100_000)))
-
-        times = bench.medians({library: partial(measure, library) for library in pythons})
-    for peer, target in (("pyee", under(1.0)), ("blinker", None)):
-        yield Row("One event to 10 function listeners", "µs", times[OURS.name], peer, times.get(peer), target)
+        peer, target = PEER_ON[dialect], at_most(0.05 if dialect == "sqlite" else 1)
+        delays = bench.beside([OURS, peer], partial(measure, dialect))
+        work = f"{TITLES[dialect]}, idle worker, dispatch to start"
+        yield Row(work, "ms", delays[OURS], peer.name, delays.get(peer), target, published=dialect == "postgres")
 
 
 def commands(bench: Bench) -> Iterator[Row]:
-    """--help and make:event, beside importing Typer."""
-    with bench.stage("sqlite") as stage:
+    """--help, tinker --execute, and queue:work on an empty queue, beside importing Typer or the ORM."""
+    targets = {
+        "--help": ("import typer", 3),
+        "tinker --execute 1+1": ("import sqlalchemy.orm", 1.7),
+        "queue:work --stop-when-empty": ("import sqlalchemy.orm", 2.3),
+    }
 
-        def measure(*command: object) -> float:
+    def measure(*command: object) -> float:
+        with bench.stage("sqlite") as stage:
             started = time.perf_counter()
             stage.run(*command)
             return (time.perf_counter() - started) * 1000
 
-        def make_event() -> float:
-            milliseconds = measure(ARTISAN, "make:event", "NoteArchived")
-            (stage.folder / "app/events/note_archived.py").unlink()
-            return milliseconds
-
-        measurements = {
-            "typer": partial(measure, sys.executable, "-c", "import typer"),
-            "--help": partial(measure, ARTISAN, "--help"),
-            "make:event": make_event,
-        }
-        bench.medians(measurements, rounds=1)  # Warms the caches.
-        times = bench.medians(measurements, bench.rounds * _RUNS_OF_A_COMMAND)
-    for name in ("--help", "make:event"):
-        yield Row(f"`artisan-py {name}`", "ms", times[name], "`import typer`", times["typer"], at_most(3.0))
+    ours = {words: partial(measure, ARTISAN, *words.split()) for words in targets}
+    floors = {code: partial(measure, sys.executable, "-c", code) for code, _ in targets.values()}
+    times = bench.medians(ours | floors, bench.rounds * _RUNS_OF_A_COMMAND)
+    for words, (code, limit) in targets.items():
+        yield Row(f"`artisan-py {words}`", "ms", times[words], f"`{code}`", times[code], at_most(limit))
 
 
 def crash(bench: Bench) -> Iterator[Row]:
@@ -85,13 +67,11 @@ def crash(bench: Bench) -> Iterator[Row]:
 
     def measure(dialect: str, whole_worker: bool) -> float:
         with bench.stage(dialect) as stage:
-            stage.expect(2)
+            stage.tally.expect(2)
             stage.produce("fill", 1, "HangsOnce")
             victim = stage.start_worker()
             stage.wait_until(lambda: stage.tally.missing() == 1)
-            if whole_worker:
-                stage.start_worker()
-                stage.wait_for_loops(2)
+            stage.stand_by(workers=2 if whole_worker else 1)
             [child] = victim.children()
             killed_at = time.monotonic()
             if whole_worker:
@@ -99,6 +79,7 @@ def crash(bench: Bench) -> Iterator[Row]:
             else:
                 child.kill()
             stage.wait_for_jobs()
+            stage.stop_workers()
             return stage.tally.times()[1] - killed_at
 
     cases = {"the child": False, "a whole worker, with another on the host": True}

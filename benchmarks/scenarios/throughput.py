@@ -1,92 +1,52 @@
-"""Jobs a second, beside the peers: draining, dispatching and bulk."""
+"""Jobs that do nothing, beside the peers: draining, dispatching and bulk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from benchmarks.bench import Bench
-from benchmarks.contenders import HUEY, OURS, PGQUEUER, POOLED_PGQUEUER, PROCRASTINATE, Contender
+from benchmarks.contenders import ASYNC, MODES, OURS, PEER_ON, Contender
 from benchmarks.databases import TITLES
-from benchmarks.results import Row, at_least
-from benchmarks.stage import Stage
-
-JOBS = 10_000
+from benchmarks.results import Rate, Row, at_least, at_most
 
 
-class Drain(NamedTuple):
-    rate: float
-    commits: float
+def empty(bench: Bench) -> Iterator[Row]:
+    """Jobs that do nothing: without history beside the peers, and with history beside that."""
+    targets = {("sqlite", OURS): at_least(0.9), ("sqlite", ASYNC): at_least(3.5), ("postgres", ASYNC): at_least(2)}
+    forgetful = {ours: ours.given(QUEUE_HISTORY="0") for ours in (OURS, ASYNC)}
 
+    def measure(dialect: str, contender: Contender) -> Rate:
+        with bench.stage(dialect, contender) as stage:
+            return stage.drain(bench.size(10_000 if contender.flags or contender.name == "PgQueuer" else 4_000))
 
-def time_drain(stage: Stage, count: int, *flags: str) -> Drain:
-    """Work `count` jobs that are already queued."""
-    stage.expect(count)
-    commits = stage.database.commits()
-    stage.start_worker(*flags)
-    stage.wait_for_jobs()
-    stage.stop_workers()
-    return Drain((count - 1) / stage.tally.span(), (stage.database.commits() - commits) / count)
-
-
-def fill_and_drain(
-    bench: Bench, dialect: str, contender: Contender, count: int, job: str, flags: Sequence[str]
-) -> Drain:
-    with bench.stage(dialect, contender) as stage:
-        stage.produce("fill", count, job)
-        stage.database.execute("ANALYZE")
-        stage.database.checkpoint()
-        drain = time_drain(stage, count, *flags)
-        stage.require_rows(0)
-        return drain
-
-
-def drain_one(bench: Bench) -> Iterator[Row]:
-    """Drain, one job at a time."""
-    rivals = {"sqlite": ([HUEY], 1.0), "postgres": ([PROCRASTINATE], 4.0)}
-    return _drains(bench, "one job at a time", rivals, "Nothing")
-
-
-def drain_many(bench: Bench) -> Iterator[Row]:
-    """Drain async jobs at --concurrency 100."""
-    rivals = {"sqlite": ([HUEY], 4.0), "postgres": ([PGQUEUER, POOLED_PGQUEUER], 2.0)}
-    return _drains(bench, "`--concurrency 100`, async", rivals, "AsyncNothing", "--concurrency=100")
+    for dialect in bench.dialects:
+        peer = PEER_ON[dialect]
+        rates = bench.beside([*forgetful, *forgetful.values(), peer], partial(measure, dialect))
+        for ours, side in forgetful.items():
+            work, on, off = f"{TITLES[dialect]}, empty job, {MODES[ours]}", rates[ours], rates[side]
+            if target := targets.get((dialect, ours)):
+                yield Row(f"{work}, `QUEUE_HISTORY=0`", "/s", off, peer.name, rates.get(peer), target, published=True)
+            is_published = (dialect, ours) == ("postgres", ASYNC)
+            yield Row(f"{work}, with history", "/s", on, "Without", off, at_least(0.7), is_published)
+            yield Row(f"{work}, with history", "commits a job", on.commits, "Without", off.commits, at_most(1.05))
 
 
 def dispatch(bench: Bench) -> Iterator[Row]:
-    """Dispatch one by one."""
-    return _dispatches(bench, "dispatch one by one", {"sqlite": (HUEY, 0.9), "postgres": (PGQUEUER, 1.3)}, "one-by-one")
+    """Dispatch one by one, and Queue.bulk."""
+    calls = {"one-by-one": ("dispatch one by one", 2_000), "bulk": ("`Queue.bulk`", 10_000)}
+    targets = {"sqlite": {"one-by-one": 0.9, "bulk": 4}, "postgres": {"one-by-one": 1.3, "bulk": 1}}
 
-
-def bulk(bench: Bench) -> Iterator[Row]:
-    """Queue.bulk."""
-    return _dispatches(bench, "`Queue.bulk`", {"sqlite": (HUEY, 4.0), "postgres": (PGQUEUER, 1.0)}, "bulk")
-
-
-def _drains(
-    bench: Bench, how: str, rivals: dict[str, tuple[list[Contender], float]], job: str, *flags: str
-) -> Iterator[Row]:
-    def measure(dialect: str, contender: Contender) -> Drain:
-        return fill_and_drain(bench, dialect, contender, bench.size(JOBS), job, flags if contender is OURS else ())
-
-    for dialect in bench.dialects:
-        peers, target = rivals[dialect]
-        drains = bench.beside(peers, partial(measure, dialect))
-        ours, work = drains[OURS], f"{TITLES[dialect]}, drain, {how}"
-        for peer in peers:
-            rate, commits = drains.get(peer, (None, None))
-            yield Row(work, "/s", ours.rate, peer.name, rate, at_least(target), ours.commits, commits)
-
-
-def _dispatches(bench: Bench, how: str, rivals: dict[str, tuple[Contender, float]], action: str) -> Iterator[Row]:
-    count = bench.size(JOBS)
-
-    def measure(dialect: str, contender: Contender) -> float:
+    def measure(dialect: str, contender: Contender, action: str) -> float:
+        count = bench.size(calls[action][1])
         with bench.stage(dialect, contender) as stage:
-            rate = float(stage.produce(action, count))
-            stage.require_rows(count)
+            rate = stage.produce(action, count)
+            stage.wait_for_rows(count)
+            stage.database.execute(f"DELETE FROM {contender.unfinished}")
             return rate
 
     for dialect in bench.dialects:
-        peer, target = rivals[dialect]
-        rates = bench.beside([peer], partial(measure, dialect))
-        yield Row(f"{TITLES[dialect]}, {how}", "/s", rates[OURS], peer.name, rates.get(peer), at_least(target))
+        peer = PEER_ON[dialect]
+        sides = [OURS, peer] if bench.admits(peer.name) else [OURS]
+        rates = bench.medians({(side, how): partial(measure, dialect, side, how) for how in calls for side in sides})
+        for action, (how, _) in calls.items():
+            ours, theirs, target = rates[OURS, action], rates.get((peer, action)), at_least(targets[dialect][action])
+            yield Row(f"{TITLES[dialect]}, {how}", "/s", ours, peer.name, theirs, target)

@@ -4,9 +4,9 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from stamps import stamp
+from stamps import stamp, stamp_next
 
-from artisan_py import Job, WithoutOverlapping
+from artisan_py import Cache, Job, RateLimited, ShouldBeUnique, WithoutOverlapping
 
 
 @dataclass
@@ -30,9 +30,86 @@ class Elsewhere(Nothing):
     queue = "elsewhere"
 
 
-class Keyed(Nothing):
+class InTurn(Nothing):
+    """For a backlog of which only the head is worked."""
+
+    def handle(self) -> None:
+        stamp_next()
+
+
+class OwnKey(Nothing):
     def middleware(self):
-        return [WithoutOverlapping("the key")]
+        return [WithoutOverlapping(self.number)]
+
+
+class Unique(Nothing, ShouldBeUnique):
+    def unique_id(self):
+        return self.number
+
+
+class Limited(Nothing):
+    def middleware(self):
+        return [RateLimited("roomy")]
+
+
+class SlowlyLimited(Nothing):
+    def middleware(self):
+        return [RateLimited("slow")]
+
+
+class AsyncOwnKey(OwnKey, AsyncNothing): ...
+
+
+class AsyncUnique(Unique, AsyncNothing): ...
+
+
+class AsyncLimited(Limited, AsyncNothing): ...
+
+
+class KeptResult(Nothing):
+    keep_result = 3600
+
+    def handle(self) -> int:
+        stamp(self.number)
+        return self.number
+
+
+class AsyncKeptResult(KeptResult):
+    async def handle(self) -> int:
+        return super().handle()
+
+
+class Heard(Nothing):
+    """Its listener stamps."""
+
+    def handle(self) -> None: ...
+
+
+class AsyncHeard(Nothing):
+    async def handle(self) -> None: ...
+
+
+class Fails(Nothing):
+    def handle(self) -> None:
+        stamp(self.number)
+        raise RuntimeError(f"Job {self.number} fails on purpose.")
+
+
+class AsyncFails(Fails):
+    async def handle(self) -> None:
+        super().handle()
+
+
+class Counts(Nothing):
+    def handle(self) -> None:
+        Cache.increment("jobs")
+        stamp(self.number)
+
+
+class AsyncCounts(Nothing):
+    async def handle(self) -> None:
+        await Cache.aincrement("jobs")
+        stamp(self.number)
 
 
 class Sleep50(Nothing):
@@ -49,18 +126,14 @@ class AsyncSleep50(Nothing):
         stamp(2 * self.number + 1)
 
 
-class KeyedSleep10(Keyed):
+class KeyedSleep10(Nothing):
+    def middleware(self):
+        return [WithoutOverlapping("the key")]
+
     def handle(self) -> None:
         stamp(2 * self.number)
         time.sleep(0.01)
         stamp(2 * self.number + 1)
-
-
-class EveryTenthFails(Nothing):
-    def handle(self) -> None:
-        stamp(self.number)
-        if self.number % 10 == 0:
-            raise RuntimeError(f"Job {self.number} fails on purpose.")
 
 
 class HangsOnce(Nothing):
