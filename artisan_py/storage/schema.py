@@ -173,6 +173,47 @@ class Tables:
         )
         self._index(self.skipped_jobs, "batch", "batch_id", "id")
 
+        self.job_steps = self._table(
+            "job_steps",
+            Column("job_id", BigInteger, primary_key=True, autoincrement=False),
+            Column("position", Integer, primary_key=True, autoincrement=False),
+            Column("name", Text, nullable=False),
+            Column("kind", Text, nullable=False),
+            _time("started_at"),
+            _time("finished_at", nullable=True),
+            _time("due_at", nullable=True),
+            _time("woken_at", nullable=True),
+            Column("wake_key", BigInteger),  # while it waits for an event or for jobs
+            Column("event_token", BigInteger),
+            Column("result", Text),
+            Column("error", Text),
+        )
+        self._index(self.job_steps, "waiting", "wake_key", where="wake_key IS NOT NULL")
+        self.gathered_jobs = self._table(
+            "gathered_jobs",
+            Column("child_id", BigInteger, primary_key=True, autoincrement=False),
+            Column("job_id", BigInteger, nullable=False),
+            Column("step", Integer, nullable=False),
+            Column("position", Integer, nullable=False),
+            Column("state", SmallInteger, nullable=False),
+            Column("job", Text, nullable=False),
+            Column("result", Text),
+            Column("error", Text),
+        )
+        self._index(self.gathered_jobs, "parent", "job_id", "step", "state")
+        self.wake_events = self._table(
+            "wake_events",
+            Column("id", ddl.JOB_ID, primary_key=True),
+            Column("wake_key", BigInteger, nullable=False),
+            Column("token", BigInteger),
+            Column("payload", Text),
+            _time("expires_at"),
+            Column("is_new", Boolean),  # until its waiters have been woken
+        )
+        self._index(self.wake_events, "key", "wake_key", "id")
+        self._index(self.wake_events, "expiry", "expires_at")
+        self._index(self.wake_events, "new", "id", where="is_new IS NOT NULL")
+
         self.queue_workers = self._table(
             "queue_workers",
             Column("id", BigInteger, primary_key=True, autoincrement=False),

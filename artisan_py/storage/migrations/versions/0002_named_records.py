@@ -53,6 +53,7 @@ def upgrade(prefix: str) -> None:
     _keep_skipped_members(prefix)
     _close_gaps_in_chains(prefix)
     _add_what_workers_survive_by(prefix)
+    _add_steps(prefix)
 
 
 def _upgrade_schedule(name: str) -> None:
@@ -131,6 +132,43 @@ def _add_what_workers_survive_by(prefix: str) -> None:
     op.add_column(f"{prefix}failed_jobs", sa.Column("hook_worker_id", sa.BigInteger()))
     owed = ddl.only_where("hook_worker_id IS NOT NULL")
     op.create_index(f"{prefix}failed_jobs_hook_index", f"{prefix}failed_jobs", ["hook_worker_id"], **owed)
+
+
+def _add_steps(prefix: str) -> None:
+    steps, gathered, events = f"{prefix}job_steps", f"{prefix}gathered_jobs", f"{prefix}wake_events"
+    op.create_table(
+        steps,
+        sa.Column("job_id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("position", sa.Integer(), primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("name", "kind")),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        *(sa.Column(name, sa.Double()) for name in ("finished_at", "due_at", "woken_at")),
+        *(sa.Column(name, sa.BigInteger()) for name in ("wake_key", "event_token")),
+        *(sa.Column(name, sa.Text()) for name in ("result", "error")),
+    )
+    op.create_index(f"{steps}_waiting_index", steps, ["wake_key"], **ddl.only_where("wake_key IS NOT NULL"))
+    op.create_table(
+        gathered,
+        sa.Column("child_id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        *(sa.Column(name, sa.Integer(), nullable=False) for name in ("step", "position")),
+        sa.Column("state", sa.SmallInteger(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("result", "error")),
+    )
+    op.create_index(f"{gathered}_parent_index", gathered, ["job_id", "step", "state"])
+    op.create_table(
+        events,
+        sa.Column("id", ddl.JOB_ID, primary_key=True),
+        sa.Column("wake_key", sa.BigInteger(), nullable=False),
+        sa.Column("token", sa.BigInteger()),
+        sa.Column("payload", sa.Text()),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("is_new", sa.Boolean()),
+    )
+    op.create_index(f"{events}_key_index", events, ["wake_key", "id"])
+    op.create_index(f"{events}_expiry_index", events, ["expires_at"])
+    op.create_index(f"{events}_new_index", events, ["id"], **ddl.only_where("is_new IS NOT NULL"))
 
 
 # Each of these leaves alone what has another shape, so that a corrupt record still fails by itself.
