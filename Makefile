@@ -8,11 +8,11 @@ demo: $(VENV)/.installed
 	DATABASE_URL=sqlite:///database/database.sqlite $(BIN)/artisan-py --project sample_app demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 3 $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
 # The tests that start no process: no Postgres, worker process, browser or type checker.
 test-fast: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 3 -rfE --fast $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal -rfE --fast $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import compileall
+import gc
 import json
 import os
 import secrets
@@ -35,6 +36,24 @@ def pytest_configure(config):
     # quickly to be cached.
     compileall.compile_dir(Path(runtime.__file__).parent, quiet=2)
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    # At Python's own pace, a quarter of the time would go into looking for garbage among the tests and their imports.
+    gc.set_threshold(100_000)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The test modules, with their rewritten assertions, are kept for the next run."""
+    sys.dont_write_bytecode = False
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = True
+        gc.freeze()
+
+
+def pytest_runtest_logfinish():
+    """What a test dropped is finalized now, and not in the middle of a later test."""
+    gc.collect(1)
 
 
 def migrate(url, root):
