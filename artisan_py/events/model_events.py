@@ -46,9 +46,15 @@ def _before_flush(session: Session, *_: object) -> None:
 def watch_rows() -> None:
     """Not before there is an observer, since these listeners are called for every row."""
     for moment, kind in (("after_insert", "created"), ("before_update", "updated"), ("before_delete", "deleted")):
-        event.listen(Mapper, moment, functools.partial(_note, kind), raw=True)
+        event.listen(Mapper, moment, functools.partial(_note, kind), raw=True, retval=True)
     event.listen(Session, "after_flush_postexec", _after_flush)
     event.listen(Session, "after_soft_rollback", lambda session, _: _flushes.pop(session, None))
+
+
+def is_observed(model: type) -> bool:
+    events = runtime.application().events
+    events.finish_scans()
+    return any(issubclass(model, base) for _, base in events.observed)
 
 
 def _project_has_observers() -> bool:

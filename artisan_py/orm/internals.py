@@ -6,7 +6,7 @@ import itertools
 import sqlite3
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType
@@ -14,7 +14,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, NullPool, Table
 from sqlalchemy.engine import create
-from sqlalchemy.orm import InstanceState, Session, SessionTransaction
+from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.session import _sessions
 
 
@@ -26,6 +26,34 @@ def state_of(value: object) -> InstanceState[Any] | None:
 
 def all_sessions() -> list[Session]:
     return list(_sessions.values())
+
+
+def as_if_loaded(session: Session, mapper: Mapper[Any], key: tuple[Any, ...], values: Iterable[Any]) -> object:
+    """A model with these attributes, as a query gives it. `add` would begin a transaction, and take thrice as long."""
+    model = mapper.class_manager.new_instance()
+    state = model._sa_instance_state
+    state.dict.update(values)
+    state.key, state.session_id = mapper.identity_key_from_primary_key(key), session.hash_key
+    session.identity_map.add(state)
+    return model
+
+
+def pending_states(session: Session) -> tuple[list[InstanceState[Any]], list[InstanceState[Any]], bool]:
+    """The changed and the added models, each in the order of a flush, and whether any is deleted."""
+    changed = list(session.identity_map._modified)
+    if len(changed) > 1:
+        changed.sort(key=lambda state: (state.mapper._sort_key, state.mapper._persistent_sortkey_fn(state)))
+    return changed, list(session._new), bool(session._deleted)
+
+
+def listen_before_commit(session: Session, hook: Callable[[Session], None]) -> None:
+    """As `event.listen` with `insert=True`, which takes longer than making the session."""
+    hooks: Any = session.dispatch.before_commit.for_modify(session.dispatch)
+    hooks.listeners.appendleft(hook)
+
+
+def without_listeners(kind: type[Connection], engine: Engine) -> Connection:
+    return kind(engine, _has_events=False)
 
 
 def connections_of(transaction: SessionTransaction) -> set[Connection]:
@@ -135,6 +163,13 @@ def is_in_transaction(driver: Any) -> bool:
     if hasattr(driver, "info"):
         return bool(driver.info.transaction_status)
     return bool(driver.in_transaction if hasattr(driver, "in_transaction") else driver._in_transaction)
+
+
+def is_idle(connection: Connection) -> bool:
+    """Whether it works, and is in no transaction."""
+    if connection.invalidated or getattr(driver := connection.connection.driver_connection, "closed", False):
+        return False
+    return not is_in_transaction(driver)
 
 
 def login_of(driver: Any) -> tuple[dict[str, Any], Any, Any]:

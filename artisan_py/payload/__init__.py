@@ -3,7 +3,7 @@
 Whatever JSON has no exact form for is an object with its kind under "$": `{"$": "tuple", "value": [1, 2]}`.
 """
 
-from artisan_py.payload.decoding import Load, decode, decode_arguments, decode_fields
+from artisan_py.payload.decoding import MODEL_MARK, Load, decode, decode_arguments, decode_fields, references
 from artisan_py.payload.describing import describe
 from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields
 from artisan_py.payload.imports import trust
@@ -18,6 +18,7 @@ from artisan_py.payload.names import (
 from artisan_py.payload.twins import are_twins, canonical, simplest, with_first_names
 
 __all__ = [
+    "MODEL_MARK",
     "Load",
     "Refer",
     "are_twins",
@@ -34,6 +35,7 @@ __all__ = [
     "find_aliases_with",
     "find_class",
     "key_names",
+    "references",
     "register_aliases",
     "simplest",
     "trust",

@@ -15,6 +15,10 @@ from artisan_py.payload.standard_types import REBUILDERS
 T = TypeVar("T")
 Load = Callable[[type, tuple[object, ...]], object]
 
+MODEL_MARK = '{"$":"model"'
+"""How a model begins. Inside a string its quotes would be escaped."""
+_raw_decode = json.JSONDecoder().raw_decode
+
 
 def decode(text: str, load: Load | None = None) -> object:
     return _read(_Decoder(load).value, parse(text))
@@ -34,6 +38,16 @@ def decode_arguments(text: str, load: Load | None = None) -> list[Any]:
     if type(arguments) is not list:
         raise PayloadError("The payload is corrupt: it does not hold a list of arguments.")
     return arguments
+
+
+def references(text: str) -> list[tuple[type, tuple[object, ...]]]:
+    """The class and key of each model in a payload, without rebuilding anything else."""
+    found: list[tuple[type, tuple[object, ...]]] = []
+    decoder, start = _Decoder(lambda *reference: found.append(reference)), 0
+    while (start := text.find(MODEL_MARK, start)) >= 0:
+        stored, start = _raw_decode(text, start)
+        decoder.value(stored)
+    return found
 
 
 def parse(text: str) -> Any:

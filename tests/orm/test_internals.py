@@ -9,7 +9,7 @@ import aiosqlite
 import pytest
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import Column, MetaData, NullPool, Table, create_engine, event, inspect, select, text
+from sqlalchemy import Column, Connection, MetaData, NullPool, Table, create_engine, event, inspect, select, text
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.ext.asyncio import result as async_result
 from sqlalchemy.orm import Session
@@ -240,3 +240,39 @@ def test_only_calls_that_can_wait_go_to_aiosqlites_thread_unless_one_may_still_b
             assert trips[2:] == ["execute", "rollback"]
 
     asyncio.run(main())
+
+
+def test_a_model_can_be_given_to_a_session_as_if_it_were_loaded(session):
+    session.add(Note(id=1, title="a"))
+    session.commit()
+    session.close()
+    note = internals.as_if_loaded(session, inspect(Note), (1,), {"id": 1, "title": "a", "views": 0}.items())
+    assert inspect(note).persistent
+    assert not session.in_transaction()
+    assert session.get(Note, 1) is note
+    assert note.comments == []
+    note.title = "b"
+    session.add(added := Note())
+    assert internals.pending_states(session) == ([inspect(note)], [inspect(added)], False)
+    session.commit()
+    assert note.title == "b"
+    session.delete(note)
+    assert internals.pending_states(session) == ([], [], True)
+
+
+def test_our_hook_follows_the_applications_and_stays_with_its_session(session):
+    heard = []
+    event.listen(type(session), "before_commit", theirs := lambda _: heard.append("theirs"))
+    internals.listen_before_commit(session, lambda _: heard.append("ours"))
+    session.commit()
+    event.remove(type(session), "before_commit", theirs)
+    Session(session.bind).commit()
+    assert heard == ["theirs", "ours"]
+
+
+def test_a_connection_without_listeners_says_when_it_is_idle(session):
+    event.listen(session.bind, "before_cursor_execute", lambda *_: pytest.fail("heard"))
+    with internals.without_listeners(Connection, session.bind) as connection:
+        assert internals.is_idle(connection)
+        connection.exec_driver_sql("BEGIN")
+        assert not internals.is_idle(connection)

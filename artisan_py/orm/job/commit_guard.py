@@ -15,7 +15,7 @@ from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import JobScope
-from artisan_py.orm import tracking, write_lock
+from artisan_py.orm import internals, tracking, write_lock
 from artisan_py.orm.transactions import Work, run_plainly, work_of
 from artisan_py.payload import display_name
 from artisan_py.storage.backends import urls
@@ -41,7 +41,7 @@ class CommitGuard:
         self.is_active, self.is_broken_off = True, False
         session.info[_GUARD] = self
         # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
-        event.listen(session, "before_commit", self._before_commit, insert=True)
+        internals.listen_before_commit(session, self._before_commit)
 
     def commit_with(self, settlement: Settlement) -> Transitions | None:
         """Commit the job's writes. If they are in the queue's database, the outcome is stored with them."""

@@ -51,6 +51,15 @@ class OwnSource(SessionSource):
     def async_bind(self) -> Engine:
         return self._instead.async_bind if self._instead else self._usable(self.main, is_async=True)
 
+    def unpooled_engine(self) -> Engine | None:
+        if self._instead:
+            return self._instead.unpooled_engine()
+        if internals.has_own_creator(self.main):
+            return None  # It may give every caller the same connection.
+        if self.main.dialect.is_async:
+            return relay.for_plain_code(self.main, keeps_connections=False)
+        return super().unpooled_engine()
+
     def new_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
         bind = bind or self.engine
         if self._factory is None:

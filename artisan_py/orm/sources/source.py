@@ -54,6 +54,10 @@ class SessionSource:
         engine = self.new_async_engine()
         return internals.with_new_pool(engine.sync_engine, keeps_connections=False) if engine else self.engine
 
+    def unpooled_engine(self) -> Engine | None:
+        """For plain code that keeps a connection, and must not take one from the application's pool."""
+        return internals.with_new_pool(self.engine, keeps_connections=False)
+
     def new_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
         return default_session_class()(bind or self.engine, **options)
 

@@ -129,7 +129,7 @@ class Attempts:
             run.hopeless = isinstance(error, PayloadError)
             raise
         run.hopeless = False
-        if run.opened_session:
+        if run.opened_session and run.opened_session.in_transaction():
             # Loading wrote nothing, and the job may be long: give the connection back.
             held, run.held = run.held, []
             commit_keeping_values(run.opened_session)

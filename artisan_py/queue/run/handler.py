@@ -94,7 +94,9 @@ class Performer:
         def load(model: type, key: models.Key) -> object:
             if placeholders:
                 return models.load_or_placeholder(run.session(), model, key)
-            return models.load(run.session(), model, key, handler.cls.with_relations)
+            fetched = None if handler.cls.with_relations else run.fetched
+            found = fetched.take(run.session(), model, key) if fetched else None
+            return models.load(run.session(), model, key, handler.cls.with_relations) if found is None else found
 
         if handler.options.method is None:
             run.job = payload.decode_fields(handler.cls, text, load)

@@ -18,6 +18,7 @@ from artisan_py.orm.joining import allow_closing, keep_open
 from artisan_py.payload import display_name
 
 if TYPE_CHECKING:
+    from artisan_py.orm.job.grouping import Fetched
     from artisan_py.queue.run.handler import Handler
 
 _opening = threading.RLock()
@@ -53,6 +54,8 @@ class Run:
     queued: Sequence[Queued] = ()
     """The links and callbacks that were queued with the outcome."""
     opened_session: Session | None = None
+    fetched: "Fetched | None" = None
+    """Rows that were loaded for it as it was claimed."""
     held: list[Parcel] | None = None
     databases: Collection[object] = ()
     loop: asyncio.AbstractEventLoop | None = None

@@ -47,6 +47,7 @@ class Backend(ABC):
     works_apart: ClassVar[bool]
     """Whether a worker can get on with jobs while the database works."""
     migrates_itself: ClassVar[bool]
+    usual_isolation: ClassVar[str]
 
     def __init__(self, url: URL, tables: Tables) -> None:
         self.url, self.tables = url, tables
@@ -128,6 +129,14 @@ class Backend(ABC):
 
     def limit_waits(self, connection: Connection, seconds: float) -> None:
         """Keep this transaction from waiting long for a row and, if its process freezes, from keeping its own."""
+
+    def reading_briefly(self, connection: Connection) -> AbstractContextManager[object]:
+        """Reads of the application's tables, on a connection that autocommits. They raise rather than wait long."""
+        return nullcontext()
+
+    @abstractmethod
+    def writing_briefly(self, connection: Connection, worker_id: int) -> AbstractContextManager[object]:
+        """A transaction on such a connection, of any driver. After an error, close the connection."""
 
     def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
         """Lock numbers until the transaction ends, all at once and in order. Any true answer is `keeps_snapshot`."""

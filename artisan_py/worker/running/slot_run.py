@@ -6,8 +6,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import NoReturn
 
@@ -25,10 +25,15 @@ from artisan_py.errors import (
     JobTimeoutError,
     UnknownCodeError,
 )
+from artisan_py.events import model_events
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
+from artisan_py.orm.job import plain_models
 from artisan_py.orm.job.commit_guard import CommitGuard, roll_back_leftovers
+from artisan_py.orm.job.grouping import Grouping
+from artisan_py.orm.job.plain_models import Change
+from artisan_py.orm.job.sharing import Sharing
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
@@ -55,6 +60,7 @@ class Host:
             Attempts(queue.performer, queue.events),
         )
         self.defaults, self.worker_id, self.process = defaults, worker_id, os.getpid()
+        self.grouping = Grouping(self.source, self.store, worker_id)
         self.context = contextvars.Context()
         """What each run's context starts from."""
         self.databases = {self.source.identity, self.store.database.identity}
@@ -76,6 +82,8 @@ class SlotRun(Run):
     seconds: float | None = None
     """None if this run only carried out a verdict on an earlier one."""
     bind: Engine | None = None
+    changes: Sequence[Change] = ()
+    """What the job has left for the loop to store with its outcome."""
     _guard: CommitGuard | None = None
     _if_outage: Settlement
     _is_running = False
@@ -100,7 +108,10 @@ class SlotRun(Run):
         self._is_running = True
         current_run.set(self)
         try:
-            if not self.is_stored:
+            if self.changes:
+                self._store_changes_alone()
+                self.has_follow_up = attempts.has_follow_up(self)
+            elif not self.is_stored:
                 self._start_clock(HOLDS_KEY if guards and Guards.load(guards).keys else 0)
                 attempts.make(self)
                 self.seconds = None if self.claim.verdict else time.monotonic() - self._started
@@ -158,9 +169,34 @@ class SlotRun(Run):
             raise self._explain(None, verdict)
 
     def commit(self) -> None:
-        if not (self.opened_session and self._guard):
+        if not (session := self.opened_session):
             return
-        roll_back_leftovers(self.claim.name, self.opened_session)
+        roll_back_leftovers(self.claim.name, session)
+        sharing = Sharing.of(session)
+        if self._host.grouping.is_possible and sharing and not sharing.is_busy():
+            changes = plain_models.pending_changes(session, model_events.is_observed)
+            if changes is not None:
+                self.changes = changes
+                session.expunge_all()  # The rollback that follows would expire the job's models.
+                return
+        self._commit_session()
+
+    def _store_changes_alone(self) -> None:
+        """The loop could not store them. Here they may wait for a lock, and an error is this job's."""
+        changes, self.changes = self.changes, ()
+        self.slot.start(self._timeout(), self.handler.can_be_cancelled * IS_ASYNC | FINISHED, time.monotonic())
+        with self.surroundings() or nullcontext():
+            try:
+                plain_models.store(self.session().connection(), [changes])
+                self._commit_session()
+            except BaseException as error:
+                self.conclude(error)
+            finally:
+                self.clean_up()
+
+    def _commit_session(self) -> None:
+        if not self._guard:
+            return
         try:
             transitions = self._guard.commit_with(self.settlement)
         except Exception as error:
@@ -193,9 +229,12 @@ class SlotRun(Run):
         roll_back_leftovers(self.claim.name)
 
     def _start_clock(self, flags: int) -> None:
-        timeout, self._started = self.handler.options.timeout, time.monotonic()
-        timeout = self._host.defaults.timeout if timeout is None else timeout
-        self.slot.start(timeout, self.handler.can_be_cancelled * IS_ASYNC | flags, self._started)
+        self._started = time.monotonic()
+        self.slot.start(self._timeout(), self.handler.can_be_cancelled * IS_ASYNC | flags, self._started)
+
+    def _timeout(self) -> float:
+        timeout = self.handler.options.timeout
+        return self._host.defaults.timeout if timeout is None else timeout
 
     def _explain(self, error: BaseException | None, verdict: Verdict | None) -> BaseException:
         """A job that overran has timed out, whatever it raised or returned after that."""

@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ class SqliteBackend(Backend):
     row_address = sql("rowid")
     keeps_snapshot = false()
     has_one_writer, spans_hosts, works_apart, migrates_itself = True, False, False, True
+    usual_isolation = "SERIALIZABLE"
     _file: os.stat_result | None = None
 
     def is_outage(self, error: BaseException) -> bool:
@@ -93,6 +95,17 @@ class SqliteBackend(Backend):
 
     def join(self, connection: Connection) -> None:
         take_write_lock(connection, self.before_waiting)
+
+    @contextmanager
+    def writing_briefly(self, connection: Connection, worker_id: int) -> Iterator[None]:
+        take_write_lock(connection, self.before_waiting)
+        try:
+            yield
+            connection.connection.commit()
+        except BaseException:
+            # Closing keeps the write lock for as long as an exception's traceback keeps a cursor.
+            connection.connection.rollback()
+            raise
 
     def run_alone(self, statement: Callable[[], T]) -> T:
         return when_free(statement, self.before_waiting)
