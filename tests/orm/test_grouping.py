@@ -203,7 +203,7 @@ def behind_the_job(statement):
 
 
 def test_a_job_whose_row_was_deleted_meanwhile_fails(items, work):
-    Do(items[0], "it.count = 1; behind_the_job(delete(Item))").dispatch()
+    Do(items[0], "it.count = 1; behind_the_job(text('DELETE FROM items'))").dispatch()
     work()
     assert failures() == ["StaleDataError"]
 
