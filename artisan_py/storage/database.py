@@ -77,7 +77,16 @@ class Database:
 
     def write(self, operation: Callable[[Connection], T]) -> T:
         """Run `operation` in a transaction that commits at once, or in the caller's if that holds the write lock."""
-        return self.through_caller(operation, self._write, True)
+        return self.through_caller(operation, self.write_apart, True)
+
+    def write_apart(self, operation: Callable[[Connection], T]) -> T:
+        """`write` in a transaction of its own, from a caller that does not hold the write lock."""
+
+        def transact(connection: Connection) -> T:
+            with self.transaction(connection):
+                return operation(connection)
+
+        return self.off_loop(self._use, transact)
 
     def write_briefly(self, operation: Callable[[Connection], T]) -> T:
         """`write` for a worker's upkeep, which must neither wait for a frozen worker's locks nor keep its own."""
@@ -187,13 +196,6 @@ class Database:
 
     def _read(self, operation: Callable[[Connection], T]) -> T:
         return self.off_loop(self._use, operation)
-
-    def _write(self, operation: Callable[[Connection], T]) -> T:
-        def transact(connection: Connection) -> T:
-            with self.transaction(connection):
-                return operation(connection)
-
-        return self.off_loop(self._use, transact)
 
     def _use(self, operation: Callable[[Connection], T]) -> T:
         if self.in_memory:

@@ -1,6 +1,7 @@
 """`GROUP ROUNDS SCALE [PEERS' PACKAGES]`: prints the microseconds of each of a group's calls, round by round."""
 
 import asyncio
+import itertools
 import json
 import os
 import sys
@@ -90,8 +91,10 @@ def events():
 def cache():
     from artisan_py import Cache
 
+    Cache.put("greeting", "hello")
+    texts = map(str, itertools.count())  # SQLite syncs nothing for a value that is there already.
     calls = {
-        "put": lambda: Cache.put("greeting", "hello"),
+        "put": lambda: Cache.put("latest", next(texts)),
         "get": lambda: require(Cache.get("greeting"), "hello"),
         "increment": lambda: Cache.increment("visits"),
     }
@@ -99,8 +102,9 @@ def cache():
         import diskcache
 
         disk = diskcache.Cache("diskcache", sqlite_synchronous=2)  # FULL, as ours is.
+        disk.set("greeting", "hello")
         calls |= {
-            "diskcache set": lambda: disk.set("greeting", "hello"),
+            "diskcache set": lambda: disk.set("latest", next(texts)),
             "diskcache get": lambda: require(disk.get("greeting"), "hello"),
             "diskcache incr": lambda: disk.incr("visits"),
         }

@@ -41,11 +41,15 @@ class ExpiringRows:
 
     def _write(self, operation: Callable[[Connection], T]) -> T:
         """For writes that may add a row. Now and then they prune, which bounds the table without a worker."""
+        return self._write_and_prune(operation) if self._is_time_to_prune() else self._database.write(operation)
 
+    def _is_time_to_prune(self) -> bool:
+        return _dice.random() < _PRUNE_CHANCE
+
+    def _write_and_prune(self, operation: Callable[[Connection], T]) -> T:
         def write_and_prune(connection: Connection) -> T:
             result = operation(connection)
-            if _dice.random() < _PRUNE_CHANCE:
-                self._prune_batch(connection)
+            self._prune_batch(connection)
             return result
 
         return self._database.write(write_and_prune)
