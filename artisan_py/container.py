@@ -6,8 +6,8 @@ import sys
 import threading
 import types
 import typing
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -17,6 +17,8 @@ from artisan_py import hints, laravel
 from artisan_py.errors import ResolutionError
 
 T = TypeVar("T")
+Recipe = Callable[[], Any]
+Provider = Callable[[Mapping[str, object]], object]
 Scope = Token[list[dict[object, object]] | None]
 
 _EMPTY: Any = inspect.Parameter.empty
@@ -26,7 +28,7 @@ _PLANS_KEPT = 4096
 _chain: ContextVar[tuple[list[object], ...]] = ContextVar("artisan_container_chain", default=())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Parameter:
     name: str
     wanted: Any
@@ -41,8 +43,10 @@ class _Parameter:
 @laravel.explained
 class Container:
     def __init__(self) -> None:
-        self._providers: dict[object, Callable[[Mapping[str, object]], object]] = {}
+        self._providers: dict[object, Provider] = {}
         self._plans: dict[tuple[object, type | None, int], tuple[_Parameter, ...]] = {}
+        # How to repeat what has been resolved once, without the checks. A new binding discards them all.
+        self._recipes: dict[object, Recipe] = {}
         self._scope: ContextVar[list[dict[object, object]] | None] = ContextVar("artisan_scope", default=None)
         self._outside_any_scope: list[dict[object, object]] = []
         self.instance(Container, self)
@@ -50,7 +54,7 @@ class Container:
 
     def bind(self, abstract: object, concrete: Callable[..., object] | None = None) -> None:
         """Build a new `concrete`, a class or a factory, whenever `abstract` is needed."""
-        self._providers[abstract] = self._builder(abstract, concrete)
+        self._provide(abstract, self._builder(abstract, concrete))
 
     def singleton(self, abstract: object, concrete: Callable[..., object] | None = None) -> None:
         """Build it once, on first use."""
@@ -66,7 +70,7 @@ class Container:
                         built.append(build(overrides))
             return built[0]
 
-        self._providers[abstract] = provide
+        self._provide(abstract, provide)
 
     def scoped(self, abstract: object, concrete: Callable[..., object] | None = None) -> None:
         """Build it once for each job."""
@@ -83,7 +87,7 @@ class Container:
             instances = scope[0]
             return instances[build] if build in instances else instances.setdefault(build, build(overrides))
 
-        self._providers[abstract] = provide
+        self._provide(abstract, provide)
 
     def instance(self, abstract: object, obj: object) -> None:
         def provide(overrides: Mapping[str, object]) -> object:
@@ -91,10 +95,19 @@ class Container:
                 raise _failure(f"{_name(abstract)} is bound to a finished object, which cannot take {min(overrides)}=.")
             return obj
 
-        self._providers[abstract] = provide
+        self._provide(abstract, provide)
 
     def bound(self, abstract: object) -> bool:
         return abstract in self._providers
+
+    @contextmanager
+    def undoing_changes(self) -> Iterator[None]:
+        """For tests: undo a block's bindings."""
+        providers = dict(self._providers)
+        try:
+            yield
+        finally:
+            self._providers, self._recipes = providers, {}
 
     def begin_scope(self) -> Scope:
         """Give this thread or task scoped instances of its own, until `end_scope`."""
@@ -106,17 +119,24 @@ class Container:
     # Callable rather than type[T], which mypy refuses for abstract classes and protocols.
     def make(self, abstract: Callable[..., T], /, **overrides: object) -> T:
         """An instance of `abstract`. `overrides` are arguments for its constructor."""
+        recipes = self._recipes
+        if not overrides and (recipe := recipes.get(abstract)):
+            made: T = recipe()
+            return made
         chain = _chain.get()
         link: list[object] = [abstract]
         token = _chain.set((*chain, link))
         try:
             if link in chain:
                 raise _failure(f"{_name(abstract)} depends on itself.")
-            provider = self._providers.get(abstract)
-            return typing.cast(T, provider(overrides) if provider else self._construct(abstract, overrides))
+            provider = self._provider_of(abstract)
+            made = typing.cast(T, provider(overrides) if provider else self._construct(abstract, overrides))
         finally:
             link.clear()
             _chain.reset(token)
+        if not overrides:
+            _keep(recipes, abstract, partial(provider, {}) if provider else self._recipe_of_class(abstract))
+        return made
 
     def unit_of_work(self) -> AbstractContextManager[object]:
         """A block at whose end whatever was injected in it, and needs finishing, is finished."""
@@ -126,15 +146,23 @@ class Container:
         """Call `function`, and inject the parameters that the arguments leave open."""
         plan = self._plan(function, len(args))
         keywords = self._fill(function, plan, overrides)
-        positional = [keywords.pop(each.name, each.default) for each in plan if each.positional_only]
-        return function(*args, *positional, **keywords)
+        if plan and plan[0].positional_only:
+            args += tuple(keywords.pop(each.name, each.default) for each in plan if each.positional_only)
+        return function(*args, **keywords)
 
     def parameters_for(self, function: Callable[..., object], skip: int = 0) -> dict[str, object]:
         """The keyword arguments to inject into `function`, after its first `skip` positional ones."""
         plan = self._plan(function, skip)
         return self._fill(function, plan, {}) if plan else {}
 
-    def _builder(self, abstract: object, concrete: object) -> Callable[[Mapping[str, object]], object]:
+    def _provider_of(self, abstract: object) -> Provider | None:
+        return self._providers.get(abstract)
+
+    def _provide(self, abstract: object, provider: Provider) -> None:
+        self._providers[abstract] = provider
+        self._recipes = {}  # Not cleared: another thread may be about to keep one that is now out of date.
+
+    def _builder(self, abstract: object, concrete: object) -> Provider:
         if concrete is None or concrete is abstract:
             return partial(self._construct, abstract)
         if isinstance(concrete, type):
@@ -162,6 +190,10 @@ class Container:
         return self.call(cls, **overrides)
 
     def _fill(self, owner: object, plan: tuple[_Parameter, ...], given: Mapping[str, object]) -> dict[str, object]:
+        recipes = self._recipes
+        if not given and (recipe := recipes.get(plan)):
+            keywords: dict[str, object] = recipe()
+            return keywords
         keywords = dict(given)
         chain = _chain.get()
         token = _chain.set(chain if any(chain) or not plan else ([_name(owner)],))
@@ -175,7 +207,27 @@ class Container:
                     keywords[each.name] = self._unbound(owner, each)
         finally:
             _chain.reset(token)
+        if not given:
+            _keep(recipes, plan, _calling(dict, self._recipes_of_parameters(plan)))
         return keywords
+
+    def _recipe_of_class(self, abstract: Any) -> Recipe:
+        cls = typing.get_origin(abstract) or abstract
+        plan = self._plan(cls, 0)
+        if any(each.positional_only or each.hint_problem for each in plan):
+            return partial(self.call, cls)
+        return _calling(cls, self._recipes_of_parameters(plan))
+
+    def _recipes_of_parameters(self, plan: tuple[_Parameter, ...]) -> dict[str, Recipe]:
+        """What `_fill` does for a plan that it has filled before."""
+        recipes: dict[str, Recipe] = {}
+        for each in plan:
+            bound = [key for key in each.keys if key in self._providers]
+            if bound or each.default is _EMPTY:
+                key = bound[0] if bound else each.wanted
+                is_none = not bound and not _is_buildable(typing.get_origin(key) or key)
+                recipes[each.name] = types.NoneType if is_none else self._recipes.get(key) or partial(self.make, key)
+        return recipes
 
     def _unbound(self, owner: object, parameter: _Parameter) -> object:
         wanted = parameter.wanted
@@ -210,6 +262,19 @@ class Container:
                 self._plans.clear()
             self._plans[function, owner, skip] = plan
         return plan
+
+
+def _calling(function: Callable[..., object], recipes: dict[str, Recipe]) -> Recipe:
+    if len(recipes) == 1:  # The usual case, at half the cost.
+        [(name, recipe)] = recipes.items()
+        return lambda: function(**{name: recipe()})
+    return (lambda: function(**{name: recipe() for name, recipe in recipes.items()})) if recipes else function
+
+
+def _keep(recipes: dict[object, Recipe], key: object, recipe: Recipe) -> None:
+    if len(recipes) >= _PLANS_KEPT:
+        recipes.clear()
+    recipes[key] = recipe
 
 
 def _read(parameter: inspect.Parameter, function: Any, owner: type | None) -> _Parameter:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
@@ -78,23 +78,31 @@ class Planner:
         return call
 
     def _invoker(self, listener: Listener, fewest_arguments: int) -> Callable[..., Any]:
-        container, owner, method = self.container, listener.owner, listener.method
+        container, owner, method = self.container, cast(type, listener.owner), listener.method
+        make, unit_of_work = container.make, container.unit_of_work
         injects = listener.needs_injection(fewest_arguments)
 
         def enqueue(*arguments: Any) -> None:
             self.enqueue(owner, method, arguments)
 
         def invoke(*arguments: Any) -> Any:
-            with container.unit_of_work():
-                function = (
-                    getattr(container.make(owner), method) if owner and listener.needs_instance else listener.function
-                )
-                if injects and listener.needs_injection(len(arguments)):
-                    return _finished(container.call(function, *arguments))
-                return _finished(function(*arguments))
+            with unit_of_work():
+                function = getattr(make(owner), method) if listener.needs_instance else listener.function
+                if injects and (len(arguments) == fewest_arguments or listener.needs_injection(len(arguments))):
+                    result = container.call(function, *arguments)
+                else:
+                    result = function(*arguments)
+                return result if result is None else _finished(result)
+
+        def invoke_with_event(event: object) -> Any:
+            with unit_of_work():
+                result = getattr(make(owner), method)(event)
+                return result if result is None else _finished(result)
 
         if listener.queued:
             return enqueue
+        if listener.needs_instance and fewest_arguments == 1 and not injects:
+            return invoke_with_event
         return invoke if injects or listener.needs_instance else listener.function
 
 

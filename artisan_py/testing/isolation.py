@@ -196,11 +196,10 @@ def _parts_replaced(app: Application, settings: Settings, source: SessionSource,
 @contextmanager
 def _registrations_undone(app: Application) -> Iterator[None]:
     """A double that one test binds must not be there in the next."""
-    bindings, middleware = dict(app.container._providers), list(app.queue.preparer.global_middleware)
-    tasks = list(app.schedule.tasks)
+    middleware, tasks = list(app.queue.preparer.global_middleware), list(app.schedule.tasks)
     try:
-        yield
+        with app.container.undoing_changes():
+            yield
     finally:
-        app.container._providers = bindings
         app.queue.preparer.global_middleware[:] = middleware
         app.schedule.tasks[:] = tasks

@@ -156,3 +156,46 @@ def test_a_task_started_by_a_factory_may_ask_for_what_it_built(container):
 def test_a_binding_that_cannot_work_is_refused_at_once(container, concrete):
     with pytest.raises(ResolutionError, match="Mailer"):
         container.bind(Mailer, concrete)
+
+
+def test_a_binding_takes_effect_on_what_was_resolved_before_it():
+    class Part: ...
+
+    class Double(Part): ...
+
+    @dataclass
+    class Whole:
+        part: Container
+        mailer: Mailer | None
+
+    def use(mailer: Mailer | None, other: Container):
+        return mailer
+
+    container, mailer = Container(), object()
+    container.bind(Part)
+
+    def resolved():
+        return [(type(container.make(Part)), container.make(Whole).mailer, container.call(use)) for _ in range(2)]
+
+    assert resolved() == [(Part, None, None)] * 2
+    with container.undoing_changes():
+        container.bind(Part, Double)
+        container.instance(Mailer, mailer)
+        assert resolved() == [(Double, mailer, mailer)] * 2
+    assert resolved() == [(Part, None, None)] * 2
+
+
+def test_each_make_builds_new_dependencies():
+    class Part: ...
+
+    class Whole:
+        def __init__(self, part):
+            self.part = part
+
+        __init__.__annotations__["part"] = Part
+
+    container = Container()
+    wholes = [container.make(Whole) for _ in range(3)]
+    assert len({id(whole.part) for whole in wholes}) == 3
+    assert container.make(Whole, part="given").part == "given"
+    assert isinstance(container.make(Whole).part, Part)

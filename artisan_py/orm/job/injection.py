@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge
-from artisan_py.container import Container
+from artisan_py.container import Container, Provider
 from artisan_py.errors import ResolutionError
 from artisan_py.orm.sessions import Sessions
-
-T = TypeVar("T")
 
 _ENDED = nullcontext()
 _unit: ContextVar["_Unit | None"] = ContextVar("artisan_unit_of_work", default=None)
@@ -22,12 +20,11 @@ _unit: ContextVar["_Unit | None"] = ContextVar("artisan_unit_of_work", default=N
 class _Unit:
     """A listener's call. A session injected in it is the dispatcher's own, or else commits when the call returns."""
 
-    __slots__ = ("_loan", "_outer")
+    __slots__ = ("_loan", "_token")
 
     def __enter__(self) -> None:
         self._loan: AbstractContextManager[object] | None = None
-        self._outer = _unit.get()
-        _unit.set(self)
+        self._token = _unit.set(self)
 
     def borrow(self, sessions: Sessions, is_async: bool) -> None:
         if self._loan is None:
@@ -35,28 +32,27 @@ class _Unit:
             loan.__enter__()
             self._loan = loan
 
-    def __exit__(self, *error: Any) -> None:
-        _unit.set(self._outer)
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        _unit.reset(self._token)
         # A task that the listener started still sees this unit, and must not open a loan that nobody would end.
         loan, self._loan = self._loan, _ENDED
         if loan:
-            loan.__exit__(*error)
+            loan.__exit__(kind, error, traceback)
 
 
 class SessionContainer(Container):
+    unit_of_work = _Unit
+
     def __init__(self, sessions: Callable[[], Sessions]) -> None:
         super().__init__()
         self._sessions = sessions
         self._bind_session(Session)
         self._bind_session(AsyncSession)
 
-    def make(self, abstract: Callable[..., T], /, **overrides: object) -> T:
+    def _provider_of(self, abstract: object) -> Provider | None:
         if isinstance(abstract, type) and not self.bound(abstract) and issubclass(abstract, Session | AsyncSession):
             self._bind_session(abstract)
-        return super().make(abstract, **overrides)
-
-    def unit_of_work(self) -> "_Unit":
-        return _Unit()
+        return super()._provider_of(abstract)
 
     def _bind_session(self, wanted: type[Any]) -> None:
         def provide() -> object:
