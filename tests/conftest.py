@@ -38,6 +38,8 @@ def pytest_configure(config):
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     # At Python's own pace, a quarter of the time would go into looking for garbage among the tests and their imports.
     gc.set_threshold(100_000)
+    site = str(Path(__file__).with_name("support") / "site")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -215,6 +217,12 @@ def artisan():
         return json.loads(Artisan.output()) if "--json" in line else Artisan.output()
 
     return call
+
+
+@pytest.fixture
+def mypy_cache(request):
+    """The test's own, kept between runs: most of a first run goes into checking our dependencies."""
+    return request.config.cache.mkdir(f"mypy-{request.node.originalname}")
 
 
 @pytest.fixture

@@ -55,9 +55,9 @@ def test_the_examples_run(page, tmp_path):
 
 
 @pytest.mark.timeout(300)
-def test_the_examples_pass_mypy(tmp_path):
+def test_the_examples_pass_mypy(tmp_path, mypy_cache):
     for page in PAGES:
-        options = ("--explicit-package-bases", "--allow-redefinition", f"--cache-dir={tmp_path / '.cache'}")
+        options = ("--explicit-package-bases", "--allow-redefinition", f"--cache-dir={mypy_cache}")
         check(project_of(page, tmp_path).root, "mypy", *options, ".")
 
 

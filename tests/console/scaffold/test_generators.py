@@ -132,7 +132,7 @@ def test_a_broken_stub_is_named_and_writes_nothing(console, stub):
     assert not Path("app").exists()
 
 
-def test_generated_code_runs_unedited_and_passes_ruff_and_mypy(console):
+def test_generated_code_runs_unedited_and_passes_ruff_and_mypy(console, mypy_cache):
     for line in [
         "make:event Billing/Paid",
         "make:listener Plain",
@@ -149,19 +149,19 @@ def test_generated_code_runs_unedited_and_passes_ruff_and_mypy(console):
     assert console.run("app:send-report").out == "Done.\n"
     script = "Paid.dispatch(); SendSMS.dispatch(); Slow(); print(Queue.size())"
     assert console.run("tinker", "--execute", script).out == "2\n"
-    assert_passes_ruff_and_mypy()
+    assert_passes_ruff_and_mypy(mypy_cache)
 
 
-def test_generated_observers_boot_and_pass_ruff_and_mypy(console):
+def test_generated_observers_boot_and_pass_ruff_and_mypy(console, mypy_cache):
     console.write("app/models.py", MODEL)
     console.run("make:observer", "NoteObserver", "--model=Note")
     console.run("make:observer", "EmptyObserver")
     assert "def created(self, note: Note) -> None:" in console.read("app/observers/note_observer.py")
     assert console.run("tinker", "--execute", "import app.observers.note_observer").code == 0
-    assert_passes_ruff_and_mypy()
+    assert_passes_ruff_and_mypy(mypy_cache)
 
 
-def assert_passes_ruff_and_mypy():
+def assert_passes_ruff_and_mypy(mypy_cache):
     for check in [
         "ruff check --isolated --select=E,F,W,I,B,UP,SIM,RUF --line-length=120 app",
         "ruff format --isolated --check app",
@@ -171,7 +171,7 @@ def assert_passes_ruff_and_mypy():
             [sys.executable, "-m", *check.split()],
             capture_output=True,
             text=True,
-            env={"MYPYPATH": str(Path(artisan_py.__file__).parents[1])},
+            env={"MYPYPATH": str(Path(artisan_py.__file__).parents[1]), "MYPY_CACHE_DIR": str(mypy_cache)},
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
