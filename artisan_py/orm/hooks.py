@@ -1,5 +1,7 @@
 """Whether the application has hooked into a session, its engine or a model. Its hooks must see each job by itself."""
 
+import functools
+from itertools import chain
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
@@ -23,12 +25,9 @@ _OURS = ("artisan_py.orm.", "artisan_py.storage.", "artisan_py.events.model_even
 
 
 def on_session(session: Session) -> bool:
-    bind = session.bind
-    if not isinstance(bind, Engine) or session.twophase or getattr(session, "execution_options", None):
+    if session.twophase or getattr(session, "execution_options", None) or _are_overridden(_METHODS(type(session))):
         return True
-    if any(not each.__module__.startswith(("sqlalchemy.", "sqlmodel.")) for each in _METHODS(type(session))):
-        return True
-    return _any_foreign(_SESSION(session.dispatch)) or on_engine(bind)
+    return _any_foreign(_SESSION(session.dispatch))
 
 
 def on_engine(engine: Engine) -> bool:
@@ -40,5 +39,9 @@ def on_model(mapper: Mapper[Any]) -> bool:
 
 
 def _any_foreign(events: Iterable[Iterable[Any]]) -> bool:
-    modules = {getattr(hook, "func", hook).__module__ for hooks in events for hook in hooks}
-    return not all(module.startswith(_OURS) for module in modules)
+    return not all(getattr(hook, "func", hook).__module__.startswith(_OURS) for hook in chain.from_iterable(events))
+
+
+@functools.lru_cache(maxsize=64)
+def _are_overridden(methods: tuple[Any, ...]) -> bool:
+    return not all(method.__module__.startswith(("sqlalchemy.", "sqlmodel.")) for method in methods)

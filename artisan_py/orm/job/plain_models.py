@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import ClauseElement, Column, Connection, Row, Table, bindparam, insert, inspect, select, update
+from sqlalchemy import ClauseElement, Column, Connection, Engine, Row, Table, bindparam, insert, inspect, select, update
 from sqlalchemy.orm import InstanceState, Mapper, Session
 from sqlalchemy.orm.exc import StaleDataError
 
@@ -117,7 +117,7 @@ def is_untouched(session: Session) -> bool:
 def pending_changes(session: Session, is_observed: Callable[[type], bool]) -> list[Change] | None:
     """All that a commit would write, or None if the session has to do that itself."""
     changed, added, deleted = internals.pending_states(session)
-    if deleted or not is_untouched(session):
+    if deleted or not is_untouched(session) or not isinstance(session.bind, Engine) or hooks.on_engine(session.bind):
         return None
     changes = []
     try:

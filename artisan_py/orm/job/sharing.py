@@ -131,7 +131,7 @@ class Sharing:
             self._job.holder.get_loop().call_soon_threadsafe(self._job.holder.cancel)
         _take_despite_cancellation(self._job.turn)
         try:
-            for ending in (self._session.rollback, self._session.close):
+            for ending in (self._session.rollback,) * self._session.in_transaction() + (self._session.close,):
                 with suppress(Exception):  # A session on a broken connection has nothing left to lose.
                     self._as_inside(self._job, ending)
         finally:

@@ -177,7 +177,7 @@ class SlotRun(Run):
             changes = plain_models.pending_changes(session, model_events.is_observed)
             if changes is not None:
                 self.changes = changes
-                session.expunge_all()  # The rollback that follows would expire the job's models.
+                type(session).close(session)  # A rollback would expire the job's models.
                 return
         self._commit_session()
 
