@@ -1,7 +1,6 @@
 """Settings: from code, then the environment, then `.env`, then `[tool.artisan]`."""
 
 import io
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +12,8 @@ from artisan_py import laravel
 from artisan_py.errors import ConfigurationError
 from artisan_py.laravel.database import database_advice
 from artisan_py.project import Project
+
+_LARGEST = 2**63
 
 
 def _text(value: object) -> str:
@@ -30,9 +31,9 @@ def _matching(pattern: str) -> Callable[[object], str]:
     return parse
 
 
-def _positive(kind: type[int] | type[float]) -> Callable[[object], float]:
+def _positive(kind: type[int] | type[float], *, or_zero: bool = False) -> Callable[[object], float]:
     def parse(value: object) -> float:
-        if not 0 < (number := kind(str(value))) < math.inf:
+        if not 0 <= (number := kind(str(value))) < _LARGEST or not (number or or_zero):
             raise ValueError
         return number
 
@@ -55,6 +56,8 @@ class Settings:
     queue_connection: str = _setting(_matching("database|sync"), '"database" or "sync"', "database")
     queue_lease: float = _setting(_positive(float), "a number of seconds above 0", 20.0)
     queue_pool_size: int = _setting(_positive(int), "a whole number above 0", 10)
+    queue_history: float = _setting(_positive(float, or_zero=True), "a number of hours, or 0 to keep none", 48.0)
+    queue_history_limit: int = _setting(_positive(int), "a whole number above 0", 1_000_000)
     queue_table_prefix: str = _setting(
         _matching("[a-z_][a-z0-9_]{0,23}"), "at most 24 letters, digits and underscores, with no digit first", ""
     )

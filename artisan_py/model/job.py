@@ -21,6 +21,10 @@ class NewJob(NamedTuple):
     retry_for: float | None = None
     batch_id: str | None = None
     chain_id: str | None = None
+    parent_id: int | None = None
+    """The job that queued it."""
+    cause: str | None = None
+    """An object that names the `event`, `task` or `batch` that it was queued for."""
 
     @classmethod
     def load(cls, text: str) -> "NewJob":
@@ -40,6 +44,9 @@ class NewJob(NamedTuple):
 
     def with_options(self, **options: Any) -> "NewJob":
         return self._replace(options=json.dumps(json.loads(self.options or "{}") | options))
+
+    def caused_by(self, **cause: str) -> "NewJob":
+        return self._replace(cause=json.dumps(cause))
 
 
 class Queued(NamedTuple):
@@ -70,6 +77,11 @@ class Claim(NamedTuple):
     interruptions: int = 0
     refused_at: float | None = None
     """Since when only workers that do not know its code have claimed it."""
+
+    @property
+    def token(self) -> tuple[int, float]:
+        """With the worker's id, it tells this claim from any other."""
+        return self.id, self.started_at or 0
 
     @property
     def size(self) -> int:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from artisan_py.errors import JobCancelledError
 from artisan_py.model import records
 from artisan_py.model.flows import Link, batch_awaiting
 from artisan_py.model.job import Claim
 from artisan_py.model.parcel import Parcel
+from artisan_py.model.states import JobState
 
 
 class Verdict(NamedTuple):
@@ -33,12 +35,25 @@ BATCH_CANCELLED = Verdict("skip", "its batch was cancelled")
 DUPLICATE = Verdict("skip", "a duplicate of a unique job")
 CLEARED = "cleared"
 """The reason of a job that `queue:clear` removed."""
+CANCELLATION = JobCancelledError.__name__
+"""The exception that tells a cancelled job from a failed one."""
+LARGEST_RESULT = 64 << 10
+"""In history."""
 
 
 class Failure(NamedTuple):
     exception: str
     message: str
     traceback: str
+
+
+class Result(NamedTuple):
+    """What `handle` returned, or why that is not kept, as stored JSON."""
+
+    text: str
+    for_history: str
+    keep_for: float | None = None
+    """The job's `keep_result`."""
 
 
 class Outcome(Enum):
@@ -64,8 +79,7 @@ class Settlement:
     crashed: bool = False
     verdict: str | None = None
     has_status: bool = False
-    result: tuple[str, float] | None = None
-    """The encoded return value, and for how long to keep it."""
+    result: Result | None = None
     links: Sequence[Link] = ()
     """They count only if this attempt ends the job without failing it. Any other would add them again."""
     children: Sequence[Parcel] = ()
@@ -84,6 +98,19 @@ class Settlement:
         return self.outcome is Outcome.RETRY or self.outcome is Outcome.RELEASED
 
     @property
+    def is_cancelled(self) -> bool:
+        return self.outcome is Outcome.FAIL and self.failure is not None and self.failure.exception == CANCELLATION
+
+    @property
+    def ending(self) -> JobState | None:
+        """The state in which it leaves the job. None for one that goes back."""
+        if self.outcome is Outcome.DONE:
+            return "done"
+        if self.outcome is Outcome.SKIPPED:
+            return "cleared" if self.reason == CLEARED else "skipped"
+        return None if self.goes_back else "cancelled" if self.is_cancelled else "failed"
+
+    @property
     def is_in_flow(self) -> bool:
         """Whether a chain or batch has to hear of it."""
         return bool(self.claim.batch_id or self.claim.chain_id or self.links)
@@ -99,7 +126,7 @@ class Settlement:
         return is_skipped and self.claim.verdict == BATCH_CANCELLED.dump()
 
     def is_plain(self) -> bool:
-        """Whether deleting the row is all there is to do."""
+        """Whether moving the row into history is all there is to do."""
         claim = self.claim
         if claim.guards or claim.batch_id or claim.chain_id or self.links or self.children:
             return False

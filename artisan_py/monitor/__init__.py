@@ -11,7 +11,9 @@ from artisan_py.queue.manager import QueueManager
 from artisan_py.storage.flows.pruning import prune_batches
 from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.jobs.failed import RetryReport as RetryReport
+from artisan_py.storage.reports.causes import Node as Node
 from artisan_py.storage.reports.job import LARGEST_ID as LARGEST_ID
+from artisan_py.storage.reports.job import Attempt as Attempt
 from artisan_py.storage.reports.job import StoredJob as StoredJob
 from artisan_py.storage.reports.keys import KeyLine as KeyLine
 from artisan_py.storage.reports.listing import Filter as Filter

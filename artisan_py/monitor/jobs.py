@@ -7,8 +7,9 @@ from artisan_py import context
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import failures, listing
 from artisan_py.storage.reports.batches import BatchList
+from artisan_py.storage.reports.causes import tree_of
 from artisan_py.storage.reports.failures import FailureGroup
-from artisan_py.storage.reports.job import StoredJob, find_job
+from artisan_py.storage.reports.job import StoredJob, attempts_of, find_job
 from artisan_py.storage.reports.keys import held_keys, key_lines
 
 
@@ -32,6 +33,7 @@ class Jobs:
         self.failed_ids = partial(failures.failed_ids, database)
         self.last_message = partial(failures.last_message, database)
         self.held_keys, self.key_lines = partial(held_keys, database), partial(key_lines, database)
+        self.attempts, self.tree = partial(attempts_of, database), partial(tree_of, database)
         self.batch, self.batches = batches.committed, batches.page
 
     def find(self, job_id: int) -> StoredJob | None:

@@ -4,7 +4,7 @@ Whatever JSON has no exact form for is an object with its kind under "$": `{"$":
 """
 
 from artisan_py.payload.decoding import MODEL_MARK, Load, decode, decode_arguments, decode_fields, references
-from artisan_py.payload.describing import describe
+from artisan_py.payload.describing import describe, summarize
 from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields
 from artisan_py.payload.imports import trust
 from artisan_py.payload.names import (
@@ -38,6 +38,7 @@ __all__ = [
     "references",
     "register_aliases",
     "simplest",
+    "summarize",
     "trust",
     "with_first_names",
 ]

@@ -32,6 +32,7 @@ class JobOptions(TypedDict, total=False):
     fail_on_timeout: bool
     delete_when_missing_models: bool
     keep_result: Duration
+    keep_history: bool
     with_relations: Mapping[type, Sequence[str]]
     retry_until: Duration | Callable[[Any], datetime | Duration | None]
     middleware: Sequence[object] | Callable[[Any], Sequence[object]]

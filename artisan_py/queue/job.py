@@ -75,7 +75,9 @@ class ShouldQueue:
     fail_on_timeout: bool = False
     delete_when_missing_models: bool = False
     keep_result: Duration | None = None
-    """For how long `Queue.find` still knows the job, and what `handle` returned, after it is done."""
+    """For how long what `handle` returned is kept, whatever its size, and however short history is."""
+    keep_history: bool = True
+    """False leaves neither the job's arguments nor its result in history."""
     with_relations: ClassVar[Mapping[type, Sequence[str]]] = {}
     """The relationships to load with each model, as in `{Note: ["author", "tags.owner"]}`."""
 

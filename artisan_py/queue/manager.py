@@ -36,6 +36,7 @@ from artisan_py.queue.status import JobStatus, Progress
 from artisan_py.settings import Settings
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.control import Operations
+from artisan_py.storage.jobs.history import Retention
 from artisan_py.storage.jobs.store import JobStore
 
 if TYPE_CHECKING:
@@ -54,10 +55,11 @@ class QueueManager:
     def __init__(
         self, settings: Settings, container: Container, database: Database, sessions: Sessions, events: lifecycle.Events
     ) -> None:
-        self.store = JobStore(database, lifecycle.Announcer(events))
+        retention = Retention(settings.queue_history * 3600, settings.queue_history_limit)
+        self.store = JobStore(database, lifecycle.Announcer(events), retention)
         self.sessions, self.events, self.cipher = sessions, events, Cipher(settings)
         self.lease = settings.queue_lease
-        self.preparer = Preparer(container, self.cipher)
+        self.preparer = Preparer(container, self.cipher, keeps_history=retention.seconds > 0)
         self.performer = Performer(container, self.preparer, self.cipher)
         self.sync = SyncRunner(Attempts(self.performer, events), self.store, sessions.source)
         self.operations = Operations(self.store)
@@ -157,7 +159,7 @@ class QueueManager:
         return self.receiver.cancel(_as_id(job_id), joining.chosen(session, detached))
 
     def find(self, job_id: int | str) -> JobStatus | None:
-        """Where a job stands. None for one that is unknown, or done and without `keep_result`."""
+        """Where a job stands. None for one that is unknown, or whose record has gone from history."""
         return self.receiver.find(_as_id(job_id))
 
     def report_progress(self, run: Run, done: float, total: float | None, message: str) -> None:

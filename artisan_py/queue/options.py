@@ -6,7 +6,7 @@ import json
 import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any
 
@@ -48,6 +48,7 @@ class Options:
     fail_on_timeout: bool = False
     delete_when_missing_models: bool = False
     keep_result: float | None = None
+    keep_history: bool = True
     method: str | None = None
     """For a queued listener, which of its methods to call."""
     encrypted: bool = False
@@ -109,6 +110,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "fail_on_timeout": _flag,
     "delete_when_missing_models": _flag,
     "keep_result": seconds,
+    "keep_history": _flag,
 }
 _read = operator.attrgetter(*_CHECKS)
 NAMES = ("queue", "delay", *_CHECKS, "unique_id", "unique_for", "retry_until")
@@ -138,7 +140,7 @@ def _dump(owner: str, method: str | None, encrypted: bool, watches: bool, *value
         encrypted=encrypted,
         watches_jobs=watches,
     )
-    chosen = {name: value for name, value in asdict(options).items() if value is not None and value is not False}
+    chosen = {one.name: value for one in fields(options) if (value := getattr(options, one.name)) is not one.default}
     return json.dumps(chosen, separators=(",", ":")) if chosen else None
 
 

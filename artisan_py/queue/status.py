@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from artisan_py import payload
-from artisan_py.model.states import JobState
+from artisan_py.model.states import QUEUED, JobState
 from artisan_py.queue.encryption import Cipher
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import job as lookup
@@ -36,18 +36,23 @@ class JobStatus:
 
     @property
     def finished(self) -> bool:
-        return self.state in ("done", "failed", "cancelled")
+        return self.state not in QUEUED
 
 
 def find_status(database: Database, cipher: Cipher, job_id: int) -> JobStatus | None:
     job = lookup.find_job(database, job_id)
-    if job is None:
-        return None
+    return job and status_of(job, cipher)
+
+
+def status_of(job: lookup.StoredJob, cipher: Cipher) -> JobStatus:
     result, error = None, job.error
     if job.result is not None:
-        stored = json.loads(job.result)
-        error = stored.get("error")
-        result = payload.decode(cipher.decrypt(stored["value"]) if stored["encrypted"] else stored["value"])
+        result, error = decode_result(cipher, job.result), json.loads(job.result).get("error")
     progress = Progress.load(job.progress) if job.progress else None
     name = payload.display_name(job.name)
     return JobStatus(job.id, name, job.queue, job.state, job.attempts, progress, error, result)
+
+
+def decode_result(cipher: Cipher, text: str) -> Any:
+    stored = json.loads(text)
+    return payload.decode(cipher.decrypt(stored["value"]) if stored["encrypted"] else stored["value"])

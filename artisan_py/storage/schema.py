@@ -18,11 +18,12 @@ from sqlalchemy import (
     text,
 )
 
+from artisan_py.model.outcome import CANCELLATION
 from artisan_py.storage.backends import ddl
 
 REVISION = "0002"
 VERSION_TABLE = "artisan_migrations"
-DESCRIPTION = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id")
+DESCRIPTION = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id", "parent_id", "cause")
 """The columns that say what a job is. It keeps them when it fails and is retried."""
 
 
@@ -51,9 +52,13 @@ def _count(name: str) -> Column[int]:
     return Column(name, Integer, nullable=False, server_default=text("0"))
 
 
+def _origin() -> list[Column[Any]]:
+    return [Column("parent_id", BigInteger), Column("cause", Text)]
+
+
 def _job_description() -> list[Column[Any]]:
     return [
-        *(Column(name, Text, nullable=name not in DESCRIPTION[:3]) for name in DESCRIPTION),
+        *(Column(name, Text, nullable=name not in DESCRIPTION[:3]) for name in DESCRIPTION[:8]),
         _time("created_at"),
         _time("retry_until", nullable=True),
         _count("attempts"),
@@ -87,6 +92,7 @@ class Tables:
             _time("due_before_skip", nullable=True),
             _count("interruptions"),
             _time("refused_at", nullable=True),
+            *_origin(),
             **ddl.NEVER_REUSE_IDS,
         )
         self._index(self.jobs, "order", "state", "queue", "available_at", "id")
@@ -103,10 +109,41 @@ class Tables:
             *_job_description(),
             Column("traceback", Text, nullable=False),
             Column("hook_worker_id", BigInteger),  # until that worker has called the job's `failed`
+            *_origin(),
         )
         self._index(self.failed_jobs, "hook", "hook_worker_id", where="hook_worker_id IS NOT NULL")
         self._index(self.failed_jobs, "time", "failed_at", "id")
         self._index(self.failed_jobs, "kind", "name", "exception", "queue", "failed_at")
+        self._index(self.failed_jobs, "cancelled", "failed_at", "id", where=f"exception = '{CANCELLATION}'")
+
+        self.job_history = self._table(
+            "job_history",
+            Column("position", ddl.JOB_ID, primary_key=True),  # in the order in which the jobs ended
+            Column("id", BigInteger, nullable=False),
+            *(Column(name, Text, nullable=False) for name in ("state", "queue", "name")),
+            *(Column(name, Text) for name in ("arguments", "reason", "batch_id", "chain_id", "cause", "worker")),
+            Column("parent_id", BigInteger),
+            _time("created_at"),
+            _time("available_at"),
+            _time("started_at", nullable=True),
+            _time("ended_at"),
+            Column("attempts", Integer, nullable=False),
+            Column("progress", Text),
+            Column("result", Text),
+        )
+        self._index(self.job_history, "job", "id")
+        for table in (self.jobs, self.failed_jobs, self.job_history):
+            self._index(table, "parent", "parent_id", "id", where="parent_id IS NOT NULL")
+        self.job_attempts = self._table(
+            "job_attempts",
+            Column("position", ddl.JOB_ID, primary_key=True),
+            Column("job_id", BigInteger, nullable=False),
+            _time("started_at"),
+            _time("ended_at"),
+            Column("outcome", Text, nullable=False),
+            *(Column(name, Text) for name in ("worker", "error", "traceback", "reason")),
+        )
+        self._index(self.job_attempts, "job", "job_id", "position")
 
         self.job_keys = self._table(
             "job_keys",
@@ -170,6 +207,7 @@ class Tables:
             Column("id", ddl.JOB_ID, primary_key=True, autoincrement=False),
             _time("available_at"),
             *_job_description(),
+            *_origin(),
         )
         self._index(self.skipped_jobs, "batch", "batch_id", "id")
 
@@ -266,6 +304,9 @@ class Tables:
             Column("hits", BigInteger, nullable=False),
             _time("expires_at"),
         )
+
+        self.belongings = [self.job_attempts, self.job_steps, self.gathered_jobs]
+        """Their rows, by `job_id`, go with a job's record."""
 
     def place_in(self, schema: str) -> None:
         """Only the database can tell, so this follows the building of statements, but comes before any is compiled."""

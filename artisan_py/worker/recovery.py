@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from artisan_py.model.job import Claim
-from artisan_py.model.outcome import Failure, Outcome, Settlement, Verdict
+from artisan_py.model.outcome import CANCELLED, Failure, Outcome, Settlement, Verdict
 from artisan_py.queue.options import Exponential
 from artisan_py.queue.run import failures
 
@@ -39,7 +39,8 @@ def lesser_outcomes(refused: Settlement, error: BaseException) -> Iterator[Settl
     """What to try in place of an outcome that cannot be stored, the smallest loss first."""
     claim, (kind, message, trace) = refused.claim, failures.describe(error)
     if refused.result:
-        yield replace(refused, result=(failures.lost_result(error), refused.result[1]))
+        lost = failures.lost_result(error)
+        yield replace(refused, result=refused.result._replace(text=lost, for_history=lost))
     failure = Failure(kind, f"The job's outcome, {refused.outcome.value}, could not be stored: {message}", trace)
     yield Settlement(claim, Outcome.FAIL, refused.entered, failure=failure)
     if claim.batch_id or claim.chain_id:
@@ -48,7 +49,8 @@ def lesser_outcomes(refused: Settlement, error: BaseException) -> Iterator[Settl
 
 def condemned(claim: Claim, verdict: Verdict) -> Settlement:
     """Its outcome needs the job's own code, such as `failed`, so the next worker to claim it draws the conclusion."""
-    return Settlement(claim, Outcome.RELEASED, entered=claim.verdict is None, verdict=verdict.dump())
+    has_run = claim.verdict is None or (verdict.kind == CANCELLED.kind and claim.verdict == CANCELLED.dump())
+    return Settlement(claim, Outcome.RELEASED, entered=has_run, verdict=verdict.dump())
 
 
 def crashed(claim: Claim, cause: str) -> Settlement:

@@ -16,6 +16,7 @@ from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.payload import display_name
 from artisan_py.storage.jobs.held import HeldJobs
+from artisan_py.storage.jobs.history_pruning import prune_history
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.keys.expiry import expire_holds
 from artisan_py.storage.keys.lost_wakeups import LostWakeUps
@@ -33,6 +34,7 @@ Judge = Callable[[Claim], Settlement]
 _ROUND_INTERVAL = 1.0
 _LOST_WAKE_UP_INTERVAL = 3.0
 _CHORE_INTERVAL = 60.0
+_HISTORY_INTERVAL = 5.0
 _RETRY_INTERVAL = 5.0
 
 
@@ -62,6 +64,7 @@ class Upkeep:
         self._steps.attempt("recovery", self._sweep)
         self._steps.attempt("expiry", partial(expire_holds, self._jobs))
         self._steps.attempt("held jobs", self._held.release_orphans)
+        self._steps.attempt("history", partial(prune_history, self._jobs))
         if self._database.in_memory:
             return
         self._thread.start()
@@ -70,6 +73,7 @@ class Upkeep:
         self._repeat("expiry", self._interval, partial(expire_holds, self._jobs))
         self._repeat("wake-up", _LOST_WAKE_UP_INTERVAL, self._lost_wake_ups.wake)
         self._repeat("pruning", _CHORE_INTERVAL, self._do_chores)
+        self._repeat("history", _HISTORY_INTERVAL, partial(prune_history, self._jobs, self._stopped.wait))
         self._repeat("held jobs", _LOST_WAKE_UP_INTERVAL, self._held.release_orphans)
         self._repeat("vacuum", _ROUND_INTERVAL, self._vacuum_if_busy)
 

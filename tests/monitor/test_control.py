@@ -175,7 +175,7 @@ def test_a_running_worker_is_seen_and_steered(project, app, artisan):
     assert [one["trouble"] for one in artisan("queue:health --json", code=1)["workers"]] == ["stopping"]
     project.write("go", "")
     assert worker.wait() == 0
-    assert Queue.find(second) is None
+    assert Queue.find(second).state == "done"
 
 
 def test_health_needs_a_worker_that_matches_and_is_alive(project, app, artisan, monkeypatch):
@@ -212,7 +212,7 @@ def test_the_commands_work_while_the_projects_code_is_broken(project, add_failed
     commands += ["pause default", "resume default", "monitor", "clear --force", "restart"]
     result = project.python(f"""
         from artisan_py.console.main import run
-        print([run(f"queue:{{line}}".split()) for line in {[*commands, "health", "show 1"]}])
+        print([run(f"queue:{{line}}".split()) for line in {[*commands, "health", "show 2"]}])
     """)
     assert result.stdout.splitlines()[-1] == str([0] * len(commands) + [1, 1])
     warnings = [line for line in result.stderr.splitlines() if "broken" in line]

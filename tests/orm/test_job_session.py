@@ -86,7 +86,7 @@ def test_a_missing_model_fails_the_job_at_once_or_drops_it(work):
     assert "SKIPPED" in work("--tries=3")
     [(key, error)] = seen
     assert (key, type(error), str(error)) == (note.id, ModelNotFoundError, f"There is no Note with the key {note.id}.")
-    assert (Queue.find(job_id).state, Queue.find(dropped)) == ("failed", None)
+    assert (Queue.find(job_id).state, Queue.find(dropped).state) == ("failed", "skipped")
 
 
 def test_models_db_session_and_the_injected_session_are_one(work):
@@ -104,12 +104,12 @@ def test_models_db_session_and_the_injected_session_are_one(work):
 
 
 @pytest.mark.parametrize(
-    ("then", "state"), [("pass", None), ("delete", None), ("release", "delayed"), ("fail", "failed")]
+    ("then", "state"), [("pass", "done"), ("delete", "done"), ("release", "delayed"), ("fail", "failed")]
 )
 def test_writes_commit_with_the_outcome(work, then, state):
     job_id = Write.dispatch(then)
     work()
-    assert (titles(), getattr(Queue.find(job_id), "state", None)) == (["written"], state)
+    assert (titles(), Queue.find(job_id).state) == (["written"], state)
 
 
 def test_writes_roll_back_when_the_job_raises(work):

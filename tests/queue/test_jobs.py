@@ -275,7 +275,7 @@ def test_find_tells_state_progress_and_result(app, work):
     assert (seen[0].state, seen[0].progress) == ("running", (1, 4, "reading"))
     done = Queue.find(job_id)
     assert (done.name, done.state, done.result, done.finished) == ("Export", "done", {"rows": (1, 2)}, True)
-    assert Queue.find(plain) is Queue.find(10**30) is None
+    assert (Queue.find(plain).state, Queue.find(10**30)) == ("done", None)
 
 
 def test_cancel_and_clear(app, work):

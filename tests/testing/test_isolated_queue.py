@@ -118,7 +118,7 @@ def test_travel_passes_rate_limits_and_retry_until(artisan_queue):
     artisan_queue.travel(3700)
     artisan_queue.work(raise_errors=False)
     assert [type(error) for error in artisan_queue.errors] == [JobExpiredError]
-    assert [bool(Queue.find(each)) for each in ids].count(True) == 1
+    assert [Queue.find(each).state for each in ids if Queue.find(each).state != "done"] == ["failed"]
 
 
 def test_a_job_that_never_ends_fails_the_test_and_does_not_hang_it(artisan_queue):

@@ -124,7 +124,7 @@ def test_waiting_for_the_database_costs_no_try(boot, work, monkeypatch):
         assert "RELEASED" in work("--once")
     time_travel.advance(app.database, 300)
     work()
-    assert (len(runs), Queue.find(job_id)) == (2, None)
+    assert (len(runs), Queue.find(job_id).state) == (2, "done")
 
 
 @sqlite_only

@@ -77,7 +77,7 @@ def test_every_run_has_one_outcome_and_one_closing_line(app, work):
         if expected.endswith("FAIL"):
             assert Queue.find(job_id).attempts == len(expected.split())
         else:
-            assert Queue.find(job_id) is None
+            assert Queue.find(job_id).state == expected.split()[-1].lower()
 
 
 @sqlite_only
@@ -117,7 +117,7 @@ def test_retry_until_outranks_tries_and_ends_the_retries(app, work):
     too_slow = Patient("raise", tries=5, backoff=700).dispatch()
     capped = Patient("raise", max_exceptions=2).dispatch()
     work()
-    assert (Queue.find(recovers), Queue.find(too_slow).attempts, Queue.find(capped).attempts) == (None, 1, 2)
+    assert (Queue.find(recovers).state, Queue.find(too_slow).attempts, Queue.find(capped).attempts) == ("done", 1, 2)
 
     expired = Patient("").dispatch()
     app.database.write(lambda connection: connection.execute(update(app.database.tables.jobs).values(retry_until=1)))
@@ -235,7 +235,7 @@ def test_life_cycle_events_follow_each_stored_outcome(app, work):
         *("JobProcessing running", "JobReleased ready"),
         *("JobProcessing running", "JobExceptionOccurred ready", "JobReleasedAfterException ready"),
         *("JobProcessing running", "JobExceptionOccurred failed", "JobFailed failed", "WorkerStopping"),
-        *("JobQueued ready", "WorkerStarting", "JobProcessing running", "JobProcessed", "WorkerStopping"),
+        *("JobQueued ready", "WorkerStarting", "JobProcessing running", "JobProcessed done", "WorkerStopping"),
     ]
 
 

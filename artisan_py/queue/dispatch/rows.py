@@ -13,6 +13,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.hints import annotated_names, fitted
 from artisan_py.model.guards import Guards, Unique
 from artisan_py.model.job import NewJob
+from artisan_py.model.scope import job_scope
 from artisan_py.orm.models import References
 from artisan_py.queue import lifecycle
 from artisan_py.queue.encryption import Cipher
@@ -35,9 +36,10 @@ _LARAVEL_PROPERTIES = frozenset(
 
 
 class Preparer:
-    def __init__(self, container: Container, cipher: Cipher) -> None:
+    def __init__(self, container: Container, cipher: Cipher, *, keeps_history: bool) -> None:
         self._container = container
         self._cipher = cipher
+        self.keeps_history = keeps_history
         self.global_middleware: list[Any] = []
 
     def prepare(
@@ -79,6 +81,7 @@ class Preparer:
             self._guards(job, arguments, method or "handle", text, references),
             0.0 if delay is NO_DELAY or delay is None else seconds_until(delay, "The delay"),
             None if deadline is None else seconds_until(deadline, "retry_until"),
+            parent_id=scope.job_id if (scope := job_scope.get()) and self.keeps_history else None,
         )
 
     def middleware_of(self, job: ShouldQueue, arguments: Sequence[object]) -> list[Any]:

@@ -5,13 +5,12 @@ Workers, `dispatch_sync` and QUEUE_CONNECTION=sync all come through here.
 
 import asyncio
 import copy
-import json
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
-from artisan_py import context, payload
+from artisan_py import context
 from artisan_py.errors import JobExpiredError, JobTimeoutError, ModelNotFoundError, PayloadError, UnknownCodeError
 from artisan_py.model import records
 from artisan_py.model.guards import Guards
@@ -20,7 +19,7 @@ from artisan_py.model.outcome import Outcome, Settlement, Verdict
 from artisan_py.model.scope import job_scope
 from artisan_py.orm.job.commit_guard import commit_keeping_values
 from artisan_py.queue import lifecycle
-from artisan_py.queue.run import failures
+from artisan_py.queue.run import failures, results
 from artisan_py.queue.run.handler import Performer
 from artisan_py.queue.run.run import Run
 
@@ -149,20 +148,9 @@ class Attempts:
         if run.error is not None:
             run.exception, settlement.failure = run.error, failures.describe(run.error)
             settlement.owes_hook = run.handler.calls_failed_hook(run.error)
-        elif options.keep_result and outcome is Outcome.DONE and run.job_id:
-            settlement.result = self._result(run), options.keep_result
+        elif (options.keep_result or run.result is not None) and outcome is Outcome.DONE and run.job_id:
+            settlement.result = results.stored(run, self._performer.cipher, self._performer.keeps_history)
         return settlement
-
-    def _result(self, run: Run) -> str:
-        encrypted = run.handler.options.encrypted
-        try:
-            text = payload.encode(run.result, name="the value that handle returned")
-            value = self._performer.cipher.encrypt(text) if encrypted else text
-        except Exception as error:  # The work is done, and another try would repeat it.
-            cause = failures.without_secrets(error)
-            logger.error("%s (job %s) is done, but its result cannot be kept: %s", run.name, run.job_id, cause)
-            return failures.lost_result(error)
-        return json.dumps({"encrypted": encrypted, "value": value})
 
     def _announce_afterwards(self, run: Run, event: type[lifecycle.JobEvent], *details: object) -> None:
         if event in self._heard:

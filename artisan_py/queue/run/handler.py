@@ -82,7 +82,7 @@ class Performer:
     def __init__(self, container: Container, preparer: Preparer, cipher: Cipher) -> None:
         self.container = container
         self._preparer = preparer
-        self.cipher = cipher
+        self.cipher, self.keeps_history = cipher, preparer.keeps_history
 
     def rebuild(self, run: Run, *, placeholders: bool = False) -> None:
         claim, handler = run.claim, run.handler

@@ -47,6 +47,8 @@ class Backend(ABC):
     works_apart: ClassVar[bool]
     """Whether a worker can get on with jobs while the database works."""
     migrates_itself: ClassVar[bool]
+    writes_in_subqueries: ClassVar[bool] = False
+    """Whether what a DELETE returns can feed an INSERT."""
     usual_isolation: ClassVar[str]
 
     def __init__(self, url: URL, tables: Tables) -> None:
@@ -93,6 +95,10 @@ class Backend(ABC):
     def rarely(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
         """A condition that few rows meet, whatever the statistics say."""
         return condition
+
+    @abstractmethod
+    def holds(self, text: ColumnElement[str], piece: str) -> ColumnElement[bool]:
+        """Whether the piece is in the text, in any case of its ASCII letters. It is quick enough for a million rows."""
 
     @abstractmethod
     def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
@@ -148,6 +154,16 @@ class Backend(ABC):
     def along_indexes(self, connection: Connection) -> AbstractContextManager[object]:
         """A stretch of reads that walk indexes in their order, whatever the statistics say."""
         return nullcontext()
+
+    # Waiting for a job's end
+
+    def announcing(self, job_id: ColumnElement[int]) -> ColumnElement[int]:
+        """The id of a job that is leaving the queue. Whoever waits for that gets a hint once it is committed."""
+        return job_id
+
+    def ends_listener(self, connection: Connection) -> "Listener":
+        """Hears the hints about the jobs that are named to `listen_for`."""
+        return self.listener(connection)
 
     # Workers
 
@@ -206,6 +222,9 @@ class Listener(ABC):
     @abstractmethod
     def patience(self) -> float:
         """How long the next wait may last before the worker looks without a hint."""
+
+    def listen_for(self, job_ids: Collection[int]) -> None:
+        """Of a listener for the ends of jobs: the jobs that are of interest from now on."""
 
     @abstractmethod
     def before_looking(self) -> None: ...

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -39,6 +40,11 @@ def first(column: ColumnElement[Any], *conditions: Any, descending: bool = False
     """The least value, read off an index. Without statistics, a planner may answer `min` by reading every match."""
     ordered = select(column).where(*conditions).order_by(column.desc() if descending else column)
     return ordered.limit(1).correlate_except(column.table).scalar_subquery()
+
+
+def like_pattern(piece: str) -> str:
+    """Matches any text that holds the piece. Its escape is the slash."""
+    return "%" + re.sub("([%_/])", r"/\1", piece) + "%"
 
 
 class OwnConnection(Connection):

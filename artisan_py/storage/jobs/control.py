@@ -4,23 +4,24 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, case, delete, func, null, select, true, update
 
-from artisan_py.errors import JobCancelledError
 from artisan_py.model.job import ALL_QUEUES, Claim
-from artisan_py.model.outcome import CANCELLED, CLEARED, Failure, Outcome, Settlement
+from artisan_py.model.outcome import CANCELLATION, CANCELLED, CLEARED, Failure, Outcome, Settlement
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.schema import State
 
-_CHUNK = 500
-_CANCELLATION = Failure(JobCancelledError.__name__, CANCELLED.message, "")
+_CHUNK, _MOST_READ = 500, 10_000
+_CANCELLATION = Failure(CANCELLATION, CANCELLED.message, "")
 
 
 class Operations:
     def __init__(self, store: JobStore) -> None:
         self._store, self._database, self._tables = store, store.database, store.database.tables
-        jobs, bulky = self._tables.jobs, ("payload", "context")
-        self._rows = select(jobs.c.worker_id, *(null() if name in bulky else jobs.c[name] for name in Claim._fields))
+        jobs = self._tables.jobs
+        # History abridges a payload that is long or holds a secret. Of a huge one it does without.
+        lighter = {"context": null(), "payload": case((func.length(jobs.c.payload) <= _MOST_READ, jobs.c.payload))}
+        self._rows = select(jobs.c.worker_id, *(lighter.get(name, jobs.c[name]) for name in Claim._fields))
 
     def size(self, queue: str) -> int:
         counting = select(func.count()).select_from(self._tables.jobs).where(self._on(queue))

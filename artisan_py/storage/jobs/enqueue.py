@@ -14,6 +14,7 @@ from artisan_py.storage.database import Database
 from artisan_py.storage.schema import DESCRIPTION
 
 _COLUMNS: dict[str, Any] = {name: Text if name in DESCRIPTION else Double for name in NewJob._fields}
+_COLUMNS["parent_id"] = BigInteger
 _MORE: dict[str, Any] = {"unique_key": BigInteger, "unique_for": Double, "id": BigInteger, "at": Double}
 
 Place = tuple[int, float | None]

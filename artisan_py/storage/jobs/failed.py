@@ -17,7 +17,7 @@ from artisan_py.model.job import NewJob
 from artisan_py.storage.flows import advancing
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
-from artisan_py.storage.reports.failures import matching
+from artisan_py.storage.reports.failures import has_failed, matching
 from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.schema import DESCRIPTION
 
@@ -42,7 +42,7 @@ class RetryReport:
 
 
 class FailedJobs:
-    """The selectors are those of `matching`."""
+    """The selectors are those of `matching`. A cancelled job is taken only by its id, or with its batch."""
 
     def __init__(self, store: JobStore) -> None:
         self._store, self._database = store, store.database
@@ -51,7 +51,7 @@ class FailedJobs:
 
     def retry(self, ids: Iterable[int] | None = None, **selectors: str | None) -> RetryReport:
         """Queue the jobs again under their ids and in that order, with counters and `retry_until` starting afresh."""
-        chosen = matching(self._database, **selectors) & self._older_than(0)
+        chosen = self._chosen(ids, selectors) & self._older_than(0)
         report = RetryReport()
 
         def retry(chunk: list[int]) -> None:
@@ -85,8 +85,12 @@ class FailedJobs:
 
     def forget(self, ids: Iterable[int] | None = None, *, older_than: float = 0, **selectors: str | None) -> int:
         """Delete the jobs, if they failed at least `older_than` seconds ago, and return how many there were."""
-        chosen = matching(self._database, **selectors) & self._older_than(older_than)
+        chosen = self._chosen(ids, selectors) & self._older_than(older_than)
         return sum(self._change(chunk, chosen, self._discard) for chunk in self._chunks(ids, chosen))
+
+    def _chosen(self, ids: Iterable[int] | None, selectors: dict[str, str | None]) -> Condition:
+        chosen = matching(self._database, **selectors)
+        return chosen & has_failed(self._database) if ids is None and not selectors.get("batch_id") else chosen
 
     def _older_than(self, seconds: float) -> Condition:
         """The moment is fixed now, so that a job which fails again meanwhile is left alone."""
@@ -148,6 +152,7 @@ class FailedJobs:
     def _discard(self, transitions: Transitions, rows: Sequence[Any]) -> int:
         """The links behind the jobs go with them. Their batches still count them as failed."""
         self._delete(transitions.connection, rows)
+        self._store.settler.drop_belongings(transitions.connection, [row.id for row in rows])
         self._store.chains.end(transitions.connection, [row.chain_id for row in rows if row.chain_id])
         return len(rows)
 

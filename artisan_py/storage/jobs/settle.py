@@ -1,6 +1,7 @@
-"""Storing outcomes: the one DELETE from the jobs table, and the way back into the queue."""
+"""Storing outcomes: the ways out of the jobs table, and the way back into the queue."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from sqlalchemy import (
@@ -8,6 +9,7 @@ from sqlalchemy import (
     Connection,
     Double,
     Integer,
+    Table,
     Text,
     bindparam,
     case,
@@ -24,6 +26,7 @@ from artisan_py.model.job import Claim
 from artisan_py.model.outcome import CANCELLED, Outcome, Settlement
 from artisan_py.storage.backends.statements import ForJobs, ForRows, constant
 from artisan_py.storage.database import Database
+from artisan_py.storage.jobs.history import History
 from artisan_py.storage.schema import DESCRIPTION, State
 
 # Well under the clocks' resolution. A time that travels as JSON may come back with another last digit.
@@ -35,7 +38,7 @@ _RETURN |= {"interrupted": Integer, "refused": Integer}
 
 
 class Settler:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, keeps_history: bool) -> None:
         self._database, self._jobs = database, database.tables.jobs
         jobs, statuses, backend = database.tables.jobs, database.tables.job_statuses, database.backend
 
@@ -43,27 +46,36 @@ class Settler:
             return ForJobs(backend, jobs.c.id, build, "worker", started=Double, **columns)
 
         self._confirm = claimed(lambda row: select(jobs.c.id).where(self._is_ours(row)).with_for_update())
-        self._delete = claimed(lambda row: delete(jobs).where(self._is_ours(row)).returning(jobs.c.id))
-        deleting = delete(jobs).where(jobs.c.worker_id == _WORKER).returning(jobs.c.id)
-        self._delete_plain = ForJobs(backend, jobs.c.id, lambda row: deleting.where(row.matches), "worker")
+        self._delete = claimed(
+            lambda row: delete(jobs).where(self._is_ours(row)).returning(backend.announcing(jobs.c.id))
+        )
+        self._delete_plain = ForJobs(
+            backend, jobs.c.id, lambda row: delete(jobs).where(self._is_workers(row)).returning(jobs.c.id), "worker"
+        )
+        self.history = History(database, self._is_ours, self._is_workers) if keeps_history else None
         self._fail = claimed(self._failing, **_FAILURE, owes_hook=Integer)
         self._set_aside = claimed(self._setting_aside)
         self._requeue = claimed(self._requeuing, **_FAILURE, **_RETURN, unique=BigInteger)
-        self._drop_status = ForJobs(backend, statuses.c.job_id, lambda row: delete(statuses).where(row.matches))
+        self._drop_status, *self._drop_belongings = (
+            ForJobs(backend, table.c.job_id, partial(_deleting, table))
+            for table in (statuses, *database.tables.belongings)
+        )
         self._keep_result = ForRows(
             backend, self._keeping, job=BigInteger, name=Text, queue=Text, result=Text, ttl=Double
         )
 
     def confirm(self, connection: Connection, claims: Sequence[Claim], worker_id: int | None) -> set[int]:
         """The jobs that are still this worker's. They stay so until the transaction ends."""
-        return {job_id for (job_id,) in self._confirm.ask(connection, [*map(_token, claims)], worker_id)()}
+        return {job_id for (job_id,) in self._confirm.ask(connection, [claim.token for claim in claims], worker_id)()}
 
     def delete(
         self, connection: Connection, plain: Sequence[Settlement], worker_id: int | None
     ) -> Callable[[], set[int]]:
-        """`store` for jobs that only need deleting."""
-        if len(plain) == 1:
-            deleted = self._delete.ask(connection, [_token(plain[0].claim)], worker_id)
+        """`store` for jobs that only need to leave the table."""
+        if self.history:
+            deleted = self.history.end_plain(connection, plain, worker_id)
+        elif len(plain) == 1:
+            deleted = self._delete.ask(connection, [plain[0].claim.token], worker_id)
         else:
             # Only its loop settles several, and that claims none of them anew meanwhile: its id is token enough.
             deleted = self._delete_plain.ask(connection, [(one.claim.id,) for one in plain], worker_id)
@@ -79,29 +91,42 @@ class Settler:
                 ended.append(one)
             else:
                 (back if one.goes_back else failing).append(one)
-        tokens = [(one.claim.id, one.claim.started_at or 0) for one in ended]
+        history, tokens = self.history, [] if self.history else [one.claim.token for one in ended]
+        if history and (failing or back):
+            history.note_attempts(connection, failing + back, worker_id)
         if failing:
             rows = [(*_failure(one), int(one.owes_hook)) for one in failing]
             failed = {job_id for (job_id,) in self._fail.ask(connection, rows, worker_id)()}
-            tokens += [_token(one.claim) for one in failing if one.claim.id in failed]
-        self._set_aside.ask(connection, [_token(one.claim) for one in ended if one.is_halted], worker_id)
+            tokens += [one.claim.token for one in failing if one.claim.id in failed]
+        self._set_aside.ask(connection, [one.claim.token for one in ended if one.is_halted], worker_id)
+        recorded = history.end(connection, ended, worker_id) if history else list
         deleted = self._delete.ask(connection, tokens, worker_id)
         requeued = self._requeue.ask(connection, [*map(_return, back)], worker_id) if back else list
         ours: set[int] = set()
 
         def stored() -> Collection[int]:
             if not ours:
-                ours.update([job_id for (job_id,) in deleted() + requeued()])
+                ours.update([job_id for (job_id,) in recorded() + deleted() + requeued()])
             return ours
 
-        if with_status := [one for one in ended if one.result or one.has_status or one.claim.attempts > 1]:
+        if with_status := [one for one in ended if _kept(one) or one.has_status or one.claim.attempts > 1]:
             self._store_statuses(connection, [one for one in with_status if one.claim.id in stored()])
         return stored
 
+    def drop_belongings(self, connection: Connection, ids: Collection[int]) -> None:
+        """For jobs of which no record is left."""
+        for dropping in self._drop_belongings:
+            dropping.ask(connection, [(job_id,) for job_id in ids])
+
     def _store_statuses(self, connection: Connection, ended: Sequence[Settlement]) -> None:
-        self._drop_status.ask(connection, [(one.claim.id,) for one in ended if not one.result])
-        results = [(one.claim.id, one.claim.name, one.claim.queue, *one.result) for one in ended if one.result]
+        self._drop_status.ask(connection, [(one.claim.id,) for one in ended if not _kept(one)])
+        results = [(one.claim.id, one.claim.name, one.claim.queue, *kept) for one in ended if (kept := _kept(one))]
         self._keep_result.ask(connection, results)
+        if not self.history:
+            self.drop_belongings(connection, [one.claim.id for one in ended if one.has_status])
+
+    def _is_workers(self, row: Any) -> Any:
+        return row.matches & (self._jobs.c.worker_id == _WORKER)
 
     def _is_ours(self, row: Any) -> Any:
         """The claim token. A job that was taken over, cleared or claimed anew no longer matches it."""
@@ -155,12 +180,17 @@ class Settler:
         )
 
 
-def _token(claim: Claim) -> tuple[int, float]:
-    return claim.id, claim.started_at or 0
+def _deleting(table: Table, row: Any) -> Any:
+    return delete(table).where(row.matches)
+
+
+def _kept(one: Settlement) -> tuple[str, float] | None:
+    """The result and its lifetime, if the job sets `keep_result`."""
+    return (one.result.text, one.result.keep_for) if one.result and one.result.keep_for else None
 
 
 def _failure(one: Settlement) -> tuple[object, ...]:
-    return *_token(one.claim), int(not one.entered), *(one.failure or (None, None, None))
+    return *one.claim.token, int(not one.entered), *(one.failure or (None, None, None))
 
 
 def _return(one: Settlement) -> tuple[object, ...]:

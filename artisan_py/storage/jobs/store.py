@@ -12,6 +12,7 @@ from artisan_py.storage.database import Database
 from artisan_py.storage.flows.batches import Batches
 from artisan_py.storage.flows.chains import Chains
 from artisan_py.storage.jobs.enqueue import Inserter
+from artisan_py.storage.jobs.history import NO_HISTORY, Retention
 from artisan_py.storage.jobs.settle import Settler
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.keys.admission import Admission
@@ -30,10 +31,10 @@ class Audience(Protocol):
 
 
 class JobStore:
-    def __init__(self, database: Database, audience: Audience | None = None) -> None:
-        self.database, self.audience = database, audience
+    def __init__(self, database: Database, audience: Audience | None = None, retention: Retention = NO_HISTORY) -> None:
+        self.database, self.audience, self.retention = database, audience, retention
         self.keys, self.uniqueness = Keys(database), Uniqueness(database)
-        self.inserter, self.settler = Inserter(database), Settler(database)
+        self.inserter, self.settler = Inserter(database), Settler(database, retention.seconds > 0)
         self.admission = Admission(self.keys, self.uniqueness)
         self.chains = Chains(database)
 

@@ -75,6 +75,8 @@ class Transitions:
         """
         store, connection = self.store, self.connection
         places: Sequence[Place] = [(job_id, None) for job_id in ids] if ids else ()
+        if ids and store.settler.history:
+            store.settler.history.reopen(connection, ids)
         if self._reserved and len(reserved := list(itertools.islice(self._reserved, len(jobs)))) == len(jobs):
             places = reserved
         found: Sequence[int | None]

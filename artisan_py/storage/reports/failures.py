@@ -1,10 +1,11 @@
 """Failed jobs by kind and by id. `listing.py` lists them one by one."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, false, func, select, true
+from sqlalchemy import ColumnElement, and_, false, func, literal_column, select, true
 
+from artisan_py.model.outcome import CANCELLATION
 from artisan_py.model.records import storable
 from artisan_py.payload import display_name
 from artisan_py.storage.database import Database
@@ -21,6 +22,15 @@ class FailureGroup(NamedTuple):
     last_failed_at: float
 
 
+def was_cancelled(database: Database) -> ColumnElement[bool]:
+    """`failed_jobs` also keeps the cancelled jobs, for a retry. Only a constant matches their index."""
+    return database.tables.failed_jobs.c.exception == literal_column(f"'{CANCELLATION}'")
+
+
+def has_failed(database: Database) -> ColumnElement[bool]:
+    return ~was_cancelled(database)
+
+
 def matching(database: Database, *, name: str | None = None, **columns: str | None) -> ColumnElement[bool]:
     """Selectors narrow each other, and with none every failed job is meant. `name` is a class's stored or bare name."""
     failed = database.tables.failed_jobs
@@ -33,10 +43,11 @@ def matching(database: Database, *, name: str | None = None, **columns: str | No
 
 
 def failed_ids(database: Database, ids: Iterable[int], ranges: Iterable[range] = ()) -> set[int]:
-    """Those of the ids, and of the ids in the ranges, that failed jobs have."""
+    """Those of the ids, and of the ids in the ranges, that failed jobs have. A cancelled job counts only by its id."""
     key, possible = database.tables.failed_jobs.c.id, [job_id for job_id in ids if 0 < job_id <= LARGEST_ID]
-    parts = [key.in_(possible[start : start + _CHUNK]) for start in range(0, len(possible), _CHUNK)]
-    parts += [key.between(one.start, min(one.stop - 1, LARGEST_ID)) for one in ranges if one.start <= LARGEST_ID]
+    parts: list[Any] = [key.in_(possible[start : start + _CHUNK]) for start in range(0, len(possible), _CHUNK)]
+    spans = [key.between(one.start, min(one.stop - 1, LARGEST_ID)) for one in ranges if one.start <= LARGEST_ID]
+    parts += [span & has_failed(database) for span in spans]
     return database.read(
         lambda connection: {one for part in parts for one in connection.scalars(select(key).where(part))}
     )
@@ -46,7 +57,7 @@ def failure_groups(database: Database) -> list[FailureGroup]:
     """By class, exception and queue, the latest failure first. It reads only an index."""
     failed = database.tables.failed_jobs
     kind, latest = (failed.c.name, failed.c.exception, failed.c.queue), func.max(failed.c.failed_at)
-    grouping = select(*kind, func.count(), latest).group_by(*kind).order_by(latest.desc())
+    grouping = select(*kind, func.count(), latest).where(has_failed(database)).group_by(*kind).order_by(latest.desc())
     return database.read(lambda connection: list(map(FailureGroup._make, connection.execute(grouping))))
 
 

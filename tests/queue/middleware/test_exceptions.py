@@ -75,7 +75,7 @@ def stored_calls():
 
 
 def states(*job_ids):
-    return [status.state if (status := Queue.find(job_id)) else "gone" for job_id in job_ids]
+    return [Queue.find(job_id).state for job_id in job_ids]
 
 
 @pytest.mark.parametrize("job", [CallService, CallServiceAsync])
@@ -148,7 +148,7 @@ def test_modifiers_choose_what_each_exception_means(caplog):
     errors = ["TimeoutError", "OSError", "KeyError", "PermissionError", "ValueError"]
     job_ids = [Persistent.dispatch(error) for error in errors]
     work()
-    assert states(*job_ids) == ["delayed", "delayed", "gone", "failed", "failed"]
+    assert states(*job_ids) == ["delayed", "delayed", "done", "failed", "failed"]
     assert [entered.count(job_id) for job_id in job_ids] == [1, 1, 1, 1, 3]
     assert stored_calls() == 0
     reported = [record.exc_info[0] for record in caplog.records if "raised an exception" in record.getMessage()]

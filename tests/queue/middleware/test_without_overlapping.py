@@ -81,7 +81,7 @@ def background(app):
 
 
 def state(job_id):
-    return getattr(Queue.find(job_id), "state", None)
+    return Queue.find(job_id).state
 
 
 def key_rows(app):
@@ -145,7 +145,7 @@ def test_release_after_sends_a_blocked_job_back_and_dont_release_drops_it(app, b
     sent_back = Step.dispatch("sent back", modifiers={"release_after": 30})
     dropped = Step.dispatch("dropped", drops=True)
     result = background()
-    wait_until(lambda: (state(sent_back), state(dropped)) == ("delayed", None))
+    wait_until(lambda: (state(sent_back), state(dropped)) == ("delayed", "skipped"))
     gates["holder"].set()
     printed = result()
     assert "key [k] is held RELEASED" in printed
@@ -169,7 +169,7 @@ def test_a_holder_whose_key_expired_does_not_free_the_next_holders(app, backgrou
     result = background()
     wait_until(lambda: "b" in started)
     gates["a"].set()
-    wait_until(lambda: state(first) is None and state(third) == "waiting")
+    wait_until(lambda: state(first) == "done" and state(third) == "waiting")
     assert started == ["a", "b"]
     gates["b"].set()
     result()
@@ -219,7 +219,7 @@ def test_removing_a_job_from_the_line_lets_the_next_in(app, background, removal)
         Queue.cancel(first)
         gates["holder"].set()
     wait_until(lambda: "second" in finished)
-    assert state(holder) is None
+    assert state(holder) == ("cleared" if removal == "clear" else "done")
 
 
 def test_statements_grow_linearly_and_an_unrelated_job_does_not_wait_for_the_line(app, background):

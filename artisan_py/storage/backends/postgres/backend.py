@@ -31,10 +31,10 @@ from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
 from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, SearchPath, Turns, connection_tag
-from artisan_py.storage.backends.postgres import schemas, wakeups
+from artisan_py.storage.backends.postgres import endings, schemas, wakeups
 from artisan_py.storage.backends.postgres.turns import PostgresTurns
 from artisan_py.storage.backends.postgres.vacuum import Vacuum
-from artisan_py.storage.backends.statements import OwnConnection, Prepared, constant
+from artisan_py.storage.backends.statements import OwnConnection, Prepared, constant, like_pattern
 from artisan_py.storage.schema import Tables
 
 _READ_ONLY, _DISK_FULL = "25006", "53100"
@@ -51,6 +51,7 @@ class PostgresBackend(Backend):
     row_address = sql("ctid")
     keeps_snapshot = sql("(current_setting('transaction_isolation') IN ('repeatable read', 'serializable'))", Boolean)
     has_one_writer, spans_hosts, works_apart, migrates_itself = False, True, True, False
+    writes_in_subqueries = True
     usual_isolation = "READ COMMITTED"
 
     def __init__(self, url: URL, tables: Tables) -> None:
@@ -83,6 +84,10 @@ class PostgresBackend(Backend):
 
     def upsert(self, table: Table) -> Any:
         return insert(table)
+
+    def holds(self, text: ColumnElement[str], piece: str) -> ColumnElement[bool]:
+        # Under any other collation, lowering a text takes several times as long.
+        return func.lower(text.collate("C")).like(like_pattern(piece).encode().lower().decode(), escape="/")
 
     def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
         # The planner could turn IN around, and scan the column's table.
@@ -155,6 +160,12 @@ class PostgresBackend(Backend):
             return None
         self._quiet_until = now + wakeups.QUIET_AFTER_RING
         return self._notifying
+
+    def announcing(self, job_id: ColumnElement[int]) -> ColumnElement[int]:
+        return endings.announcing(self.tables, job_id)
+
+    def ends_listener(self, connection: Connection) -> Listener:
+        return endings.EndsListener(self.tables, connection)
 
     def turns(self, connection: Any, worker_id: int) -> Turns:
         return PostgresTurns(self, connection, worker_id)

@@ -31,6 +31,7 @@ from artisan_py.storage.backends.sqlite import statistics
 from artisan_py.storage.backends.sqlite.turns import SqliteTurns
 from artisan_py.storage.backends.sqlite.wakeups import SqliteListener
 from artisan_py.storage.backends.sqlite.write_lock import take_write_lock, when_free
+from artisan_py.storage.backends.statements import like_pattern
 
 
 class SqliteBackend(Backend):
@@ -61,6 +62,9 @@ class SqliteBackend(Backend):
 
     def rarely(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
         return func.unlikely(condition)
+
+    def holds(self, text: ColumnElement[str], piece: str) -> ColumnElement[bool]:
+        return text.like(like_pattern(piece), escape="/")
 
     def among(self, column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
         return column.in_(values.correlate(None))

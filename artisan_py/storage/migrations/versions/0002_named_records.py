@@ -53,6 +53,7 @@ def upgrade(prefix: str) -> None:
     _keep_skipped_members(prefix)
     _close_gaps_in_chains(prefix)
     _add_what_workers_survive_by(prefix)
+    _add_history(prefix)
     _add_steps(prefix)
 
 
@@ -169,6 +170,40 @@ def _add_steps(prefix: str) -> None:
     op.create_index(f"{events}_key_index", events, ["wake_key", "id"])
     op.create_index(f"{events}_expiry_index", events, ["expires_at"])
     op.create_index(f"{events}_new_index", events, ["id"], **ddl.only_where("is_new IS NOT NULL"))
+
+
+def _add_history(prefix: str) -> None:
+    jobs, failed, records, attempts = (prefix + name for name in ("jobs", "failed_jobs", "job_history", "job_attempts"))
+    for table in (jobs, failed, f"{prefix}skipped_jobs"):
+        op.add_column(table, sa.Column("parent_id", sa.BigInteger()))
+        op.add_column(table, sa.Column("cause", sa.Text()))
+    cancelled = ddl.only_where("exception = 'JobCancelledError'")
+    op.create_index(f"{failed}_cancelled_index", failed, ["failed_at", "id"], **cancelled)
+    op.create_table(
+        records,
+        sa.Column("position", ddl.JOB_ID, primary_key=True),
+        sa.Column("id", sa.BigInteger(), nullable=False),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("state", "queue", "name")),
+        *(sa.Column(name, sa.Text()) for name in ("arguments", "reason", "batch_id", "chain_id", "cause", "worker")),
+        sa.Column("parent_id", sa.BigInteger()),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("created_at", "available_at")),
+        sa.Column("started_at", sa.Double()),
+        sa.Column("ended_at", sa.Double(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("progress", "result")),
+    )
+    op.create_index(f"{records}_job_index", records, ["id"])
+    for table in (jobs, failed, records):
+        op.create_index(f"{table}_parent_index", table, ["parent_id", "id"], **ddl.only_where("parent_id IS NOT NULL"))
+    op.create_table(
+        attempts,
+        sa.Column("position", ddl.JOB_ID, primary_key=True),
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("started_at", "ended_at")),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("worker", "error", "traceback", "reason")),
+    )
+    op.create_index(f"{attempts}_job_index", attempts, ["job_id", "position"])
 
 
 # Each of these leaves alone what has another shape, so that a corrupt record still fails by itself.
