@@ -9,12 +9,14 @@ from typing import NoReturn
 
 from artisan_py.console import runner
 from artisan_py.console.catalog import PROGRAM, UsageError
+from artisan_py.console.loading import own_the_process
 from artisan_py.console.output.capture import verbosity
 
 _COMPLETION_OPTIONS = ("--install-completion", "--show-completion")
 
 
 def main() -> NoReturn:
+    own_the_process()
     arguments = sys.argv[1:]
     if arguments and arguments[0].startswith("make:"):
         # A generator runs none of the user's code, and would spend a fifth of its short life looking for garbage.

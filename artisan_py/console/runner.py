@@ -12,6 +12,7 @@ from artisan_py import laravel
 from artisan_py.console import global_options
 from artisan_py.console.catalog import PROGRAM, UsageError, find_built_in, version
 from artisan_py.console.environment import prepare_process
+from artisan_py.console.loading import loading_libraries
 from artisan_py.console.output import terminal
 from artisan_py.console.output.capture import including_print
 from artisan_py.console.parameters import as_words
@@ -52,7 +53,8 @@ def run(arguments: list[str], parameters: Mapping[str, object] | None = None) ->
         if command := find_built_in(name):
             if name.partition(":")[0] not in _NEED_NO_SETTINGS and not any(word in _HELP_OPTIONS for word in rest):
                 prepare_process()
-            parser = command.parser()
+            with loading_libraries():
+                parser = command.parser()
         else:
             from artisan_py.console.project_commands import ProjectCommands
 

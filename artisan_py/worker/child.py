@@ -1,10 +1,8 @@
 """One child process, as its supervisor sees it."""
 
-import json
 import logging
 import os
 import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Collection, Sequence
@@ -15,6 +13,7 @@ from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement, Verdict
 from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import Board, stuck
+from artisan_py.worker.launcher import Launcher
 from artisan_py.worker.metrics.tally import SharedTally
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.upkeep import Upkeep
@@ -29,7 +28,7 @@ _SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT")
 
 
 class Child:
-    def __init__(self, command: Sequence[str], options: WorkerOptions, upkeep: Upkeep, conclude: Sequence[int]) -> None:
+    def __init__(self, launcher: Launcher, options: WorkerOptions, upkeep: Upkeep, conclude: Sequence[int]) -> None:
         self.options, self._upkeep = options, upkeep
         self.is_replaced = False
         """Whether another child has taken its place while it drains."""
@@ -50,11 +49,8 @@ class Child:
             self.board = Board(options.concurrency, memory.fileno())
             self.worker_id = upkeep.admit(self.board)
             descriptors = [lifeline, memory.fileno(), self._stacks.fileno(), self._sums.fileno()]
-            orders = {"id": self.worker_id, "options": asdict(options), "files": descriptors, "conclude": conclude}
-            # In a session of its own, so that Ctrl-C spares a job's subprocesses and a kill reaches them.
-            self._process = subprocess.Popen(
-                [*command, json.dumps(orders)], pass_fds=descriptors, start_new_session=True
-            )
+            orders = {"id": self.worker_id, "options": asdict(options), "conclude": conclude}
+            self._process = launcher.launch(orders, descriptors)
         os.close(lifeline)
         upkeep.announce(self.worker_id, self._process.pid, options)
 

@@ -1,6 +1,5 @@
 """The two homes of a loop: a supervisor's child, and the process that calls `Artisan.call("queue:work")`."""
 
-import json
 import os
 import signal
 import sys
@@ -9,6 +8,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from artisan_py.descriptors import readable
 from artisan_py.queue.manager import QueueManager
@@ -45,15 +45,14 @@ def work_here(queue: QueueManager, upkeep: Upkeep, lease: float, options: Worker
 
 
 class ChildProcess:
-    """Made first thing in a child, from the orders that its supervisor gave on the command line."""
+    """Made first thing in a child, from the orders that its supervisor gave."""
 
-    def __init__(self, orders_text: str) -> None:
-        orders = json.loads(orders_text)
+    def __init__(self, orders: dict[str, Any], files: list[int]) -> None:
         given = WorkerOptions(**orders["options"])
         self.options = replace(given, queues=tuple(given.queues), backoff=tuple(given.backoff))
         self._worker_id, self._conclude = orders["id"], orders["conclude"]
-        lifeline, memory, self._stacks, sums = orders["files"]
-        for descriptor in orders["files"]:
+        lifeline, memory, self._stacks, sums = files
+        for descriptor in files:
             os.set_inheritable(descriptor, False)
         self._board = Board(self.options.concurrency, memory)
         self._tally = SharedTally(sums)

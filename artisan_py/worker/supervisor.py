@@ -11,6 +11,7 @@ from dataclasses import replace
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.outcome import Settlement
 from artisan_py.worker.child import Child
+from artisan_py.worker.launcher import Launcher
 from artisan_py.worker.loop import Reporter
 from artisan_py.worker.metrics.recorder import MetricsRecorder
 from artisan_py.worker.options import Stop, WorkerOptions
@@ -31,7 +32,7 @@ _FINAL = (Stop.EMPTY, Stop.MAX_JOBS, Stop.MAX_TIME)
 class Supervisor:
     def __init__(
         self,
-        command: Sequence[str],
+        launcher: Launcher,
         options: WorkerOptions,
         upkeep: Upkeep,
         reporter: Reporter,
@@ -40,7 +41,7 @@ class Supervisor:
         reloads: bool = False,
     ) -> None:
         """With `reloads`, a child that cannot boot waits for `reload` and does not end the worker."""
-        self._command, self._options, self._upkeep, self._reporter = command, options, upkeep, reporter
+        self._launcher, self._options, self._upkeep, self._reporter = launcher, options, upkeep, reporter
         self._recorder, self._reloads = recorder, reloads
         self._children: list[Child] = []
         self._retiring: dict[Child, tuple[Future[list[Settlement]], float]] = {}
@@ -198,7 +199,7 @@ class Supervisor:
     def _spawn(self, options: WorkerOptions, conclude: Sequence[int] = ()) -> None:
         left = None if self._stop_at is None else self._stop_at - time.monotonic()
         try:
-            child = Child(self._command, replace(options, max_time=left), self._upkeep, conclude)
+            child = Child(self._launcher, replace(options, max_time=left), self._upkeep, conclude)
         except (OSError, ConfigurationError) as error:
             self._fail(f"The worker cannot start a child, for which it needs room in the temporary folder: {error}")
             return

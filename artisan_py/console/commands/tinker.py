@@ -13,6 +13,7 @@ def tinker(
     """Run Python with the project booted, at a prompt or as a script."""
     from artisan_py import runtime
     from artisan_py.console.catalog import PROGRAM, UsageError, version
+    from artisan_py.console.loading import loading_libraries
     from artisan_py.console.output.capture import called_in_process, including_print
     from artisan_py.console.output.tracebacks import print_traceback
     from artisan_py.console.tinker import main_module, run_prompt, run_script
@@ -21,6 +22,8 @@ def tinker(
         raise UsageError("Under Artisan.call, tinker needs --execute.")
     if execute is None and not sys.stdin.isatty() and not (execute := sys.stdin.read()):
         raise UsageError("There is no code to run, and no prompt to type it at. Pass --execute, or pipe a script in.")
+    with loading_libraries():
+        import artisan_py.application  # noqa: F401
     app = runtime.application()
     with app.surroundings(), main_module(app.project) as module:
         if execute is None:

@@ -1,7 +1,6 @@
 """Starts a worker for `queue:work` and `queue:listen`, and says what it left."""
 
 import atexit
-import os
 import shlex
 import threading
 from collections.abc import Callable
@@ -12,8 +11,6 @@ import artisan_py.console.queued_command  # noqa: F401  (a row can name only a c
 from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import counted
-from artisan_py.console.worker.interpreter import can_supervise, worker_command
 from artisan_py.console.worker.lines import lines
 from artisan_py.console.worker.progress_bar import showing_progress
 from artisan_py.durations import seconds
@@ -21,16 +18,28 @@ from artisan_py.errors import ArtisanError, ConfigurationError
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.queue.options import queue_list
 from artisan_py.schedule.background import start_in_background
-from artisan_py.wording import duration
+from artisan_py.wording import counted, duration
+from artisan_py.worker.launcher import Launcher
 from artisan_py.worker.metrics.recorder import recording
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.process import work_here
 from artisan_py.worker.supervisor import Supervisor
 
 
-def work(queues: str, backoff: str, as_json: bool, reloads: bool = False, schedule: bool = False, **flags: Any) -> bool:
-    """Returns False if the worker could not start. Its child has then said why."""
-    options, supervised = _checked(queues, backoff, flags), can_supervise()
+def work(
+    queues: str,
+    backoff: str,
+    as_json: bool,
+    launcher: Launcher | None = None,
+    reloads: bool = False,
+    schedule: bool = False,
+    **flags: Any,
+) -> bool:
+    """Returns False if the worker could not start. Its child has then said why.
+
+    With a `launcher` this process supervises children, and without one it runs the jobs itself.
+    """
+    options, supervised = _checked(queues, backoff, flags), launcher is not None
     if not supervised and (options.processes > 1 or reloads):
         raise ArtisanError(
             "Several processes and reloading need a supervisor: run the worker from a Linux or macOS shell."
@@ -53,9 +62,8 @@ def work(queues: str, backoff: str, as_json: bool, reloads: bool = False, schedu
             beside.enter_context(showing_progress(app, options.queues, recorder.runs_ended))
         if schedule:
             beside.callback(start_in_background(app))
-        if supervised:
-            command = [*worker_command("child"), "json" if as_json else "text"]
-            supervisor = Supervisor(command, options, upkeep, reporter, recorder, reloads=reloads)
+        if launcher:
+            supervisor = Supervisor(launcher, options, upkeep, reporter, recorder, reloads=reloads)
             if reloads:
                 _reload_on_change(app, supervisor.reload)
             stop = supervisor.run()
@@ -86,8 +94,6 @@ def _reload_on_change(app: Application, reload: Callable[[], None]) -> None:
         import watchfiles
     except ImportError:
         raise ConfigurationError("queue:listen needs `pip install watchfiles` (extra [watch]).") from None
-    # A cached module is trusted if its source has the same size and second, which quick edits do.
-    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     stop = threading.Event()
 
     def watch() -> None:
