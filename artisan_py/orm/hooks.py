@@ -1,8 +1,8 @@
 """Whether the application has hooked into a session, its engine or a model. Its hooks must see each job by itself."""
 
 import functools
-from itertools import chain
 from collections.abc import Iterable
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 

@@ -165,13 +165,6 @@ def is_in_transaction(driver: Any) -> bool:
     return bool(driver.in_transaction if hasattr(driver, "in_transaction") else driver._in_transaction)
 
 
-def is_idle(connection: Connection) -> bool:
-    """Whether it works, and is in no transaction."""
-    if connection.invalidated or getattr(driver := connection.connection.driver_connection, "closed", False):
-        return False
-    return not is_in_transaction(driver)
-
-
 def login_of(driver: Any) -> tuple[dict[str, Any], Any, Any]:
     """For asyncpg and pg8000: whom a connection signed in as, the address that it reached, and its TLS if any."""
     if socket := getattr(driver, "_usock", None):

@@ -96,6 +96,11 @@ class WorkerConnection:
             self._claims.close()
             self._claims = None
 
+    def take_back_strays(self) -> None:
+        """A claim may have been committed whose reply never came."""
+        held = {reading.job_id for reading in self._board.readings()}
+        WorkerStore(self._store).take_back(self._worker_id, recovery.never_started, lambda claim: claim.id in held)
+
     def _settle_alone(self, settlement: Settlement, apart: SettledApart) -> None:
         claim, error = settlement.claim, self._try_to_store(settlement, apart)
         if error is None:
@@ -126,9 +131,7 @@ class WorkerConnection:
     def _connect(self) -> Claims:
         self._claims = claims = Claims(self._store, self._worker_id)
         if self._may_have_strays:
-            # A claim may have been committed whose reply never came.
-            held = {reading.job_id for reading in self._board.readings()}
-            WorkerStore(self._store).take_back(self._worker_id, recovery.never_started, lambda claim: claim.id in held)
+            self.take_back_strays()
         return claims
 
     def _trouble(self, error: Exception) -> Exception | None:

@@ -10,17 +10,16 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Protocol
 
-from artisan_py import payload
 from artisan_py.descriptors import readable
-from artisan_py.model.job import ALL_QUEUES, Claim, Queued
+from artisan_py.model.job import ALL_QUEUES, Claim
 from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.orm.job.grouping import Fetched, TurnData
 from artisan_py.queue import lifecycle
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run.handler import Handler, handler_for
 from artisan_py.storage.jobs import refused
 from artisan_py.storage.jobs.claim import Claims, Turn
 from artisan_py.storage.jobs.next_due import Outlook
-from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
 from artisan_py.worker.board import Board, Slot
@@ -150,20 +149,20 @@ class Loop:
         """Says whether there was anything to claim."""
         if self.host.suspects_outage or self.host.called_hooks:
             room = max(room - self._before_settling(finished), 0)
-        queued: Sequence[Queued] = ()
+        changes = {run.claim.id: run.changes for run in finished if run.changes}
+        data = TurnData(changes) if changes else None
+        turn: Turn | SettledApart | None = self._ask_with_data(finished, room, data) if data else None
         alone: Sequence[SlotRun] = ()
-        if writers := [run for run in finished if run.changes]:
-            if (transitions := self._store_changes(writers)) is not None:
-                queued = transitions.queued
-            else:
-                alone, finished = writers, [run for run in finished if not run.changes]
-                room = max(room - [run.has_follow_up for run in alone].count(False), 0)
-        turn = self._ask([run.settlement for run in finished if not run.is_stored], room)
+        if data and turn is None:
+            alone, finished = [run for run in finished if run.changes], [run for run in finished if not run.changes]
+            room, data = max(room - [run.has_follow_up for run in alone].count(False), 0), None
+        if turn is None:
+            turn = self._ask([run.settlement for run in finished if not run.is_stored], room)
         for run in alone:
             self._unlaunched[run.handler.is_async].append(run)
         if isinstance(turn, SettledApart):
             finished, turn = self._without_refused(finished, turn), Turn([], room, turn.stored, (), turn.queued)
-        queued, settled = [*queued, *turn.queued], turn.settled
+        queued, settled = turn.queued, turn.settled
         for run in itertools.chain(finished, map(self._turned_away, turn.turned_away)):
             if not run.is_stored and run.claim.id not in settled:
                 run.settlement, run.has_follow_up = Settlement(run.claim, Outcome.SKIPPED, reason=_NOT_OURS), False
@@ -181,17 +180,18 @@ class Loop:
         claims = self._without_suspects(turn.claims) if len(self._board.slots) > 1 and room else turn.claims
         self._started += len(claims) + len(turn.turned_away)
         self._board.jobs_started = self._started
-        self._start(claims)
+        self._start(claims, data.fetched if data else None)
         return turn.fetched > 0
 
-    def _store_changes(self, writers: list[SlotRun]) -> Transitions | None:
+    def _ask_with_data(self, finished: list[SlotRun], room: int, data: TurnData) -> Turn | None:
+        """None if each job has to store its changes alone."""
         self._launch()
-        transitions = self.host.grouping.store([run.settlement for run in writers], [run.changes for run in writers])
-        if transitions:
-            transitions.wake_workers()
-            for run in writers:
-                run.is_stored, run.changes = True, ()
-        return transitions
+        settlements = [run.settlement for run in finished if not run.is_stored]
+        if (turn := self.host.grouping.turn(settlements, self._queues, room, data)) is None:
+            self._connection.call(lambda _: self._connection.take_back_strays())
+        for run in finished if turn else ():
+            run.changes = ()
+        return turn
 
     def _before_settling(self, finished: list[SlotRun]) -> int:
         """Returns how many more of the runs now need their slots for a follow-up."""
@@ -247,9 +247,8 @@ class Loop:
         self._connection.call(Claims.turn, suspects, [], 0)
         return [claim for claim in claims if not recovery.must_run_alone(claim)]
 
-    def _start(self, claims: list[Claim]) -> None:
-        carrying = [claim.payload for claim in claims if payload.MODEL_MARK in claim.payload]
-        fetched = self.host.grouping.fetch(carrying) if carrying else None
+    def _start(self, claims: list[Claim], fetched: Fetched | None = None) -> None:
+        fetched = fetched or self.host.grouping.fetch(claims)
         for run in map(self._new_run, claims):
             run.fetched = fetched
             self._unlaunched[run.handler.is_async].append(run)

@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import JSON, ForeignKey, String, TypeDecorator, event, func, select, text, update
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
-from artisan_py import DB, Event, Job, JobProcessed, Queue
+from artisan_py import DB, Event, Job, JobProcessed, Queue, WithoutOverlapping
 from artisan_py.orm import models
 from artisan_py.orm.job import grouping, plain_models
 from tests.support.waiting import in_another_thread, wait_until
@@ -111,13 +111,13 @@ def failures():
 @pytest.fixture
 def commits(monkeypatch):
     """How many jobs each shared commit has stored. 0 is one that failed."""
-    sizes, store = [], grouping.Grouping.store
+    sizes, turn = [], grouping.Grouping.turn
 
-    def counted(self, settlements, changes):
-        sizes.append(len(settlements) if (stored := store(self, settlements, changes)) else 0)
-        return stored
+    def counted(self, finished, queues, room, data):
+        sizes.append(len(data.writers) if (taken := turn(self, finished, queues, room, data)) else 0)
+        return taken
 
-    monkeypatch.setattr(grouping.Grouping, "store", counted)
+    monkeypatch.setattr(grouping.Grouping, "turn", counted)
     monkeypatch.setattr(grouping, "FRESH_FOR", 600)
     return sizes
 
@@ -228,6 +228,35 @@ def test_a_locked_row_holds_up_only_its_own_job(items, work):
         work(MANY)
     wait_until(lambda: column(Item.count) == [1] * 20)
     assert (len(runs), column(Item.label)[0]) == (20, "held")
+
+
+@dataclass
+class Count(Job):
+    it: Item
+
+    def middleware(self):
+        return [WithoutOverlapping(self.it.id)]
+
+    async def handle(self):
+        self.it.count += 1
+
+
+def test_a_job_with_a_key_sees_what_the_one_before_it_stored(items, work, commits):
+    Queue.bulk(map(Count, items[:4] * 10))
+    work(MANY)
+    assert (column(Item.count)[:5], sum(commits)) == ([17] * 4 + [7], 40)
+
+
+def test_a_commit_whose_reply_is_lost_stores_each_change_once_and_strands_no_job(items, work, monkeypatch):
+    def lost(self, *arguments):
+        turn(self, *arguments)
+
+    turn = grouping.Grouping.turn
+    monkeypatch.setattr(grouping.Grouping, "turn", lost)
+    Queue.bulk(Do(item, "session.add(Part(item_id=it.id))") for item in items)
+    work("--concurrency=4")
+    assert sorted(column(Part.item_id)) == sorted(runs) == list(range(1, 21))
+    assert (Queue.size(), failures()) == (0, [])
 
 
 def test_two_jobs_of_one_row_share_no_value(items, work):

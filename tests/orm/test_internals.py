@@ -270,9 +270,7 @@ def test_our_hook_follows_the_applications_and_stays_with_its_session(session):
     assert heard == ["theirs", "ours"]
 
 
-def test_a_connection_without_listeners_says_when_it_is_idle(session):
+def test_a_connection_can_do_without_its_engines_listeners(session):
     event.listen(session.bind, "before_cursor_execute", lambda *_: pytest.fail("heard"))
     with internals.without_listeners(Connection, session.bind) as connection:
-        assert internals.is_idle(connection)
-        connection.exec_driver_sql("BEGIN")
-        assert not internals.is_idle(connection)
+        assert connection.scalar(text("SELECT 1")) == 1

@@ -5,22 +5,24 @@ It is only a short cut. After any error, each job does the same in its own sessi
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
+from typing import TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
 from artisan_py import payload
+from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.orm import hooks, internals
 from artisan_py.orm.job import plain_models
 from artisan_py.orm.job.plain_models import Change, PlainModel
 from artisan_py.orm.sources.source import SessionSource
+from artisan_py.storage.backends import engines
 from artisan_py.storage.backends.statements import OwnConnection
+from artisan_py.storage.jobs.claim import Claims, Turn
 from artisan_py.storage.jobs.store import JobStore
-from artisan_py.storage.jobs.transitions import Transitions
 
 T = TypeVar("T")
 
@@ -34,8 +36,9 @@ _MOST_KEYS = 10_000
 class Fetched:
     """Rows for the jobs of one claim. Each is given out once, since its values may be lists or dicts."""
 
-    def __init__(self, rows: dict[PlainModel, dict[object, Any]]) -> None:
-        self._rows, self._stale_at = rows, time.monotonic() + FRESH_FOR
+    def __init__(self, connection: Connection, wanted: dict[PlainModel, set[object]]) -> None:
+        self._rows = {model: model.find(connection, keys) for model, keys in wanted.items() if keys}
+        self._stale_at = time.monotonic() + FRESH_FOR
 
     def take(self, session: Session, cls: type, key: tuple[object, ...]) -> object | None:
         model = plain_models.plain(cls)
@@ -50,67 +53,76 @@ class Fetched:
         return None if row is None else model.attach(session, row)
 
 
+class TurnData:
+    """The changes that a turn stores, and then the rows that it has loaded."""
+
+    fetched: Fetched | None = None
+
+    def __init__(self, changes: dict[int, Sequence[Change]]) -> None:
+        self.writers: Collection[int] = changes.keys()
+        self._changes = list(changes.values())
+
+    def store(self, connection: Connection) -> None:
+        plain_models.store(connection, self._changes)
+
+    def load(self, connection: Connection, claims: Sequence[Claim]) -> None:
+        self.fetched = Fetched(connection, _wanted_by(claims))
+
+
 class Grouping:
     """It belongs to a worker's loop, and has a connection of the application's to itself."""
 
     def __init__(self, source: SessionSource, store: JobStore, worker_id: int) -> None:
         self._source, self._store, self._worker_id = source, store, worker_id
-        self._backend = store.database.backend
-        self._connection: Connection | None = None
+        self._claims: Claims | None = None
         self.is_possible = source.identity == store.database.identity and not store.database.in_memory
 
-    def fetch(self, payloads: Iterable[str]) -> Fetched | None:
-        def find(connection: Connection) -> Fetched:
-            with self._backend.reading_briefly(connection):
-                return Fetched({model: model.find(connection, keys) for model, keys in wanted.items()})
+    def fetch(self, claims: Sequence[Claim]) -> Fetched | None:
+        def find(own: Claims) -> Fetched:
+            with self._store.database.backend.reading_briefly(own.connection):
+                return Fetched(own.connection, wanted)
 
-        wanted: dict[PlainModel, set[object]] = {}
-        for text in payloads if self.is_possible else ():
-            with suppress(Exception):  # The job will say what is wrong with its payload or its model.
-                for cls, key in payload.references(text):
-                    if (model := plain_models.plain(cls)) and len(wanted.setdefault(model, set())) < _MOST_KEYS:
-                        wanted[model].add(key[0])
+        wanted = _wanted_by(claims) if self.is_possible else {}
         return self._try(find) if wanted and not hooks.on_engine(self._source.engine) else None
 
-    def store(self, settlements: Sequence[Settlement], changes: Sequence[Sequence[Change]]) -> Transitions | None:
-        """All or nothing."""
-
-        def write(connection: Connection) -> Transitions:
-            transitions = Transitions(self._store, connection)
-            with self._backend.writing_briefly(connection, self._worker_id):
-                plain_models.store(connection, changes)
-                if len(transitions.settle(settlements, self._worker_id)()) < len(settlements):
-                    raise LookupError("A job is no longer this worker's.")
-            return transitions
-
-        return self._try(write)
+    def turn(self, finished: Sequence[Settlement], queues: Sequence[str], room: int, data: TurnData) -> Turn | None:
+        """None after an error, which may have hit the commit or its reply."""
+        return self._try(lambda own: own.turn(finished, queues, room, data=data))
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            with suppress(Exception):
-                connection.close()
+        claims, self._claims = self._claims, None
+        if claims:
+            claims.close()
 
-    def _try(self, operation: Callable[[Connection], T]) -> T | None:
+    def _try(self, operation: Callable[[Claims], T]) -> T | None:
         try:
-            connection = self._connection or self._connect()
-            return operation(connection) if connection else None
+            claims = self._claims or self._connect()
+            return operation(claims) if claims else None
         except Exception as error:
             logger.debug("Jobs load or store their models one by one, after %s.", type(error).__name__)
-            if self._connection and not internals.is_idle(self._connection):
-                self.close()
+            self.close()
             return None
 
-    def _connect(self) -> Connection | None:
+    def _connect(self) -> Claims | None:
         if engine := self._source.unpooled_engine():
-            is_native = engine.dialect.driver == self._store.database.engine.dialect.driver
-            kind = OwnConnection if is_native and engine.pool.__module__.startswith("sqlalchemy.") else Connection
-            self._connection = connection = internals.without_listeners(kind, engine)
-            is_usual = connection.default_isolation_level == self._backend.usual_isolation
-            connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("SELECT 1").close()
-            # A driver that always keeps a transaction open would show the same old rows again and again.
-            if is_usual and internals.is_idle(connection):
-                return connection
-        self.is_possible = False
-        self.close()
-        return None
+            kind = OwnConnection if engines.takes_the_short_way(engine) else Connection
+            with ExitStack() as undo:
+                connection = undo.enter_context(internals.without_listeners(kind, engine))
+                is_usual = connection.default_isolation_level == self._store.database.backend.usual_isolation
+                connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("SELECT 1").close()
+                # A driver that always keeps a transaction open would show the same old rows again and again.
+                if is_usual and not internals.is_in_transaction(connection.connection.driver_connection):
+                    self._claims = Claims(self._store, self._worker_id, connection)
+                    undo.pop_all()
+        self.is_possible = self._claims is not None
+        return self._claims
+
+
+def _wanted_by(claims: Sequence[Claim]) -> dict[PlainModel, set[object]]:
+    wanted: dict[PlainModel, set[object]] = {}
+    for text in [claim.payload for claim in claims if payload.MODEL_MARK in claim.payload]:
+        with suppress(Exception):  # The job will say what is wrong with its payload or its model.
+            for cls, key in payload.references(text):
+                if (model := plain_models.plain(cls)) and len(wanted.setdefault(model, set())) < _MOST_KEYS:
+                    wanted[model].add(key[0])
+    return wanted

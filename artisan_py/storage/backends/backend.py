@@ -140,10 +140,6 @@ class Backend(ABC):
         """Reads of the application's tables, on a connection that autocommits. They raise rather than wait long."""
         return nullcontext()
 
-    @abstractmethod
-    def writing_briefly(self, connection: Connection, worker_id: int) -> AbstractContextManager[object]:
-        """A transaction on such a connection, of any driver. After an error, close the connection."""
-
     def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
         """Lock numbers until the transaction ends, all at once and in order. Any true answer is `keeps_snapshot`."""
         return list
@@ -198,6 +194,9 @@ class Turns(ABC):
     @abstractmethod
     def commit(self) -> None:
         """After an error the connection is closed instead."""
+
+    def be_brief(self) -> None:
+        """The transaction goes on to the application's tables, and must raise rather than wait long for them."""
 
     def abandon(self) -> None:
         """Called before the connection is closed."""

@@ -113,6 +113,15 @@ def own_identity(url: URL) -> object:
     return identity
 
 
+def takes_the_short_way(engine: Engine) -> bool:
+    """For an engine that only we use: whether its connections can be `OwnConnection`s. It is made fit for that."""
+    if engine.dialect.driver not in ("pysqlite", "psycopg") or not isinstance(engine.pool, NullPool):
+        return False
+    if not _is_sqlite(engine.url):
+        event.listen(engine.pool, "connect", _detect_pooler)
+    return True
+
+
 def memory_engine() -> Engine:
     return create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from sqlalchemy import select, update
+from sqlalchemy import Connection, select, update
 
+from artisan_py.errors import ClaimLostError
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim, Queued
 from artisan_py.model.outcome import Settlement
@@ -28,19 +29,30 @@ class Turn(NamedTuple):
     queued: Sequence[Queued] = ()
 
 
+class Data(Protocol):
+    """The application's rows that a turn stores and loads for its jobs."""
+
+    writers: Collection[int]
+
+    def store(self, connection: Connection) -> None: ...
+    def load(self, connection: Connection, claims: Sequence[Claim]) -> None: ...
+
+
 class Claims:
-    def __init__(self, store: JobStore, worker_id: int) -> None:
+    def __init__(self, store: JobStore, worker_id: int, connection: Connection | None = None) -> None:
+        """A `connection` of the application's is for turns with data, and hears no wake-ups."""
         self._store, self._worker_id = store, worker_id
-        self.connection = store.database.connect()
+        self.connection = connection or store.database.connect()
         try:
             self.turns = store.database.backend.turns(self.connection, worker_id)
-            self.listener = store.database.backend.listener(self.connection)
+            if connection is None:
+                self.listener = store.database.backend.listener(self.connection)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        with suppress(AttributeError):  # It failed before it had a listener.
+        with suppress(AttributeError):  # It has no listener.
             self.listener.close()
         with suppress(Exception):
             self.turns.abandon()
@@ -56,18 +68,26 @@ class Claims:
         queues: Sequence[str],
         free: int,
         meanwhile: Callable[[], None] = lambda: None,
+        data: Data | None = None,
     ) -> Turn:
         """`queues` are in order of priority, and `meanwhile` is called before any wait. After an error, close it."""
         transitions, worker_id = Transitions(self._store, self.connection), self._worker_id
         turned_away: Sequence[Settlement] = ()
-        if not (is_plain := all(map(Settlement.is_plain, finished))):
+        if not (is_plain := not data and all(map(Settlement.is_plain, finished))):
             meanwhile()  # Settling these may have to wait.
         self.turns.begin(is_plain)
+        if data:
+            self.turns.be_brief()
+            data.store(self.connection)
         settled = transitions.settle(finished, worker_id)
         claims = fetched = self.turns.claim(queues, free, meanwhile) if free else []
+        if data and not set(settled()).issuperset(data.writers):
+            raise ClaimLostError("A job that has written is no longer this worker's.")
         if any(map(_GUARDS, claims)):
             gone = self._lock_guards(list(filter(_GUARDS, claims)), finished)
             claims, turned_away = transitions.start([claim for claim in claims if claim.id not in gone], worker_id)
+        elif data:  # A job with a key loads its models later, so that no error comes between two commits.
+            data.load(self.connection, claims)
         self.turns.commit()
         transitions.wake_workers(claims)
         if any(map(_BATCH, claims)):

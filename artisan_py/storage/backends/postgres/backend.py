@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from typing import Any
 
 from sqlalchemy import (
@@ -32,17 +31,15 @@ from sqlalchemy.dialects.postgresql import JSONB, insert
 
 from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, SearchPath, Turns, connection_tag
 from artisan_py.storage.backends.postgres import endings, schemas, wakeups
-from artisan_py.storage.backends.postgres.turns import PostgresTurns
+from artisan_py.storage.backends.postgres.turns import BE_BRIEF, PostgresTurns
 from artisan_py.storage.backends.postgres.vacuum import Vacuum
-from artisan_py.storage.backends.statements import OwnConnection, Prepared, constant, like_pattern
+from artisan_py.storage.backends.statements import Prepared, constant, like_pattern
 from artisan_py.storage.schema import Tables
 
 _READ_ONLY, _DISK_FULL = "25006", "53100"
 _MIGRATION_LOCK = 0x6172746973616E
 # A plan that was kept while the queue was empty would read the whole backlog for each job of a list.
 _NO_SCANS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
-# Well under `deadlock_timeout`, so that no transaction of the application's is ended for one of these.
-_BRIEFLY = {"lock_timeout": "100ms", "statement_timeout": "2s", "idle_in_transaction_session_timeout": "10s"}
 
 
 class PostgresBackend(Backend):
@@ -128,12 +125,13 @@ class PostgresBackend(Backend):
         limits = {"lock_timeout": f"{seconds * 1000:.0f}ms", "idle_in_transaction_session_timeout": "3s"}
         connection.execute(select(*(func.set_config(name, value, True) for name, value in limits.items())))
 
-    def reading_briefly(self, connection: Connection) -> AbstractContextManager[object]:
-        return _transaction(connection, _BRIEFLY)
-
-    def writing_briefly(self, connection: Connection, worker_id: int) -> AbstractContextManager[object]:
-        ours = {"enable_seqscan": "off", "jit": "off", "application_name": connection_tag(worker_id)}
-        return _transaction(connection, _BRIEFLY | ours)
+    @contextmanager
+    def reading_briefly(self, connection: Connection) -> Iterator[None]:
+        # Behind a pooler, a setting that outlived the transaction would reach the application's other connections.
+        connection.exec_driver_sql("BEGIN")
+        connection.exec_driver_sql(BE_BRIEF).close()
+        yield
+        connection.exec_driver_sql("COMMIT")
 
     def lock(self, connection: Connection, numbers: Iterable[int]) -> Answer:
         if not (ordered := sorted(set(numbers))):
@@ -182,20 +180,6 @@ class PostgresBackend(Backend):
 
     def vacuum(self, connection: Connection) -> None:
         self._vacuum.run_if_due(connection)
-
-
-@contextmanager
-def _transaction(connection: Connection, settings: dict[str, str]) -> Iterator[None]:
-    """Behind a pooler, a setting that outlived the transaction would reach the application's other connections."""
-    if isinstance(connection, OwnConnection):
-        run = partial(connection.cursor.execute, prepare=False)
-        run("BEGIN" + "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items()))
-    else:
-        run = partial(connection.exec_driver_sql)
-        run("BEGIN")
-        run("SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())).close()
-    yield
-    run("COMMIT")
 
 
 def _code(error: BaseException) -> object:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import event
+from sqlalchemy import Connection, event
 
 from artisan_py.descriptors import readable
 from artisan_py.storage.backends.backend import Answer
@@ -19,6 +19,21 @@ _LONGEST_WAIT, _FULL_BUFFER_PAUSE = 60.0, 0.001
 @dataclass
 class _Reply:
     result: Any = None
+
+
+class OneByOne:
+    """Stands in for the pipeline on a connection of another driver."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def add(self, sql: str) -> None:
+        self._connection.exec_driver_sql(sql).close()
+
+    def send(self) -> None:
+        pass
+
+    finish = send
 
 
 class Pipeline:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from sqlalchemy import ARRAY, BigInteger, Text, Update, any_, bindparam, func, select
 from sqlalchemy import literal_column as sql
@@ -9,7 +10,7 @@ from sqlalchemy import literal_column as sql
 from artisan_py.model.job import Claim
 from artisan_py.storage.backends.backend import Backend, Turns, connection_tag
 from artisan_py.storage.backends.claim_statements import FREE, MOST_CLAIMED, WORKER, as_claim, claiming, due, may_claim
-from artisan_py.storage.backends.postgres.pipeline import Pipeline
+from artisan_py.storage.backends.postgres.pipeline import OneByOne, Pipeline
 from artisan_py.storage.backends.statements import OwnConnection, Prepared, constant
 
 # A queue's size swings between none and millions faster than statistics follow, so leave the planner no choice.
@@ -22,12 +23,14 @@ _PLAN_SETTINGS = {
     "plan_cache_mode": "force_generic_plan",
 }
 PLAN_LIFETIME = 1.0
+# Well under `deadlock_timeout`, so that no transaction of the application's is ended for one of these.
+BE_BRIEF = "SELECT set_config('lock_timeout', '100ms', true), set_config('statement_timeout', '2s', true)"
 
 
 class PostgresTurns(Turns):
-    def __init__(self, backend: Backend, connection: OwnConnection, worker_id: int) -> None:
+    def __init__(self, backend: Backend, connection: Any, worker_id: int) -> None:
         self._backend, self._connection, self._worker_id = backend, connection, worker_id
-        self._pipeline = Pipeline(connection)
+        self._pipeline = Pipeline(connection) if isinstance(connection, OwnConnection) else OneByOne(connection)
         self._claiming = [
             Prepared(claiming_from_queues(backend, many), "worker", "queues", "free") for many in (False, True)
         ]
@@ -38,7 +41,7 @@ class PostgresTurns(Turns):
         self._trying = Prepared(select(func.bool_and(trying)), "numbers")
         self._in_transaction, self._plans_expire_at = False, time.monotonic() + PLAN_LIFETIME
         # Behind a pooler a setting lasts only as long as a transaction.
-        self._pooled = connection.info["pooled"]
+        self._pooled = connection.info.get("pooled", True)
         tag = {"application_name": connection_tag(worker_id)}
         self._set_locally = _setting(tag | _PLAN_SETTINGS if self._pooled else tag, local=True)
         if not self._pooled:
@@ -50,6 +53,9 @@ class PostgresTurns(Turns):
         self._connection.collect = self._pipeline.add
         if self._pooled or not is_plain:
             self._begin()
+
+    def be_brief(self) -> None:
+        self._pipeline.add(BE_BRIEF)
 
     def commit(self) -> None:
         self._commit()

@@ -2,8 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -99,17 +98,6 @@ class SqliteBackend(Backend):
 
     def join(self, connection: Connection) -> None:
         take_write_lock(connection, self.before_waiting)
-
-    @contextmanager
-    def writing_briefly(self, connection: Connection, worker_id: int) -> Iterator[None]:
-        take_write_lock(connection, self.before_waiting)
-        try:
-            yield
-            connection.connection.commit()
-        except BaseException:
-            # Closing keeps the write lock for as long as an exception's traceback keeps a cursor.
-            connection.connection.rollback()
-            raise
 
     def run_alone(self, statement: Callable[[], T]) -> T:
         return when_free(statement, self.before_waiting)
