@@ -16,7 +16,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import late_import, tracking, write_lock
 from artisan_py.orm.job.sharing import Sharing
-from artisan_py.orm.transactions import Work, work_of
+from artisan_py.orm.transactions import Work, open_work, work_of
 from artisan_py.storage.backends import urls
 
 if TYPE_CHECKING:
@@ -57,6 +57,13 @@ class Caller(NamedTuple):
 
     def work(self) -> Work:
         return self.run(work_of)
+
+    @property
+    def is_a_job(self) -> bool:
+        """Whether this is the session of a job whose attempt lasts, and which holds what it dispatches."""
+        scope, sharing = job_scope.get(), Sharing.of(self.session)
+        is_running = scope is not None and scope.held is not None and scope.opened_session is self.session
+        return is_running and sharing is not None and sharing.holds_children
 
     def is_on(self, database: object) -> bool:
         return urls.identity(self.bind.engine) == database
@@ -188,7 +195,7 @@ def writers(database: object, carried: Sequence[Session] = (), *, pending: bool 
     """Whoever has uncommitted writes on `database` (None: on any): carried models' sessions, else the caller's."""
     late_import.catch_up(carried)
     of_models = [caller for session in carried if (caller := _session_writer(session, database, pending))]
-    if of_models or not (holders := _own()):
+    if of_models or not (holders := _joinable()):
         return _distinct(of_models)
     found = [
         _session_writer(one, database, pending) if isinstance(one, Session) else _writer(one, database)
@@ -199,7 +206,7 @@ def writers(database: object, carried: Sequence[Session] = (), *, pending: bool 
 
 def begun(database: object) -> Caller | None:
     """The innermost transaction on `database` that the caller has begun in so many words."""
-    for holder in reversed(_own()):
+    for holder in reversed(_joinable()):
         if isinstance(holder, Session):
             caller = explicit(holder, database) if tracking.is_explicit(holder) and not is_busy(holder) else None
         else:
@@ -220,6 +227,11 @@ def open_transactions(database: object) -> list[tuple[Caller, Work]]:
         for work in [holder] if isinstance(holder, Work) else record.works if record else ():
             if (caller := _caller_of(work, database)) and (work not in found or record):
                 found[work] = caller._replace(session=holder) if isinstance(holder, Session) else caller
+    # A synchronous job stands on its dispatcher's connection, whether it has used that yet or not.
+    session = scope.opened_session if (scope := job_scope.get()) else None
+    lent = open_work.get(session.bind) if session and isinstance(session.bind, Connection) else None
+    if lent and (caller := _caller_of(lent, database)):
+        found[lent] = caller._replace(session=session)
     return [(caller, work) for work, caller in reversed(found.items())]
 
 
@@ -255,6 +267,12 @@ def _own() -> list[Session | Work]:
             if holder := session or (record if isinstance(record, Work) else None):
                 found.append(holder)
     return list(dict.fromkeys(found))
+
+
+def _joinable() -> list[Session | Work]:
+    """Not the session of a job that runs this one. What this one dispatches must go if it raises."""
+    scope = job_scope.get()
+    return [one for one in _own() if scope is None or one is scope.opened_session or not Sharing.of(one)]
 
 
 def _distinct(callers: Iterable[Caller]) -> list[Caller]:

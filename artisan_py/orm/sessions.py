@@ -1,5 +1,6 @@
 """Sessions on the application's data, and the transaction that a dispatch joins. This is what `DB` offers."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -84,7 +85,7 @@ class Sessions:
 
     def data_caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction on the application's data in which a job that runs at once must do its work, if any."""
-        return self._caller_on([self.source.identity], session, carried)
+        return self._caller_on([self.source.identity], session, carried) or self._running_job(session)
 
     def commits_each_statement(self, caller: Caller) -> bool:
         """Such a connection is no transaction: a worker would see a job before its keys."""
@@ -129,12 +130,11 @@ class Sessions:
             caller: Caller | None = Caller(enclosing if isinstance(enclosing, Session) else None, bind, implicit=False)
         else:
             caller = _only(joining.writers(self.source.identity, carried) or joining.writers(None, carried))
-            caller = caller or joining.begun(self.source.identity)
+            caller = caller or joining.begun(self.source.identity) or self._running_job(None)
         if caller is None or joining.is_detached(None):
             callback()
         else:
-            work = caller.work()
-            work.when_committed.append((work.depth, callback))
+            caller.run(lambda connection: work_of(connection).after_commit(callback))
 
     def after_settled(self, callback: Callable[[], object]) -> None:
         """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
@@ -180,6 +180,13 @@ class Sessions:
             if (begun := joining.begun(database)) and not self.commits_each_statement(begun):
                 return begun
         return None
+
+    def _running_job(self, session: Any) -> Caller | None:
+        """While its attempt lasts, a job is one transaction, whether it has written yet or not."""
+        scope = job_scope.get()
+        if scope is None or scope.held is None or session is not None or joining.is_detached(None):
+            return None
+        return joining.explicit(scope.session(), self.source.identity)
 
     def _named(self, session: Any) -> joining.Target:
         """Its engine may reach our database by another route, which only a connection can show."""
@@ -234,28 +241,10 @@ class Sessions:
 
 @contextmanager
 def _savepoint(session: Session) -> Iterator[None]:
-    sharing = Sharing.of(session)
-    if sharing is None:
-        joining.require_usable(joining.binds_of(session)[0], "`async with DB.transaction():`")
-        with tracking.managing(session), joining.block(session), session.begin_nested():
-            yield
-        return
-    level = sharing.enter(is_block=True)
-    try:
-        sharing.on_its_loop(joining.require_usable, joining.binds_of(session)[0], "`async with DB.transaction():`")
-        with tracking.managing(session), joining.block(session):
-            savepoint = sharing.on_its_loop(lambda: session.begin_nested().__enter__())
-            error: Any = (None, None, None)
-            try:
-                yield
-            except BaseException as raised:
-                error = (type(raised), raised, raised.__traceback__)
-                raise
-            finally:
-                sharing.close(level)
-                sharing.on_its_loop(savepoint.__exit__, *error)
-    finally:
-        sharing.leave(level)
+    sharing, bind = Sharing.of(session), joining.binds_of(session)[0]
+    (sharing.on_its_loop if sharing else operator.call)(joining.require_usable, bind, "`async with DB.transaction():`")
+    with tracking.managing(session), session.begin_nested(), joining.block(session):
+        yield
 
 
 def _only(candidates: list[Caller]) -> Caller | None:

@@ -74,6 +74,9 @@ class Work:
     """When it was found to hold SQLite's write lock."""
     savepoints: list[bool] = field(default_factory=list)
     """For each open savepoint: whether anything was written before it."""
+    lent_at: tuple[int, ...] = ()
+    """The depths of the savepoints in which synchronous jobs run. SQLite gets those only with the first write."""
+    unsent_savepoints: tuple[str, ...] = ()
     is_overtaken: bool = False
     """Whether we may have committed on another connection to its SQLite file meanwhile."""
     carries_jobs: bool = False
@@ -124,6 +127,9 @@ class Work:
         connection = self.live_connection()
         asks_here = self.is_sqlite or connection is None or connection.dialect.is_async
         return self.has_writes() if asks_here else bridge.blocking(self.has_writes)
+
+    def after_commit(self, callback: Callback) -> None:
+        self.when_committed.append((self.depth, callback))
 
     def enter_savepoint(self) -> None:
         self.savepoints.append(self.has_writes(ask=False))

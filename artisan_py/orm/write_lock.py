@@ -65,9 +65,7 @@ def try_in_snapshot(work: Work) -> bool:
 def commit_underneath(work: Work) -> None:
     """Commit what we alone have written in the caller's transaction, and leave it with a snapshot as before."""
     if is_open(work) and (connection := work.live_connection()):
-        with closing(connection.connection.cursor()) as cursor:
-            for statement in ("COMMIT", "BEGIN", "PRAGMA schema_version"):
-                cursor.execute(statement)
+        _send(connection, "COMMIT", "BEGIN", "PRAGMA schema_version")
         work.locked_at = math.inf
 
 
@@ -82,14 +80,15 @@ def take(connection: Connection) -> None:
         return
     if work.is_jobs and is_open(work):
         # The driver begins each transaction by itself, and could not write once another had committed.
-        with closing(connection.connection.cursor()) as cursor:
-            cursor.execute("COMMIT")
+        _send(connection, "COMMIT")
     if not is_open(work):
         scope = job_scope.get()
         if scope and work.session and work.session() is scope.opened_session:
             _queue_up(work, database)
         write_lock.take_write_lock(connection, before_waiting)
         work.locked_at, work.user = time.monotonic(), current_visit()
+        names, work.unsent_savepoints = work.unsent_savepoints, ()
+        _send(connection, *(f"SAVEPOINT {name}" for name in names))
 
 
 def give_turn_back(work: Work) -> None:
@@ -116,6 +115,8 @@ def before_statement(connection: Connection, statement: str, parameters: Any, co
     work = work_of(connection)
     if work.locked_at < math.inf:
         return statement
+    if work.lent_at and _is_put_off(work, statement):
+        return ""
     if statement[:5].lower() == "begin":
         # Many applications send this as each transaction opens. It could not write once another had committed.
         if _writes(connection, statement, ()):
@@ -156,6 +157,24 @@ def refuse_hopeless_wait(database: object) -> None:
         work.locked_at = min(work.locked_at, time.monotonic())
         if time.monotonic() - work.locked_at > _PARENT_PATIENCE:
             _refuse_if_awaited(work, is_parent=work.user is visit.parent)
+
+
+def _send(connection: Connection, *statements: str) -> None:
+    for statement in statements:
+        with closing(connection.connection.cursor()) as cursor:
+            cursor.execute(statement)
+
+
+def _is_put_off(work: Work, statement: str) -> bool:
+    """A job that another one runs must not take the lock for its savepoint, if it only reads."""
+    verb, _, name = statement.rpartition(" ")
+    if verb == "SAVEPOINT" and work.depth in work.lent_at:
+        work.unsent_savepoints += (name,)
+    elif verb.endswith("SAVEPOINT") and name in work.unsent_savepoints:
+        work.unsent_savepoints = work.unsent_savepoints[: work.unsent_savepoints.index(name)]
+    else:
+        return False
+    return True
 
 
 def _let_go_of_results(connection: Connection) -> None:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import joining, requests, tracking, write_lock
+from artisan_py.orm.job.sharing import hold_for_job
 from artisan_py.orm.joining import Caller
 from artisan_py.orm.transactions import Work, work_of
 from artisan_py.payload import display_name
@@ -38,6 +39,8 @@ class DatabaseReceiver(Receiver):
     def _place(self, parcel: Parcel, session: Any, carried: Any) -> Receipt:
         sessions, database, scope = self.queue.sessions, self.queue.store.database, job_scope.get()
         if caller := sessions.caller(session, carried):
+            if caller.is_a_job:
+                return self._hold_for_job(parcel)
             return (self._join if caller.is_on(database.identity) else self._follow)(parcel, caller)
         is_detached, before_response = joining.is_detached(session), None
         if not is_detached and scope and scope.held is not None:
@@ -95,7 +98,7 @@ class DatabaseReceiver(Receiver):
         if scope.held is None:  # The job has ended meanwhile, and left this task behind.
             self.queue.store.change(lambda transitions: transitions.submit([parcel]))
         else:
-            scope.held.append(parcel)
+            hold_for_job(scope, [parcel])
         return self._promise(parcel, ids)
 
     def _hold_for_request(self, parcel: Parcel, caller: Caller, work: Work, before_response: Any) -> Receipt:

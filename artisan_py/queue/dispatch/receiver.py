@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py.model.parcel import Parcel
-from artisan_py.orm import joining
 from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.submission import Composer, Submission
 from artisan_py.queue.job import Job
@@ -48,7 +47,7 @@ class Receiver(ABC):
         composer = self.composer()
         [row] = composer.rows(Submission([job]))
         caller = self.queue.sessions.data_caller(session, composer.references.sessions)
-        return self.queue.sync.run_or_raise(row, caller, joining.is_detached(session))
+        return self.queue.sync.run_or_raise(row, caller)
 
     def in_callers(self, operation: Callable[[Connection], T], session: Any = None) -> T | None:
         """Run it in the caller's transaction on `store`, which alone can see what it has dispatched so far."""

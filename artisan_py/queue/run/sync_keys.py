@@ -4,18 +4,16 @@ import logging
 import secrets
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-
-from sqlalchemy import Connection
 
 from artisan_py import bridge
 from artisan_py.errors import DatabaseUnavailableError, LockTimeoutError
 from artisan_py.model.guards import Guards, Key
 from artisan_py.model.job import Claim
 from artisan_py.model.scope import job_scope
-from artisan_py.orm.transactions import Work, open_work
+from artisan_py.orm.transactions import Work
 from artisan_py.queue.run.run import Run
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.keys.expiry import free_without_job, hold_without_job
@@ -30,14 +28,14 @@ _held: ContextVar[frozenset[int]] = ContextVar("artisan_held_keys", default=froz
 
 
 @contextmanager
-def holding_keys(store: JobStore, claim: Claim, patience: float, connection: Connection | None) -> Iterator[bool]:
-    """Yields False if the job is dropped instead. `connection` is the caller's."""
+def holding_keys(store: JobStore, claim: Claim, patience: float, callers: Callable[[], Work | None]) -> Iterator[bool]:
+    """Yields False if the job is dropped instead. `callers` gives the caller's transaction."""
     outer = job_scope.get()
     already = _held.get() | {
         key.number for key in (Guards.load(outer.claim.guards).keys if isinstance(outer, Run) else ())
     }
     keys = [] if claim.verdict else [key for key in Guards.load(claim.guards).keys if key.number not in already]
-    holder, work = -secrets.randbits(62), open_work.get(connection) if connection else None
+    holder, work = -secrets.randbits(62), callers() if keys else None
     if keys and not _wait_for(store, keys, holder, patience, _lingering.get(work, {}) if work else {}):
         yield False
         return
@@ -47,7 +45,7 @@ def holding_keys(store: JobStore, claim: Claim, patience: float, connection: Con
     finally:
         _held.reset(token)
         if keys:
-            _free_when_settled(store, holder, keys, open_work.get(connection) if connection else None)
+            _free_when_settled(store, holder, keys, callers())
 
 
 def _wait_for(store: JobStore, keys: list[Key], holder: int, patience: float, replacing: dict[int, int]) -> bool:

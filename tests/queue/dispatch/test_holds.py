@@ -191,18 +191,19 @@ def test_a_job_can_cancel_what_it_holds(tables, work):
     assert (seen, ran) == ([True, (1, True)], ["finally"])
 
 
-@pytest.mark.parametrize("undone", ["", "block", "session"])
+@pytest.mark.parametrize("undone", ["", "block", "savepoint"])
 def test_a_held_job_stays_if_its_cancellation_is_rolled_back(tables, work, undone):
     def handle(self):
         job_id = Child.dispatch()
+        savepoint = DB.session().begin_nested()
         with suppress(ValueError), DB.transaction():
             with DB.transaction() as session:
                 session.execute(insert(Note))
                 seen.append(Queue.cancel(job_id))
             if undone == "block":
                 raise ValueError
-        if undone == "session":
-            session.rollback()
+        if undone == "savepoint":
+            savepoint.rollback()
 
     parent(handle).dispatch()
     work()
@@ -240,7 +241,7 @@ def test_the_children_of_a_job_run_at_once_by_a_failing_job_go_with_its_data(tab
 
     parent(handle, tries=1).dispatch()
     work()
-    assert (titles(), ran) == (["inner"] * writes, ["child"] * (writes or detached))
+    assert (titles(), ran) == (["inner"] * (writes and detached), ["child"] * detached)
 
 
 @pytest.mark.parametrize("ending", ["commit", "rollback", "nothing"])
