@@ -60,11 +60,12 @@ def connections_of(transaction: SessionTransaction) -> set[Connection]:
     return {entry[0] for entry in transaction._connections.values()}
 
 
-def savepoint_depth(connection: Connection) -> int:
-    depth, savepoint = 0, connection.get_nested_transaction()
+def savepoint_names(connection: Connection) -> list[str]:
+    """The outermost first."""
+    names, savepoint = list[str](), connection.get_nested_transaction()
     while savepoint is not None:
-        depth, savepoint = depth + 1, savepoint._previous_nested
-    return depth
+        names, savepoint = [savepoint._savepoint, *names], savepoint._previous_nested
+    return names
 
 
 def is_set_to_autocommit(connection: Connection) -> bool:

@@ -60,7 +60,7 @@ def _adopt_session(session: Session) -> None:
 def _adopt_connection(connection: Connection) -> None:
     identifying.learn_now(connection)
     work = work_of(connection)
-    work.savepoints, work.user = [True] * internals.savepoint_depth(connection), current_visit()
+    work.savepoints, work.user = [True] * len(internals.savepoint_names(connection)), current_visit()
     work.is_explicit = work.session is None and internals.is_in_its_block(connection)
     # What it did before is unknown, unless the database can be asked.
     if write_lock.is_open(work):

@@ -15,6 +15,7 @@ from sqlalchemy.orm.attributes import instance_state
 
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import internals, write_lock
+from artisan_py.orm.job.plain_reads import is_plain_read
 from artisan_py.orm.tracking import (
     MANAGED,
     begun_for_savepoint,
@@ -88,6 +89,8 @@ def _after_statement(
     if work := open_work.get(connection):
         if not work.seen_to_write and cursor.rowcount > 0:
             work.seen_to_write = bool(context and context.is_crud) or cursor.description is None
+        if work.is_jobs and not (work.is_sqlite or work.seen_to_write or is_plain_read(statement)):
+            work.may_have_written = True
         if work.user is not (visit := current_visit()):
             work.user = visit
             remember(work)

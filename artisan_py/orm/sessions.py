@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 import artisan_py.orm.job.forks  # noqa: F401  (it registers what happens at a fork)
+from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import (
@@ -18,6 +19,7 @@ from artisan_py.orm import (
     late_import,
     listeners,  # noqa: F401  (they feed `tracking`)
     requests,
+    roles,
     tracking,
     write_lock,
 )
@@ -106,7 +108,8 @@ class Sessions:
                     self._made_the_tables = work
                 # Tables made in a transaction that is still open may yet be rolled back.
                 database.has_tables = self._made_the_tables is not work
-            return operation(connection)
+            with roles.as_the_queue(connection, database):
+                return operation(connection)
 
         return caller.run(run)
 
@@ -199,7 +202,8 @@ class Sessions:
     def _through_caller(self, operation: Callable[[Connection], T], otherwise: Callable[..., T], writes: bool) -> T:
         def run() -> T:
             if (holder := self._lock_holder(to_write=writes)) is None:
-                return otherwise(operation)
+                reader = self._snapshot_holder() if writes else None
+                return self._commit_through(reader, operation) if reader else otherwise(operation)
             caller, work = holder
             is_ours_alone = work.is_borrowed and not work.has_writes()
             result = self.on_queue(caller, operation)
@@ -221,6 +225,25 @@ class Sessions:
             if may_hold and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection))):
                 return caller, work
         return None
+
+    def _snapshot_holder(self) -> Caller | None:
+        """A transaction that has read in SQLite, and could not write after a commit beside it. It gets the lock."""
+        for caller, work in joining.open_transactions(self._database.identity):
+            is_usable = not caller.bind.dialect.is_async or bridge.can_suspend()
+            is_at_risk = not work.is_jobs and write_lock.is_open(work)
+            if is_at_risk and is_usable and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection))):
+                return caller
+        return None
+
+    def _commit_through(self, reader: Caller, operation: Callable[[Connection], T]) -> T:
+        work = reader.work()
+        try:
+            result = self.on_queue(reader, operation)
+        except BaseException:
+            write_lock.end_underneath(work, "ROLLBACK")
+            raise
+        write_lock.commit_underneath(work)
+        return result
 
     def _current(self) -> Session | None:
         target = joining.enclosing_block()

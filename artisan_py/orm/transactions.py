@@ -67,6 +67,8 @@ class Work:
     user: Visit | None = None
     """Who ran its last statement."""
     seen_to_write: bool = False
+    may_have_written: bool = False
+    """Whether a job has run a statement that could hide a write, as a function can."""
     has_tried_to_write: bool = False
     changes_before: int = -1
     """SQLite's count of changed rows when nothing was written yet."""

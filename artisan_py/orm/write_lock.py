@@ -63,10 +63,16 @@ def try_in_snapshot(work: Work) -> bool:
 
 
 def commit_underneath(work: Work) -> None:
-    """Commit what we alone have written in the caller's transaction, and leave it with a snapshot as before."""
+    end_underneath(work, "COMMIT")
+
+
+def end_underneath(work: Work, ending: str) -> None:
+    """End what we alone have written in the caller's transaction, and leave it its savepoints and a snapshot."""
     if is_open(work) and (connection := work.live_connection()):
-        _send(connection, "COMMIT", "BEGIN", "PRAGMA schema_version")
+        savepoints = [f"SAVEPOINT {name}" for name in internals.savepoint_names(connection)]
+        _send(connection, ending, "BEGIN", *savepoints, "PRAGMA schema_version")
         work.locked_at = math.inf
+        work.forget_writes()
 
 
 def take(connection: Connection) -> None:

@@ -42,7 +42,7 @@ def test_a_session_shows_its_connections_and_savepoints(session):
     assert session in internals.all_sessions()
     assert internals.connections_of(session.get_transaction()) == {connection}
     with connection.begin_nested(), connection.begin_nested():
-        assert internals.savepoint_depth(connection) == 2
+        assert internals.savepoint_names(connection) == ["sa_savepoint_1", "sa_savepoint_2"]
 
 
 def test_autocommit_is_seen_on_the_engine_and_on_the_connection():

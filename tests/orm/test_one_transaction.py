@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import func, insert, select
+from sqlalchemy import func, insert, select, text
 
 from artisan_py import DB, Cache, Dispatchable, Event, Job, Queue, ShouldDispatchAfterCommit, runtime
 from tests.support.models import Note, saved, titles
@@ -281,3 +281,31 @@ def test_a_job_that_is_run_at_once_and_only_reads_leaves_the_write_lock_free(run
         seen.extend([Reads().dispatch_sync(), in_another_thread(runtime.application().database.is_write_locked)])
 
     assert (run(handle), seen) == (None, [False, False])
+
+
+@pytest.mark.only("postgres")
+@pytest.mark.parametrize(
+    ("statement", "is_done"),
+    [
+        (select(func.count(Note.id)).where(Note.id.in_([1, 2])), True),
+        (text("SELECT title FROM notes"), True),
+        (select(func.add_note()), False),
+        (text('SELECT * FROM public."add_note" ()'), False),
+        (text("INSERT INTO notes (title, views) VALUES ('a', 0) RETURNING id"), False),
+        (text("WITH new AS (INSERT INTO notes VALUES (1, 'a', 0) RETURNING id) SELECT id FROM new"), False),
+        (text("DO $$ BEGIN PERFORM add_note(); END $$"), False),
+    ],
+    ids=["count", "text", "function", "quoted", "returning", "with", "do"],
+)
+def test_a_job_whose_connection_died_is_done_only_if_it_surely_wrote_nothing(run, committed, statement, is_done):
+    with DB.transaction() as session:
+        adds = "INSERT INTO notes (title, views) VALUES ('a', 0) RETURNING id"
+        session.execute(text(f"CREATE FUNCTION add_note() RETURNS int AS $$ {adds} $$ LANGUAGE sql"))
+
+    def handle(self):
+        pid = DB.session().scalar(select(func.pg_backend_pid()))
+        DB.session().execute(statement)
+        assert committed(f"SELECT pg_terminate_backend({pid}, 20000)") == [True]
+
+    error = run(handle)
+    assert (error is None, "AssertionError" in str(error), titles()) == (is_done, False, [])

@@ -3,7 +3,8 @@
 import asyncio
 import gc
 import logging
-from contextlib import suppress
+import sys
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import pytest
@@ -11,7 +12,7 @@ from sqlalchemy import create_engine, event, insert, select, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, sessionmaker
 
-from artisan_py import DB, ConfigurationError, Dispatchable, DispatchError, Event, Job, Queue, ShouldQueue
+from artisan_py import DB, Cache, ConfigurationError, Dispatchable, DispatchError, Event, Job, Queue, ShouldQueue
 from artisan_py.orm import write_lock
 from tests.support.models import Base, Note, saved, titles
 from tests.support.waiting import in_another_thread
@@ -498,3 +499,26 @@ def test_a_dispatch_does_not_fail_the_write_of_code_that_is_still_reading_a_resu
             session.execute(write)
         session.commit()
     assert (read, committed_jobs(), titles()) == (names, 4, names + ["new"] * 4)
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("in_savepoint", [False, True])
+@pytest.mark.parametrize("begins", ["statement", "driver"] if sys.version_info >= (3, 12) else ["statement"])
+def test_our_own_writes_do_not_fail_the_write_of_a_transaction_that_has_read(own_engine, begins, in_savepoint, ending):
+    if begins == "driver":
+        event.listen(own_engine, "connect", lambda connection, _: setattr(connection, "autocommit", False))
+    else:
+        event.listen(own_engine, "connect", lambda connection, _: setattr(connection, "isolation_level", None))
+        event.listen(own_engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    Cache.put("count", 0)
+    with Session(own_engine) as session:
+        with session.begin_nested() if in_savepoint else nullcontext():
+            session.scalar(select(Note.id))
+            Cache.put("key", "value"), Cache.increment("count"), Queue.pause("other")
+            with Cache.lock("lock", 10):
+                Cache.increment("count")
+            assert in_another_thread(lambda: (Cache.get("key"), Cache.get("count"))) == ("value", 2)
+            add_and_flush(session)
+        getattr(session, ending)()
+    assert (titles(), Cache.get("count"), Queue.is_paused("other")) == (["a"] * (ending == "commit"), 2, True)

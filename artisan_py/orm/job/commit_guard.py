@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from sqlalchemy import Connection, event
@@ -15,7 +15,7 @@ from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import JobScope
-from artisan_py.orm import internals, tracking, write_lock
+from artisan_py.orm import internals, roles, tracking, write_lock
 from artisan_py.orm.transactions import Work, run_plainly, work_of
 from artisan_py.payload import display_name
 from artisan_py.storage.backends import urls
@@ -52,7 +52,9 @@ class CommitGuard:
     def had_nothing_to_commit(self) -> bool:
         """Ask once `commit_with` has failed."""
         last = self._last
-        return last is not None and not any(work.seen_to_write or work.when_committed for work in last.works)
+        return last is not None and not any(
+            work.seen_to_write or work.may_have_written or work.when_committed for work in last.works
+        )
 
     def _before_commit(self, session: Session) -> None:
         if not self.is_active or session.in_nested_transaction():
@@ -65,6 +67,11 @@ class CommitGuard:
         written = [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
         queue = self._store.database.identity
         connection = next((one for one in written if urls.identity(one.engine) == queue), None)
+        with roles.as_the_queue(connection, self._store.database) if connection else nullcontext():
+            self._store_beside(written, connection)
+
+    def _store_beside(self, written: list[Connection], connection: Connection | None) -> None:
+        """`connection` is the one among them that is on the queue's database."""
         if self._outcome and connection:
             self._stored = self._settle(connection, self._outcome)
         elif written:
@@ -130,9 +137,9 @@ def commit_keeping_values(session: Session) -> None:
 
 
 def _if_written(work: Work) -> Connection | None:
-    """Or locked: the outcome then belongs in the same transaction, so that the locks last as long as the job."""
+    """Or locked, or awaited by an event: the locks must last until the outcome is stored, and the event follow it."""
     connection = work.live_connection()
-    if connection is None or work.has_writes(ask=False) or write_lock.is_held_by(work):
+    if connection is None or work.when_committed or work.has_writes(ask=False) or write_lock.is_held_by(work):
         return connection
     if connection.dialect.name == "postgresql":
         # A SELECT can write too, through a function. A transaction that a failed read has aborted wrote nothing.
