@@ -231,7 +231,11 @@ class Sessions:
         for caller, work in joining.open_transactions(self._database.identity):
             is_usable = not caller.bind.dialect.is_async or bridge.can_suspend()
             is_at_risk = not work.is_jobs and write_lock.is_open(work)
-            if is_at_risk and is_usable and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection))):
+            if (
+                is_at_risk
+                and is_usable
+                and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection)))
+            ):
                 return caller
         return None
 

@@ -33,11 +33,10 @@ class Model:
 
     def __init__(self, place):
         self.place, self.rows, self.jobs = place, [], []
-        self.of_job = []
         self.begin_anew()
 
     def begin_anew(self):
-        self.levels, self.of_request = [{"rows": [], "jobs": []}], []
+        self.levels, self.of_request, self.of_job = [{"rows": [], "jobs": []}], [], []
         self.is_open = self.has_read = self.is_explicit = False
 
     def has_written(self):
@@ -78,7 +77,6 @@ class Model:
         if committed:
             self.rows += [number for level in self.levels for number in level["rows"]]
             self.jobs += [number for level in self.levels for number in level["jobs"]] + self.of_job
-            self.of_job = []
         if committed or not (self.has_written() or any(level["jobs"] for level in self.levels)):
             self.jobs += self.of_request
         self.begin_anew()
