@@ -29,6 +29,10 @@ class UnknownCodeError(PayloadError):
     """A stored class, field or enum member does not fit this process's code. Another version's may run it."""
 
 
+class StepError(ArtisanError):
+    """A job uses its steps in a way that cannot work, so another try would not help."""
+
+
 class ModelNotFoundError(ArtisanError):
     """The row of a model that a job carries is gone."""
 

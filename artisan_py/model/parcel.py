@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from artisan_py.model.flows import BatchOptions
 from artisan_py.model.job import NewJob
+from artisan_py.model.steps import WakeEvent
 
 _MOST_JOBS, _MOST_BYTES = 1000, 1 << 20
 
@@ -19,6 +20,8 @@ class Parcel:
     """Only if the parcel creates the batch."""
     only: NewJob | None = None
     """The job, if the parcel is just that."""
+    event: WakeEvent | None = None
+    """In the place of jobs. It is placed as they are, and so shares its dispatcher's fate."""
     ids: Sequence[int] = ()
     """Reserved for its jobs while it is held, so that `dispatch` can return one."""
     dispatched_at: float | None = None

@@ -61,7 +61,8 @@ class SkippedMembers:
         """With the links behind them."""
         skipped, after = self._skipped, 0
         while rows := self._page(connection, batch_id, after, skipped.c.chain_id):
-            connection.execute(delete(skipped).where(skipped.c.id.in_([job_id for job_id, _ in rows])))
+            for key in (skipped.c.id, *(table.c.job_id for table in self._database.tables.belongings)):
+                connection.execute(delete(key.table).where(key.in_([job_id for job_id, _ in rows])))
             self._chains.end(connection, [chain_id for _, chain_id in rows if chain_id])
             after = rows[-1].id
 

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from artisan_py.model.flows import BatchOptions
 from artisan_py.model.job import NewJob
 from artisan_py.model.parcel import Parcel
+from artisan_py.model.steps import WakeEvent
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.workers.liveness import LifeLocks
@@ -27,6 +28,7 @@ class HeldJobs:
     def keep(self, connection: Connection, parcel: Parcel, owner_id: int, lease: float) -> None:
         about = {name: getattr(parcel, name) for name in _DESCRIBING}
         about |= {"ids": list(parcel.ids), "batch_options": parcel.batch_options and parcel.batch_options.dump()}
+        about["event"] = parcel.event and parcel.event._asdict()
         chunks = ({"jobs": [job._asdict() for job in chunk]} for chunk in parcel.chunks)
         keeping = insert(self._held).values(id=parcel.ids[0], owner_id=owner_id, expires_at=self._database.now + lease)
         for position, record in enumerate(itertools.chain([about], chunks)):
@@ -62,6 +64,7 @@ class HeldJobs:
         about = json.loads(row.record)
         options = about["batch_options"] and BatchOptions.load(about["batch_options"])
         described: Any = {name: about[name] for name in _DESCRIBING}
+        described["event"] = about["event"] and WakeEvent(**about["event"])
         transitions.submit(
             [Parcel(self._chunks(connection, row.id), batch_options=options, ids=about["ids"], **described)]
         )

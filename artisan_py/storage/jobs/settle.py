@@ -45,21 +45,21 @@ class Settler:
         def claimed(build: Callable[[Any], Any], **columns: Any) -> ForJobs:
             return ForJobs(backend, jobs.c.id, build, "worker", started=Double, **columns)
 
-        self._confirm = claimed(lambda row: select(jobs.c.id).where(self._is_ours(row)).with_for_update())
+        self._confirm = claimed(lambda row: select(jobs.c.id).where(self.is_ours(row)).with_for_update())
         self._delete = claimed(
-            lambda row: delete(jobs).where(self._is_ours(row)).returning(backend.announcing(jobs.c.id))
+            lambda row: delete(jobs).where(self.is_ours(row)).returning(backend.announcing(jobs.c.id))
         )
         self._delete_plain = ForJobs(
             backend, jobs.c.id, lambda row: delete(jobs).where(self._is_workers(row)).returning(jobs.c.id), "worker"
         )
-        self.history = History(database, self._is_ours, self._is_workers) if keeps_history else None
+        self.history = History(database, self.is_ours, self._is_workers) if keeps_history else None
         self._fail = claimed(self._failing, **_FAILURE, owes_hook=Integer)
         self._set_aside = claimed(self._setting_aside)
         self._requeue = claimed(self._requeuing, **_FAILURE, **_RETURN, unique=BigInteger)
-        self._drop_status, *self._drop_belongings = (
-            ForJobs(backend, table.c.job_id, partial(_deleting, table))
-            for table in (statuses, *database.tables.belongings)
-        )
+        self._drop_status = ForJobs(backend, statuses.c.job_id, lambda row: delete(statuses).where(row.matches))
+        self._drop_belongings = [
+            ForJobs(backend, table.c.job_id, partial(self._dropping, table)) for table in database.tables.belongings
+        ]
         self._keep_result = ForRows(
             backend, self._keeping, job=BigInteger, name=Text, queue=Text, result=Text, ttl=Double
         )
@@ -125,10 +125,16 @@ class Settler:
         if not self.history:
             self.drop_belongings(connection, [one.claim.id for one in ended if one.has_status])
 
+    def _dropping(self, table: Table, row: Any) -> Any:
+        """A batch keeps its skipped members for a retry beyond their records, and they must then resume."""
+        skipped = self._database.tables.skipped_jobs
+        kept = select(skipped.c.id).where(skipped.c.id == table.c.job_id).correlate(table).scalar_subquery()
+        return delete(table).where(row.matches, kept.is_(None))
+
     def _is_workers(self, row: Any) -> Any:
         return row.matches & (self._jobs.c.worker_id == _WORKER)
 
-    def _is_ours(self, row: Any) -> Any:
+    def is_ours(self, row: Any) -> Any:
         """The claim token. A job that was taken over, cleared or claimed anew no longer matches it."""
         jobs = self._jobs
         is_workers = jobs.c.worker_id.is_not_distinct_from(_WORKER)
@@ -140,14 +146,14 @@ class Settler:
         values |= {"attempts": jobs.c.attempts - row.unentered, "failed_at": self._database.now}  # type: ignore[dict-item]
         values |= {"exception": row.kind, "message": row.text, "traceback": row.trace}
         values["hook_worker_id"] = case((row.owes_hook == constant(1), jobs.c.worker_id))  # type: ignore[assignment]
-        ours = select(*values.values()).where(self._is_ours(row)).with_for_update(of=jobs)
+        ours = select(*values.values()).where(self.is_ours(row)).with_for_update(of=jobs)
         return insert(failed).from_select(list(values), ours).returning(failed.c.id)
 
     def _setting_aside(self, row: Any) -> Any:
         jobs = self._jobs
         values: dict[str, Any] = {name: jobs.c[name] for name in (*DESCRIPTION, "id", "created_at", "retry_until")}
         values["available_at"] = func.coalesce(jobs.c.due_before_skip, jobs.c.available_at)
-        ours = select(*values.values()).where(self._is_ours(row)).with_for_update(of=jobs)
+        ours = select(*values.values()).where(self.is_ours(row)).with_for_update(of=jobs)
         return insert(self._database.tables.skipped_jobs).from_select(list(values), ours)
 
     def _requeuing(self, row: Any) -> Any:
@@ -169,7 +175,7 @@ class Settler:
             last_traceback=func.coalesce(row.trace, jobs.c.last_traceback),
             unique_key=func.coalesce(row.unique, jobs.c.unique_key),
         )
-        return requeuing.where(self._is_ours(row)).returning(jobs.c.id)
+        return requeuing.where(self.is_ours(row)).returning(jobs.c.id)
 
     def _keeping(self, row: Any) -> Any:
         names = ["job_id", "name", "queue", "result", "expires_at"]
@@ -178,10 +184,6 @@ class Settler:
         return upsert.on_conflict_do_update(
             index_elements=names[:1], set_={name: upsert.excluded[name] for name in names[1:]}
         )
-
-
-def _deleting(table: Table, row: Any) -> Any:
-    return delete(table).where(row.matches)
 
 
 def _kept(one: Settlement) -> tuple[str, float] | None:
