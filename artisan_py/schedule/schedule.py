@@ -1,6 +1,8 @@
 """What the `Schedule` facade offers."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from os import PathLike
 from typing import TypeVar
 
@@ -39,20 +41,26 @@ class Schedule:
                 earlier.check_variables()
         return self._add(task)
 
-    def identities(self, task: Task) -> list[str]:
-        """The names of the task's rows. A new timing makes a new task, which has missed no tick.
+    def identifier(self) -> Callable[[Task], list[str]]:
+        """Gives the names of a task's rows, as the schedule stands. A new timing makes a task that has missed no tick.
 
         The name with the fingerprint stays the task's own, whatever comes and goes beside it. One that has no namesake
         also takes the name without it, since an argument such as today's date may differ from host to host.
         """
-        timing, fingerprint = str(task.timing), task.fingerprint
-        shared = f"{task.label} @ {timing}"
-        twins = [one for one in self.tasks if one is not task and one.label == task.label and str(one.timing) == timing]
-        if any(twin.fingerprint == fingerprint for twin in twins):
-            raise _ambiguous(task)
-        if not fingerprint:
-            return [shared]
-        return [f"{shared} #{fingerprint}"] if twins else [shared, f"{shared} #{fingerprint}"]
+        namesakes: defaultdict[str, list[Task]] = defaultdict(list)
+        for task in self.tasks:
+            namesakes[_shared_name(task)].append(task)
+        fingerprints = cache(lambda shared: Counter(task.fingerprint for task in namesakes[shared]))
+
+        def identities(task: Task) -> list[str]:
+            shared, fingerprint = _shared_name(task), task.fingerprint
+            if fingerprints(shared)[fingerprint] > 1:
+                raise _ambiguous(task)
+            if not fingerprint:
+                return [shared]
+            return [f"{shared} #{fingerprint}"] if len(namesakes[shared]) > 1 else [shared, f"{shared} #{fingerprint}"]
+
+        return identities
 
     def find(self, kind: type[Wrapped], job: ScheduledWork) -> Wrapped:
         """The task that a queued job stands for, and never a namesake that does other work."""
@@ -82,6 +90,10 @@ class Schedule:
             )
         self.tasks.append(task)
         return task
+
+
+def _shared_name(task: Task) -> str:
+    return f"{task.label} @ {task.timing}"
 
 
 def _ambiguous(task: Task) -> ConfigurationError:

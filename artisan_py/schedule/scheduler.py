@@ -26,6 +26,8 @@ logger = logging.getLogger("artisan_py.schedule")
 _LONGEST_SLEEP = 30.0
 _OUTAGE_SLEEP = 1.0
 
+_Identify = Callable[[Task], list[str]]
+
 
 class Report(NamedTuple):
     """What became of one tick."""
@@ -88,20 +90,20 @@ class Scheduler:
                 pause, in_outage = _OUTAGE_SLEEP, True
 
     def listing(self) -> list[TaskListing]:
-        ticks = self._store.ticks()
-        return [self._describe(task, ticks) for task in self._schedule.tasks]
+        ticks, identify = self._store.ticks(), self._schedule.identifier()
+        return [self._describe(task, ticks, identify) for task in self._schedule.tasks]
 
     def _round(self, ticks: Ticks, report: Callable[[Report], object]) -> float:
         """Returns when the next tick is."""
-        outage, present = None, []
+        outage, present, identify = None, [], self._schedule.identifier()
         for task in self._schedule.tasks:
             with suppress(Exception):  # Its tick reports it.
-                present += self._schedule.identities(task)
+                present += identify(task)
         ticks = self._store.take_roll(ticks, present)
         for task in self._schedule.tasks:
             try:
                 # Nothing that one task's conditions add to the context travels with the next one's job.
-                outcome = contextvars.copy_context().run(self._tick, task, ticks)
+                outcome = contextvars.copy_context().run(self._tick, task, ticks, identify)
             except DatabaseUnavailableError as error:
                 outage, outcome = error, None
             except (Exception, SystemExit) as error:
@@ -114,9 +116,10 @@ class Scheduler:
             raise outage
         return min((task.timing.next_after(ticks.now) for task in self._schedule.tasks), default=math.inf)
 
-    def _tick(self, task: Task, ticks: Ticks) -> Report | None:
+    def _tick(self, task: Task, ticks: Ticks, identify: _Identify) -> Report | None:
         """An error before the row advances leaves the tick due, so the next round tries it again."""
-        identities, queue = self._identities(task), self._app.queue
+        task.check_hours()
+        identities, queue = identify(task), self._app.queue
         tick = task.timing.latest(self._store.enrol(ticks, identities, _before_this_minute(ticks.now)), ticks.now)
         if tick is None:
             return None
@@ -134,10 +137,6 @@ class Scheduler:
         else:
             queue.push(task.as_job(), task.queue)
         return Report(task, "DONE")
-
-    def _identities(self, task: Task) -> list[str]:
-        task.check_hours()
-        return self._schedule.identities(task)
 
     def _excuse(self, task: Task, tick: float, ticks: Ticks) -> str | None:
         if ticks.is_paused and not task.runs_when_paused:
@@ -191,10 +190,11 @@ class Scheduler:
         finally:
             container.end_scope(scope)
 
-    def _describe(self, task: Task, ticks: Ticks) -> TaskListing:
+    def _describe(self, task: Task, ticks: Ticks, identify: _Identify) -> TaskListing:
         timing, row, problem = task.timing, None, None
         try:
-            row = ticks.of(self._identities(task))
+            task.check_hours()
+            row = ticks.of(identify(task))
         except ArtisanError as error:
             problem = str(error)
         last, job_id = (row.last_tick, row.last_job_id) if row else (None, None)
