@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from artisan_py import laravel, payload
+from artisan_py import laravel, payload, tracing
 from artisan_py.errors import PayloadError
 from artisan_py.hints import is_function
 
@@ -132,6 +132,8 @@ def _call_in_scope(function: Callable[[], Any], /, data: Values = None, hidden: 
 
 def dump() -> str | None:
     values = _values.get()
+    if tracing.tracer and (carried := tracing.tracer.to_carry()):
+        values = {**values, _HIDDEN: Context.all_hidden() | carried}
     return payload.encode(values, name="context") if values else None
 
 

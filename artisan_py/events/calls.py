@@ -1,12 +1,14 @@
 """The calls that one kind of event leads to, worked out once so that a dispatch is a plain loop."""
 
 import asyncio
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, cast
 
-from artisan_py import bridge
+from artisan_py import bridge, tracing
 from artisan_py.errors import DispatchError
 from artisan_py.events.dispatchable import ShouldDispatchAfterCommit
 from artisan_py.events.listener import Listener
@@ -28,6 +30,9 @@ class Plan:
     named: bool
     after_commit: bool
     first_async: Listener | None
+    name: str
+    template: str | None
+    """The wildcard that stands for a name that nobody listens to exactly. Such a name may hold an id."""
 
     def refuse_to_block_the_loop(self, advice: str) -> None:
         if self.first_async and asyncio._get_running_loop() and not bridge.can_suspend():
@@ -41,6 +46,16 @@ class Plan:
                 break
             results.append(result)
         return results
+
+    def run_traced(
+        self, tracer: tracing.Tracer, run: Callable[["Plan", object], list[Any]], subject: object
+    ) -> list[Any]:
+        with tracer.event(self.name, self.template):
+            calls = (
+                call if listener.after_commit else _in_span(call, self.name, self.template, listener)
+                for listener, call in zip(self.listeners, self.calls, strict=True)
+            )
+            return run(replace(self, calls=tuple(calls)), subject)
 
     def run_until_answered(self, subject: object) -> list[Any]:
         for call in self.calls:
@@ -57,15 +72,19 @@ class Planner:
 
     def plan(self, event: EventKey, registrations: list[Registration]) -> Plan:
         listeners = tuple(registration.listener for registration in registrations)
+        is_matched = isinstance(event, str) and all(is_wildcard(one.event) for one in registrations)
+        template = event_name(registrations[0].event) if registrations and is_matched else None
         return Plan(
             listeners,
-            calls=tuple(self._call(event, registration) for registration in registrations),
+            calls=tuple(self._call(event, template, registration) for registration in registrations),
             named=isinstance(event, str),
             after_commit=isinstance(event, type) and issubclass(event, ShouldDispatchAfterCommit),
             first_async=next((listener for listener in listeners if listener.is_async and not listener.queued), None),
+            name=event_name(event),
+            template=template,
         )
 
-    def _call(self, event: EventKey, registration: Registration) -> Call:
+    def _call(self, event: EventKey, template: str | None, registration: Registration) -> Call:
         listener, name, named = registration.listener, event_name(event), isinstance(event, str)
         invoke = self._invoker(listener, 2 if is_wildcard(registration.event) else 0 if named else 1)
         call: Call
@@ -74,7 +93,9 @@ class Planner:
         else:
             call = (lambda payload: invoke(*payload[: listener.most_arguments])) if named else invoke
         if listener.after_commit:
-            return lambda subject: self.after_commit(lambda: _finished(call(subject)), subject)
+            return lambda subject: self.after_commit(
+                functools.partial(_in_span(call, name, template, listener), subject), subject
+            )
         return call
 
     def _invoker(self, listener: Listener, fewest_arguments: int) -> Callable[..., Any]:
@@ -104,6 +125,17 @@ class Planner:
         if listener.needs_instance and fewest_arguments == 1 and not injects:
             return invoke_with_event
         return invoke if injects or listener.needs_instance else listener.function
+
+
+def _in_span(call: Call, name: str, template: str | None, listener: Listener) -> Call:
+    """For one use, which also waits for an async listener."""
+    span = tracing.tracer.listener(name, template, listener) if tracing.tracer else nullcontext()
+
+    def traced(subject: object) -> Any:
+        with span:
+            return _finished(call(subject))
+
+    return traced
 
 
 def _finished(result: Any) -> Any:

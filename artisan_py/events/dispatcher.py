@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
-from artisan_py import bridge
+from artisan_py import bridge, tracing
 from artisan_py.errors import DispatchError
 from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.deferral import Deferral, HeldEvent
@@ -193,10 +193,16 @@ class Dispatcher:
             return []
         if self.interceptors and self._is_intercepted(event, payload):
             return []
+        if tracing.tracer and plan.calls:
+            return plan.run_traced(tracing.tracer, run, payload if plan.named else event)
         return run(plan, payload if plan.named else event)
 
     def _send_committed(self, plan: Plan, run: Callable[[Plan, object], list[Any]], event: object) -> None:
-        if not self._is_intercepted(event, ()):
+        if self._is_intercepted(event, ()):
+            return
+        if tracing.tracer and plan.calls:
+            plan.run_traced(tracing.tracer, run, event)
+        else:
             run(plan, event)
 
     def _is_intercepted(self, event: object, payload: tuple[Any, ...]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from artisan_py import tracing
 from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError
 from artisan_py.model.flows import BatchOptions, LinkedBatch, catch_id, new_id
@@ -52,6 +53,8 @@ class Composer:
 
     def parcel(self, submission: Submission) -> Parcel:
         options, spool, flow = self.batch_options(submission), Spool(self.rows(submission)), submission.flow
+        if tracing.tracer:
+            tracing.tracer.describe_dispatch(spool, submission.batch_id)
         if not submission.is_flow:
             return Parcel(spool, only=spool.only)
         return Parcel(

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
+from artisan_py import tracing
 from artisan_py.model.flows import batch_awaiting
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
@@ -49,6 +50,7 @@ class SyncReceiver(Receiver):
         # Threads that get here together must all use one store, and since 3.12 `cached_property` has no lock.
         return cast(JobStore, vars(self).setdefault("store", JobStore(database)))
 
+    @tracing.as_dispatch
     def receive(self, submission: Submission) -> Receipt:
         composer = self.composer()
         parcel = composer.parcel(submission)
