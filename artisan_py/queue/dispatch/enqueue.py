@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
+from artisan_py import tracing
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import joining, requests, tracking, write_lock
@@ -29,6 +30,7 @@ class DatabaseReceiver(Receiver):
     def _holds(self) -> Holds:
         return Holds(self.queue.store, self.queue.lease)
 
+    @tracing.as_dispatch
     def receive(self, submission: Submission) -> Receipt:
         composer = self.composer()
         parcel = composer.parcel(submission)

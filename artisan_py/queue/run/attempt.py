@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
-from artisan_py import context
+from artisan_py import context, tracing
 from artisan_py.errors import JobExpiredError, JobTimeoutError, ModelNotFoundError, PayloadError, UnknownCodeError
 from artisan_py.model import records
 from artisan_py.model.guards import Guards
@@ -67,6 +67,8 @@ class Attempts:
         if job_scope.get() is not run:
             self._enter(run)
         error, settlement = run.exception, run.settlement
+        if error is not None and tracing.tracer:
+            tracing.tracer.note_stored_error(run)
         details: tuple[object, ...] = (settlement.delay,) if settlement.goes_back else ()
         if isinstance(error, JobTimeoutError):
             self._announce_afterwards(run, lifecycle.JobTimedOut, error)
@@ -92,6 +94,7 @@ class Attempts:
         self._heard = set(filter(self._events.has_listeners, lifecycle.JobEvent.__subclasses__()))
 
     def _make(self, run: Run) -> None:
+        end_span = tracing.tracer and tracing.tracer.begin_attempt(run)
         try:
             self._try(run)
         except BaseException as error:
@@ -100,6 +103,8 @@ class Attempts:
             run.clean_up()
             for parcel in run.held or ():
                 parcel.is_held = False
+            if end_span:
+                end_span()
 
     def _try(self, run: Run) -> None:
         claim = run.claim

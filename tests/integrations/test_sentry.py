@@ -1,0 +1,109 @@
+"""Sentry's SDK patches much of the interpreter for good, so it runs in a worker of its own."""
+
+import json
+
+import pytest
+
+SECRET = "4711-private"
+PROVIDER = """
+    import atexit, json, os
+
+    import sentry_sdk
+    from sentry_sdk.integrations.logging import LoggingIntegration
+    from sentry_sdk.transport import Transport
+
+    from artisan_py.integrations.sentry import ArtisanIntegration
+
+    events = []
+    atexit.register(lambda: print(json.dumps(events)))
+
+    class InMemory(Transport):
+        def capture_envelope(self, envelope):
+            events.extend(filter(None, [envelope.get_event()]))
+
+    others = [LoggingIntegration(event_level=40)] if os.environ["SENTRY_READS_LOGS"] == "yes" else []
+    sentry_sdk.init(transport=InMemory(), integrations=[ArtisanIntegration(), *others])
+    sentry_sdk.get_global_scope().set_tag("service", "shop")
+"""
+JOBS = """
+    from dataclasses import dataclass
+
+    import sentry_sdk
+
+    from artisan_py import Job, ShouldBeEncrypted
+
+    class Twice(Job):
+        tries = 2
+        queue = "mail"
+
+        def handle(self):
+            sentry_sdk.set_tag("customer", "ada")
+            raise ValueError("plain")
+
+        def failed(self, error):
+            raise LookupError("hook")
+
+    class Async(Job):
+        async def handle(self):
+            raise KeyError("async")
+
+    class ReportsItself(Job):
+        def handle(self):
+            sentry_sdk.capture_message("message")
+            sentry_sdk.capture_exception(error := OSError("reported"))
+            raise error
+
+    class LosesItsResult(Job):
+        keep_result = 60
+
+        def handle(self):
+            return object()
+
+    class Fine(Job):
+        def handle(self):
+            pass
+
+    @dataclass
+    class Encrypted(Job, ShouldBeEncrypted):
+        text: str
+
+        def handle(self):
+            raise TypeError(self.text)
+"""
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize(("reads_logs", "concurrency"), [("no", 1), ("yes", 3)])
+def test_each_error_arrives_once_with_its_job(project, boot, reads_logs, concurrency):
+    key = "base64:" + "A" * 43 + "="
+    boot(app_key=key)
+    project.write("app/jobs/all.py", JOBS)
+    from app.jobs import all as jobs
+
+    kinds = [jobs.Twice(), jobs.Async(), jobs.ReportsItself(), jobs.LosesItsResult(), jobs.Fine()]
+    ids = {type(job).__name__: job.dispatch() for job in [*kinds, jobs.Encrypted(SECRET)]}
+    project.write("app/providers/sentry.py", PROVIDER)
+    flags = ["--stop-when-empty", "--queue=mail,default", f"--concurrency={concurrency}"]
+    worker = project.run("queue:work", *flags, APP_KEY=key, SENTRY_READS_LOGS=reads_logs, SENTRY_DSN=None)
+    [events] = [json.loads(line) for line in worker.stdout.splitlines() if line.startswith("[")]
+
+    def summary(event):
+        what = event["exception"]["values"][-1]["type"] if "exception" in event else "text"
+        return event["transaction"], what, event["tags"]["job.attempt"]
+
+    assert sorted(map(summary, events)) == [
+        ("Async", "KeyError", "1"),
+        ("Encrypted", "TypeError", "1"),
+        ("LosesItsResult", "text", "1"),
+        ("ReportsItself", "OSError", "1"),
+        ("ReportsItself", "text", "1"),
+        ("Twice", "LookupError", "2"),
+        ("Twice", "ValueError", "1"),
+        ("Twice", "ValueError", "2"),
+    ]
+    for event in events:
+        tags, name = event["tags"], event["transaction"]
+        assert (tags["job.name"], tags["job.id"], tags["service"]) == (name, str(ids[name]), "shop")
+        assert (tags["job.queue"], tags.get("customer")) == (("mail", "ada") if name == "Twice" else ("default", None))
+    assert SECRET not in json.dumps(events)
+    assert "ValueError: plain" in worker.stderr
