@@ -39,7 +39,10 @@ def on_model(mapper: Mapper[Any]) -> bool:
 
 
 def _any_foreign(events: Iterable[Iterable[Any]]) -> bool:
-    return not all(getattr(hook, "func", hook).__module__.startswith(_OURS) for hook in chain.from_iterable(events))
+    for hook in chain.from_iterable(events):  # noqa: SIM110  (a generator would double the time)
+        if not getattr(hook, "func", hook).__module__.startswith(_OURS):
+            return True
+    return False
 
 
 @functools.lru_cache(maxsize=64)

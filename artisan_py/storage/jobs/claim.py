@@ -78,11 +78,12 @@ class Claims:
         self.turns.begin(is_plain)
         if data:
             self.turns.be_brief()
-            data.store(self.connection)
         settled = transitions.settle(finished, worker_id)
         claims = fetched = self.turns.claim(queues, free, meanwhile) if free else []
-        if data and not set(settled()).issuperset(data.writers):
-            raise ClaimLostError("A job that has written is no longer this worker's.")
+        if data:
+            if not set(settled()).issuperset(data.writers):
+                raise ClaimLostError("A job that has written is no longer this worker's.")
+            data.store(self.connection)
         if any(map(_GUARDS, claims)):
             gone = self._lock_guards(list(filter(_GUARDS, claims)), finished)
             claims, turned_away = transitions.start([claim for claim in claims if claim.id not in gone], worker_id)
