@@ -5,10 +5,11 @@ import itertools
 import uuid
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
 
 import pytest
-from sqlalchemy import JSON, ForeignKey, String, TypeDecorator, event, func, select, text, update
+from sqlalchemy import JSON, ForeignKey, Numeric, String, TypeDecorator, event, func, select, text, update
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from artisan_py import DB, Event, Job, JobProcessed, Queue, WithoutOverlapping
@@ -67,6 +68,20 @@ class Draft(Base):
     body: Mapped[str] = mapped_column(default=lambda context: f"draft {context.get_current_parameters()['id']}")
     version: Mapped[int] = mapped_column()
     __mapper_args__ = {"version_id_col": version}  # noqa: RUF012
+
+
+class Sample(Base):
+    __tablename__ = "samples 100%"
+    id: Mapped[uuid.UUID] = mapped_column(primary_key=True, default=uuid.uuid4)
+    price: Mapped[Decimal | None] = mapped_column(Numeric(8, 2))
+    weight: Mapped[float | None]
+    at: Mapped[datetime | None]
+    day: Mapped[date | None]
+    lasts: Mapped[timedelta | None]
+    is_set: Mapped[bool | None]
+    raw: Mapped[bytes | None]
+    colour: Mapped[Colour | None]
+    details: Mapped[list | None] = mapped_column(JSON)
 
 
 @dataclass
@@ -158,11 +173,12 @@ CHANGES = [
 ]
 
 
-def test_the_rows_are_those_that_each_jobs_own_session_would_write(app, work, commits, monkeypatch):
+@pytest.mark.parametrize("flags", ["", MANY])
+def test_the_rows_are_those_that_each_jobs_own_session_would_write(app, work, commits, monkeypatch, flags):
     def rows():
         items = make_items(2 * len(CHANGES))
         Queue.bulk(map(Do, items, itertools.cycle(CHANGES)))
-        work(MANY)
+        work(flags)
         with DB.engine().begin() as connection:
             edited = connection.execute(text("SELECT id FROM items WHERE edited_at IS NOT NULL ORDER BY 1")).all()
             connection.execute(text("UPDATE items SET edited_at = NULL"))
@@ -175,6 +191,24 @@ def test_the_rows_are_those_that_each_jobs_own_session_would_write(app, work, co
     assert sum(commits) >= 12
     monkeypatch.setattr(plain_models, "is_untouched", lambda session: False)
     assert rows() == together
+
+
+VALUES = {"price": Decimal("1.50"), "weight": 2, "at": datetime(2030, 1, 2, 3, tzinfo=timezone(timedelta(hours=2)))}
+VALUES |= {"day": date(2030, 1, 2), "lasts": timedelta(1), "is_set": True, "raw": b"\0", "colour": Colour.BLUE}
+VALUES |= {"details": [{"a": None}]}
+
+
+def test_values_of_every_type_are_stored_and_loaded_as_a_session_does_it(items, work, commits):
+    with DB.transaction() as session:
+        session.add_all([ours := Sample(), theirs := Sample(**VALUES)])
+    Do(ours, "for name in VALUES: setattr(it, name, VALUES[name])").dispatch()
+    Do(ours, "runs.append(it)").dispatch()
+    work()
+    with DB.session() as session:
+        expected = session.get(Sample, theirs.id)
+        for name in VALUES:
+            assert repr(getattr(runs[-1], name)) == repr(getattr(expected, name))
+    assert commits == [1]
 
 
 @pytest.mark.parametrize("job", [Do, DoAsync])

@@ -7,11 +7,12 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import ClauseElement, Column, Connection, Engine, Row, Table, bindparam, insert, inspect, select, update
+from sqlalchemy import ClauseElement, Column, Connection, Engine, Table, bindparam, insert, inspect, select, update
 from sqlalchemy.orm import InstanceState, Mapper, Session
 from sqlalchemy.orm.exc import StaleDataError
 
 from artisan_py.orm import hooks, internals, tracking
+from artisan_py.orm.job import single_rows
 
 _KEY = "artisan_key"
 _ON_DEMAND = ("select", True, "raise", "raise_on_sql", "dynamic", "write_only")
@@ -32,19 +33,29 @@ class PlainModel:
     def __init__(self, mapper: Mapper[Any], table: Table) -> None:
         self.mapper, self.table = mapper, table
         self._columns: dict[str, Any] = {each.key: each.columns[0] for each in mapper.column_attrs}
-        (key,) = mapper.primary_key
+        key: Any = mapper.primary_key[0]
         self._key_name = mapper.get_property_by_column(key).key
         self._key_place = list(self._columns).index(self._key_name)
-        self._find_one = select(*self._columns.values()).where(key == bindparam(_KEY))
         self._find_many = select(*self._columns.values()).where(key.in_(bindparam(_KEY, expanding=True)))
         self._insert, self._update = insert(self.table).inline(), update(self.table).where(key == bindparam(_KEY))
         self._on_insert, self._on_update = _functions(self.table, "default"), _functions(self.table, "onupdate")
+        self._reader = functools.lru_cache(4)(functools.partial(single_rows.Reader, key, [*self._columns.values()]))
+        self._updater = functools.lru_cache(64)(functools.partial(single_rows.Updater, key))
+        on_update: list[Any] = [column.onupdate for column in table.c if column.onupdate is not None]
+        # Only Core gives the driver the values that a column's own `onupdate` holds.
+        self._needs_core = not all(
+            one.is_callable or (one.is_clause_element and not one.arg.compile().params) for one in on_update
+        )
 
-    def find(self, connection: Connection, keys: Collection[object]) -> dict[object, Row[Any]]:
-        statement, value = (self._find_one, next(iter(keys))) if len(keys) == 1 else (self._find_many, list(keys))
-        return {row[self._key_place]: row for row in connection.execute(statement, {_KEY: value}).all()}
+    def find(self, connection: Connection, keys: Collection[object]) -> dict[object, Sequence[Any]]:
+        rows: Sequence[Sequence[Any]]
+        if len(keys) == 1 and single_rows.can_serve(connection):
+            rows = self._reader(connection.dialect).read(connection, *keys)
+        else:
+            rows = connection.execute(self._find_many, {_KEY: list(keys)}).all()
+        return {row[self._key_place]: row for row in rows}
 
-    def attach(self, session: Session, row: Row[Any]) -> object:
+    def attach(self, session: Session, row: Sequence[Any]) -> object:
         values = zip(self._columns, row, strict=True)
         return internals.as_if_loaded(session, self.mapper, (row[self._key_place],), values)
 
@@ -73,13 +84,18 @@ class PlainModel:
 
     def store(self, connection: Connection, changes: Sequence[Change]) -> None:
         """All are new rows or all are old ones, and they have the same columns."""
-        if changes[0].key is None:
+        first = changes[0]
+        if first.key is None:
             connection.execute(self._insert, [change.values for change in changes])
             return
-        rows = [{**change.values, _KEY: change.key} for change in changes]
-        for some in [rows] if connection.dialect.supports_sane_multi_rowcount else ([row] for row in rows):
-            if connection.execute(self._update, some).rowcount != len(some):
-                raise StaleDataError(f"The {self.mapper.class_.__name__} with the key {some[0][_KEY]!r} is gone.")
+        if len(changes) == 1 and single_rows.can_serve(connection) and not self._needs_core:
+            updated = self._updater(tuple(first.values), connection.dialect).update(connection, first.key, first.values)
+        else:
+            rows = [{**change.values, _KEY: change.key} for change in changes]
+            lists = [rows] if connection.dialect.supports_sane_multi_rowcount else [[row] for row in rows]
+            updated = sum(connection.execute(self._update, some).rowcount for some in lists)
+        if updated != len(changes):
+            raise StaleDataError(f"The {self.mapper.class_.__name__} that the job has changed no longer exists.")
 
     def refers_to(self, other: "PlainModel") -> bool:
         return any(key.references(other.table) for key in self.table.foreign_keys)
