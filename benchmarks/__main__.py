@@ -12,7 +12,7 @@ from benchmarks import chart, interpreters, report
 from benchmarks.bench import Bench
 from benchmarks.databases import TITLES
 from benchmarks.results import Row
-from benchmarks.scenarios import backlog, calls, delays, features, real, resources, sharing, throughput
+from benchmarks.scenarios import backlog, calls, delays, features, real, resources, sharing, steps, throughput
 
 Scenario = Callable[[Bench], Iterator[Row]]
 
@@ -23,7 +23,8 @@ def by_name(*scenarios: Scenario) -> dict[str, Scenario]:
 
 USUAL = by_name(
     *(real.real, throughput.empty, throughput.dispatch, features.features, features.statements),
-    *(delays.wake, delays.commands, calls.calls, backlog.open_transaction),
+    *(steps.steps, backlog.fairness, calls.calls, delays.wake, delays.commands),
+    *(resources.history, backlog.open_transaction, steps.suspended),
 )
 ON_REQUEST = by_name(backlog.backlog, sharing.sleepers, sharing.one_key, delays.crash, resources.memory)
 SCENARIOS = USUAL | ON_REQUEST

@@ -67,5 +67,10 @@ NO_QUEUE = Contender(
     "with no queue, a loop that opens a session for each order, gets it, changes it and commits.",
     worker=(PEERS_PYTHON, PROGRAMS / "with_no_queue.py"),
 )
-PEERS = (HUEY, PGQUEUER, NO_QUEUE)
+DBOS = Contender(
+    "DBOS",
+    "default settings, and on SQLite WAL. Its workflows are called directly, one after another, with no queue.",
+    worker=(PEERS_PYTHON, PROGRAMS / "with_dbos.py"),
+)
+PEERS = (HUEY, PGQUEUER, NO_QUEUE, DBOS)
 PEER_ON = {"sqlite": HUEY, "postgres": PGQUEUER}

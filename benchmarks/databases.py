@@ -2,6 +2,8 @@
 
 import sqlite3
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,9 @@ class SqliteDatabase:
         self._wal_index.seek(8)
         return int.from_bytes(self._wal_index.read(4), sys.byteorder)
 
+    def size(self) -> int:
+        return self.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchall()[0][0]
+
     def checkpoint(self) -> None:
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
@@ -51,8 +56,22 @@ class PostgresDatabase:
         """The server's next transaction id. Only a transaction that writes takes one."""
         return int(self.execute("SELECT pg_snapshot_xmax(pg_current_snapshot())::text").fetchone()[0])
 
+    def size(self) -> int:
+        return self.execute("SELECT pg_database_size(current_database())").fetchone()[0]
+
     def checkpoint(self) -> None:
         self.execute("CHECKPOINT")
+
+    @contextmanager
+    def hurrying_autovacuum(self) -> Iterator[None]:
+        """For a measurement in which seconds stand for hours. By default it comes once a minute."""
+        self.execute("ALTER SYSTEM SET autovacuum_naptime = '2s'")
+        self.execute("SELECT pg_reload_conf()")
+        try:
+            yield
+        finally:
+            self.execute("ALTER SYSTEM RESET autovacuum_naptime")
+            self.execute("SELECT pg_reload_conf()")
 
     def leave_a_transaction_open(self) -> None:
         self._others.append(psycopg.connect(self.url))

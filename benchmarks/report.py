@@ -25,10 +25,17 @@ _VERDICTS = {True: ", met", False: ", **missed**", None: ""}
 
 
 def markdown(rows: Sequence[Row], bench: Bench) -> str:
-    """First the table of docs/performance.md, then the other rows."""
-    tables = [[row for row in rows if row.published is published] for published in (True, False)]
-    parts = [_table(map(cells, table)) for table in tables if table]
-    parts.append("\n".join(f"- {note}" for note in (_method(bench), *_settings(bench), _hardware())))
+    """First the section "Results" of docs/performance.md, then the other rows and each side's settings."""
+    published, others = [row for row in rows if row.published], [row for row in rows if not row.published]
+    verdicts = [row.met for row in others if row.target]
+    parts = [
+        _table(published),
+        f"Of the {len(verdicts)} further targets that `make bench` prints, {verdicts.count(True)} are met.",
+        f"Medians of {bench.rounds} rounds. {_hardware()} {_versions(bench)}",
+        "---",
+        _table(others),
+        "\n".join(f"- {note}" for note in (*_settings(bench), _disturbances(bench))),
+    ]
     if bench.scale != 1 or bench.rounds < 3:
         parts.insert(0, f"**A trial run (scale {bench.scale:g}, rounds {bench.rounds}): not for publication.**")
     return "\n\n".join(parts)
@@ -50,13 +57,14 @@ def _ratio(value: float, target: Target | None = None) -> str:
     return f"{value:.{3 if is_close or value < 0.1 else 2}f}"
 
 
-def _table(lines: Iterable[Sequence[str]]) -> str:
+def _table(rows: Iterable[Row]) -> str:
+    lines = map(cells, rows)
     return "\n".join(f"| {' | '.join(line)} |" for line in (_HEADINGS, ["---"] * len(_HEADINGS), *lines))
 
 
-def _method(bench: Bench) -> str:
+def _disturbances(bench: Bench) -> str:
     return (
-        f"Medians of {bench.rounds} rounds; docs/performance.md has the method. The hypervisor stole over "
+        f"The hypervisor stole over "
         f"{host.MOST_STOLEN:.0%} of the cores' time during {bench.host.repeated} of {bench.host.measurements} "
         f"measurements, which were repeated, and during {bench.host.disturbed} of those that count."
     )
@@ -65,10 +73,10 @@ def _method(bench: Bench) -> str:
 def _settings(bench: Bench) -> Iterator[str]:
     for contender in (OURS, *(peer for peer in PEERS if peer.name in bench.peers_used)):
         yield f"{contender.name}: {contender.settings}"
-    software = [f"Python {platform.python_version()}", versions(sys.executable, OURS.name, "SQLAlchemy", "psycopg")]
-    if bench.peers_used:
-        drivers = ("asyncpg", "uvloop") if "PgQueuer" in bench.peers_used else ()
-        software.append("for the peers " + versions(PEERS_PYTHON, *sorted(bench.peers_used), *drivers))
+
+
+def _versions(bench: Bench) -> str:
+    software = [f"Python {platform.python_version()}", versions(sys.executable, "SQLAlchemy", "psycopg")]
     software.append(f"SQLite {sqlite3.sqlite_version}")
     if "postgres" in vars(bench):
         with psycopg.connect(bench.postgres.url) as connection:
@@ -77,7 +85,9 @@ def _settings(bench: Bench) -> Iterator[str]:
                 for name in ("server_version", "fsync", "synchronous_commit")
             )
         software.append(f"Postgres {version} on the same machine (`fsync={fsync}`, `synchronous_commit={commit}`)")
-    yield f"Versions: {', '.join(software)}."
+    drivers = ("asyncpg", "uvloop") if "PgQueuer" in bench.peers_used else ()
+    peers = f" Peers: {versions(PEERS_PYTHON, *sorted(bench.peers_used), *drivers)}." if bench.peers_used else ""
+    return f"Versions: {', '.join(software)}.{peers}"
 
 
 def _hardware() -> str:

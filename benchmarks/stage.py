@@ -52,7 +52,9 @@ class Stage:
         return result.stdout
 
     def produce(self, action: str, count: int, job: str = "Nothing") -> Any:
-        """Asks the producer, as `programs/producing.py` describes."""
+        """Asks the producer, as `programs/producing.py` describes. A contender that has none finds its own work."""
+        if not self.contender.producer:
+            return None
         print(action, count, self.contender.job_prefix + job, file=self._producer.stdin, flush=True)
         has_answered = select.select([self._producer.stdout], [], [], _PATIENCE)[0]
         if not (answer := has_answered and self._producer.stdout.readline()):

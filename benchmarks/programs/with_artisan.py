@@ -1,5 +1,8 @@
 """Our producer. What `bulk` queues arrives in one commit."""
 
+import itertools
+from importlib import import_module
+
 from app import events, jobs
 from app.models import Order
 from producing import produce
@@ -7,11 +10,22 @@ from sqlalchemy import select
 
 from artisan_py import DB, Bus, Queue
 
+_waiters = itertools.count()
+
+
+def find(name):
+    return getattr(jobs if hasattr(jobs, name) else import_module("app.resuming"), name)
+
 
 def one_by_one(name, numbers):
-    job = getattr(jobs, name)
+    dispatch = arrive if name == "Arrived" else find(name).dispatch
     for number in numbers:
-        job.dispatch(number)
+        dispatch(number)
+
+
+def arrive(place):
+    """Each call is for another of the waiting jobs."""
+    find("Arrived").dispatch(next(_waiters), place)
 
 
 def bulk(name, numbers):
@@ -27,7 +41,7 @@ def bulk(name, numbers):
             for first in numbers[::5]:
                 Bus.chain([plain(number) for number in range(first, first + 5)]).dispatch()
     else:
-        Queue.bulk(map(getattr(jobs, name), numbers))
+        Queue.bulk(map(find(name), numbers))
 
 
 produce(one_by_one, bulk, clear=lambda name, numbers: Queue.clear())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.bench import Bench
+from benchmarks.contenders import ASYNC, MODES, OURS, Contender
 from benchmarks.databases import TITLES
 from benchmarks.results import Row, at_least
 
@@ -32,6 +33,37 @@ def backlog(bench: Bench) -> Iterator[Row]:
         for job, kind in _KINDS.items():
             work = f"{TITLES[dialect]}, empty job, one at a time, among {large:,} jobs {kind}"
             yield Row(work, "/s", rates[job], "Alone", rates[None], at_least(0.8))
+
+
+def fairness(bench: Bench) -> Iterator[Row]:
+    """Drain jobs of 10,000 groups, and jobs of one group while 10,000 others are delayed."""
+    groups = bench.size(10_000)
+    kinds = {"ready": "OwnGroup", "delayed": "OneGroup", None: "Nothing"}
+
+    def measure(dialect: str, ours: Contender, kind: str | None) -> float:
+        """One at a time, the head of the queue is timed, and the rest is cleared."""
+        timed, staying = groups if ours is ASYNC else bench.size(2_000), groups if kind == "delayed" else 0
+        with bench.stage(dialect, ours, purpose=bool(staying)) as stage:
+            if staying and not stage.is_prepared:
+                stage.produce("fill", groups, "DelayedOwnGroup")
+                stage.is_prepared = True
+            stage.stand_by()
+            if kind != "ready" or timed == groups:
+                return stage.drain(timed, kinds[kind], staying=staying)
+            stage.tally.expect(timed)
+            stage.produce("fill", groups, kinds[kind])
+            stage.wait_for_jobs()
+            stage.produce("clear", 0)
+            stage.wait_for_rows(0)
+            return timed / stage.tally.span()
+
+    for dialect in bench.dialects:
+        cases = [(ours, kind) for ours in (OURS, ASYNC) for kind in kinds]
+        rates = bench.medians({case: partial(measure, dialect, *case) for case in cases})
+        for ours, kind in cases:
+            if kind:
+                work = f"{TITLES[dialect]}, empty job, {MODES[ours]}, with {groups:,} fair groups {kind}"
+                yield Row(work, "/s", rates[ours, kind], "Plain", rates[ours, None], at_least(0.6))
 
 
 def open_transaction(bench: Bench) -> Iterator[Row]:

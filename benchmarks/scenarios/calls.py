@@ -45,4 +45,4 @@ def calls(bench: Bench) -> Iterator[Row]:
             continue
         times = {name: Median(rounds) for name, rounds in samples.items()}
         for work, ours, rival, target in rows:
-            yield Row(work, "µs", times[ours], rival, times.get(rival), target)
+            yield Row(work, "µs", times[ours], rival, times.get(rival), target, published=ours in ("classes", "get"))

@@ -11,7 +11,7 @@ from benchmarks.contenders import OURS, PEER_ON, Contender
 from benchmarks.databases import TITLES
 from benchmarks.interpreters import ARTISAN
 from benchmarks.results import Row, at_most
-from benchmarks.stage import kill_with_children
+from benchmarks.stage import Stage, kill_with_children
 
 _RUNS_OF_A_COMMAND = 2
 
@@ -24,21 +24,26 @@ def wake(bench: Bench) -> Iterator[Row]:
         with bench.stage(dialect, contender) as stage:
             if not stage.workers:
                 stage.start_worker()
-            # A first job shows that the worker is up. The next is not counted, and lets it go idle.
+            # A first job shows that the worker is up.
             stage.tally.expect(1)
             stage.produce("fill", 1)
             stage.wait_for_jobs()
-            stage.tally.expect(count)
-            sent_at = stage.produce("paced", count)
-            stage.wait_for_jobs()
-            delays = [started - sent for started, sent in zip(stage.tally.times(), sent_at, strict=True)]
-            return statistics.median(delays[1:]) * 1000
+            return median_delay(stage, count, "Nothing")
 
     for dialect in bench.dialects:
         peer, target = PEER_ON[dialect], at_most(0.05 if dialect == "sqlite" else 1)
         delays = bench.beside([OURS, peer], partial(measure, dialect))
         work = f"{TITLES[dialect]}, idle worker, dispatch to start"
         yield Row(work, "ms", delays[OURS], peer.name, delays.get(peer), target, published=dialect == "postgres")
+
+
+def median_delay(stage: Stage, count: int, job: str) -> float:
+    """Milliseconds from a dispatch to its stamp. The first is not counted, and lets the worker go idle."""
+    stage.tally.expect(count)
+    sent_at = stage.produce("paced", count, job)
+    stage.wait_for_jobs()
+    delays = [started - sent for started, sent in zip(stage.tally.times(), sent_at, strict=True)]
+    return statistics.median(delays[1:]) * 1000
 
 
 def commands(bench: Bench) -> Iterator[Row]:

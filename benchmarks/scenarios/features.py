@@ -82,6 +82,7 @@ def statements(bench: Bench) -> Iterator[Row]:
     cases = [(action, job) for action in calls for job in kinds]
     for (action, job), taken in bench.medians({case: partial(of_a_call, *case) for case in cases}, rounds=1).items():
         yield Row(f"Postgres, {calls[action]} of {kinds[job]} jobs", "statements for 1,000", taken, target=at_most(20))
-    taken = bench.medians({backlog: partial(behind_a_limit, backlog) for backlog in (small, large)}, rounds=1)
+    runs = bench.medians({f"a backlog of {n}": partial(behind_a_limit, n) for n in (small, large)}, rounds=1)
+    few, many = runs.values()
     work = f"Postgres, {large:,} jobs behind a rate limit, in order"
-    yield Row(work, "statements a job", taken[large], f"With {small}:", taken[small], at_most(1.2))
+    yield Row(work, "statements a job", many, f"With {small}:", few, at_most(1.2))

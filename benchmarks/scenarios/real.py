@@ -39,8 +39,7 @@ def _pay_orders(bench: Bench, dialect: str, contender: Contender) -> Rate:
     with bench.stage(dialect, contender) as stage:
         create_orders(stage.database, count)
         stage.tally.expect(count)
-        if contender.producer:
-            stage.produce("fill", count, "OrderPaid")
+        stage.produce("fill", count, "OrderPaid")
         commits = stage.start_on_full_queue()
         stage.wait_for_jobs()
         stage.wait_for_rows(count, "orders WHERE status = 'paid' AND payments = 1")

@@ -1,14 +1,16 @@
-"""What a worker costs: memory, and processor time while it has nothing to do."""
+"""What a worker costs: memory, room in the database, and processor time while it has nothing to do."""
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 
 import psutil
 
 from benchmarks.bench import Bench
+from benchmarks.contenders import ASYNC
 from benchmarks.databases import TITLES
-from benchmarks.results import MEGABYTE, Row, under
+from benchmarks.results import MEGABYTE, Row, at_most, under
 from benchmarks.stage import Stage
 
 
@@ -23,6 +25,29 @@ def memory(bench: Bench) -> Iterator[Row]:
 
     for dialect, size in bench.medians({name: partial(measure, name) for name in bench.dialects}).items():
         yield Row(f"{TITLES[dialect]}, supervisor plus child, sum of RSS", "MB", size, target=under(110))
+
+
+def history(bench: Bench) -> Iterator[Row]:
+    """The database's size under a steady load, with history at its limit. Both databases take the load together."""
+    limit, each_second, seconds = bench.size(10_000), bench.size(4_000), 30
+    ours = ASYNC.given(QUEUE_HISTORY_LIMIT=str(limit))
+    with ExitStack() as stack:
+        stages = {dialect: stack.enter_context(bench.stage(dialect, ours)) for dialect in bench.dialects}
+        sizes: dict[str, list[float]] = {dialect: [] for dialect in stages}
+        for stage in stages.values():
+            stage.stand_by()
+        if "postgres" in stages:
+            stack.enter_context(stages["postgres"].database.hurrying_autovacuum())
+        started = time.monotonic()
+        for second in range(1, seconds + 1):
+            for dialect, stage in stages.items():
+                stage.drain(each_second)
+                sizes[dialect].append(stage.database.size() / MEGABYTE)
+            time.sleep(max(0, started + second - time.monotonic()))
+    for dialect, size in sizes.items():
+        work = f"{TITLES[dialect]}, size after {each_second * seconds:,} jobs, with `QUEUE_HISTORY_LIMIT={limit}`"
+        work += " and autovacuum every 2 s" * (dialect == "postgres")
+        yield Row(work, "MB", max(size), "After half of them", max(size[: seconds // 2]), at_most(1.2))
 
 
 def idle_share(stage: Stage, seconds: float) -> float:

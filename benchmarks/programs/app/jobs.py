@@ -57,6 +57,28 @@ class SlowlyLimited(Nothing):
         return [RateLimited("slow")]
 
 
+class OwnGroup(Nothing):
+    def fair_by(self):
+        return self.number
+
+
+class OneGroup(Nothing):
+    def fair_by(self):
+        return "the group"
+
+
+class DelayedOwnGroup(OwnGroup, Delayed): ...
+
+
+class AsyncOwnGroup(OwnGroup, AsyncNothing): ...
+
+
+class AsyncOneGroup(OneGroup, AsyncNothing): ...
+
+
+class AsyncDelayedOwnGroup(DelayedOwnGroup, AsyncNothing): ...
+
+
 class AsyncOwnKey(OwnKey, AsyncNothing): ...
 
 
