@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass
 
-from app.jobs import Nothing
 from stamps import stamp
 
+from app.jobs import Nothing
 from artisan_py import Dispatchable, ShouldWakeJobs, Steps
 
 
