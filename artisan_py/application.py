@@ -180,6 +180,7 @@ class Application:
     def queue(self) -> QueueManager:
         queue = QueueManager(self.settings, self.container, self.database, self.sessions, self.events)
         queue.preparer.global_middleware = self._global_middleware
+        queue.store.rate_gate.meter = lambda: self.cache_store.limits
         return queue
 
     @_database_part

@@ -1,5 +1,6 @@
 """Rate limits that are exact across workers and hosts. This is what the `RateLimiter` facade offers."""
 
+import functools
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -69,7 +70,8 @@ class Limit:
         return replace(self, key=tuple(map(_key_part, key if isinstance(key, tuple) else (key,))))
 
     def window(self, *scope: str) -> Window:
-        return Window(stored_key(json.dumps([*scope, self.seconds, *self.key])), self.allow, self.seconds)
+        seconds = self.seconds
+        return Window(_window_key(*scope, seconds, *self.key), self.allow, seconds)
 
 
 Limiter = Callable[[Any], Limit | Sequence[Limit] | None]
@@ -97,6 +99,15 @@ class RateLimiter:
 
     def attempt(self, name: str, subject: object = None) -> float:
         """Charge all of a limiter's limits and return 0, or none and return the seconds until they have room."""
+        return self.charge(self.windows(name, subject))
+
+    aattempt = bridge.async_form(attempt)
+
+    def charge(self, windows: Sequence[Window]) -> float:
+        return self.store.limits.charge(windows) if windows else 0.0
+
+    def windows(self, name: str, subject: object) -> list[Window]:
+        """Those in which a hit of `subject` counts."""
         limiter = self.limiter(name)
         given = limiter(*fitted(limiter, (subject,)))
         limits = () if given is None else given if isinstance(given, list | tuple) else [given]
@@ -110,9 +121,7 @@ class RateLimiter:
             window = limit.window("limiter", name)
             # Limits with one key and one length share a counter, and the strictest decides.
             windows[window.key] = min(window, windows.get(window.key, window))
-        return self.store.limits.charge(list(windows.values())) if windows else 0.0
-
-    aattempt = bridge.async_form(attempt)
+        return list(windows.values())
 
     def throttle(self, key: object, *, allow: int, every: Duration, wait: Duration = 0) -> "Throttle":
         """For `with` or `async with`: lets `allow` blocks begin in each window of `every` seconds."""
@@ -144,6 +153,11 @@ class Throttle(laravel.Explained):
 
     async def __aexit__(self, *_: object) -> None:
         pass
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _window_key(*parts: str | float) -> str:
+    return stored_key(json.dumps(parts))
 
 
 def _length(value: object, unit: str) -> float:

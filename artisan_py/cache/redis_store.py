@@ -1,10 +1,13 @@
 """Values, locks and rate limits in Redis. Whatever takes several commands is a script, which runs as one."""
 
 import math
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from artisan_py.cache.redis_server import RedisServer
+from artisan_py.errors import ArtisanError
 from artisan_py.storage.cache.rate_limits import Window
 
 _PULL = """
@@ -43,6 +46,13 @@ for index, key in ipairs(KEYS) do
     if redis.call('INCR', key) == 1 then redis.call('PEXPIRE', key, ARGV[2 * index]) end
 end
 """
+_REFUND = """
+for index, key in ipairs(KEYS) do
+    local left = redis.call('PTTL', key)
+    if left > 0 and left <= tonumber(ARGV[index]) and redis.call('DECR', key) <= 0 then redis.call('DEL', key) end
+end
+"""
+_REST_AFTER_FAILURE = 60.0
 
 
 def _milliseconds(seconds: float) -> int:
@@ -106,6 +116,22 @@ class RedisLocks(_Keyspace):
 
 
 class RedisLimits(_Keyspace):
+    _rests_until = 0.0
+
+    def charge_each(self, connection: object, wanted: Sequence[Sequence[Window]]) -> list[float]:
+        """A worker's turn must not fail, or keep waiting, for Redis. Its jobs then meet the error themselves."""
+        waits: list[float] = []
+        try:
+            for windows in wanted if time.monotonic() >= self._rests_until else ():
+                waits.append(self.charge(windows))
+        except ArtisanError:
+            self._rests_until = time.monotonic() + _REST_AFTER_FAILURE
+        return waits
+
+    def refund(self, windows: Sequence[Window], age: float) -> None:
+        with suppress(ArtisanError):
+            self._run(_REFUND, [one.key for one in windows], *(_milliseconds(one.seconds - age) for one in windows))
+
     def charge(self, windows: Sequence[Window]) -> float:
         return self._wait(_LONGEST_WAIT + _HIT_ALL, windows)
 

@@ -9,6 +9,7 @@ from artisan_py.storage.cache.locks import DatabaseLocks
 from artisan_py.storage.cache.rate_limits import DatabaseLimits, Window
 from artisan_py.storage.cache.values import DatabaseValues
 from artisan_py.storage.database import Database
+from artisan_py.storage.keys.rate_gate import Meter
 
 
 class Values(Protocol):
@@ -32,7 +33,7 @@ class Locks(Protocol):
     def flush(self) -> None: ...
 
 
-class Limits(Protocol):
+class Limits(Meter, Protocol):
     def charge(self, windows: Sequence[Window]) -> float:
         """Count a hit in every window and return 0, or in none and return the seconds until all have room."""
 

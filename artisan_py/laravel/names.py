@@ -15,7 +15,6 @@ _CHAIN = "Use `Bus.chain([first, second]).dispatch()`."
 _MIDDLEWARE = "Return the middleware from the job's `middleware()`."
 _KEYS_IN_DATABASE = "Take it out: uniqueness is kept in the queue's database."
 _NO_BROADCASTING = "There is no broadcasting. Send the message from a listener."
-_NO_DEBOUNCING = "There is no debouncing. `ShouldBeUniqueUntilProcessing` with a `delay` comes close."
 _NO_RETRY_AFTER = "A job is recovered as soon as its worker is dead. The wait before a retry is `backoff`."
 _NO_MAINTENANCE = "There is no maintenance mode. `queue:pause` and `schedule:pause` hold work back."
 _NO_ENVIRONMENTS = "There are no named environments. Set variables, or `env_file` in [tool.artisan]."
@@ -45,11 +44,11 @@ NAMES: dict[str, dict[str, str]] = {
         "timeoutAt": "Use `retry_until`.",
         "retryAfter?": _NO_RETRY_AFTER,
         "uniqueVia": _KEYS_IN_DATABASE,
-        "debounceFor debounceId debounceVia": _NO_DEBOUNCING,
+        "debounceVia": "Take it out: debouncing is kept in the queue's database.",
         "shouldBeEncrypted": "Add `ShouldBeEncrypted` to its bases.",
         "chainQueue chainConnection chained?": _CHAIN,
         "displayName? tags?": "A job is listed under the name of its class. Put labels into `Context`.",
-        "messageGroup? deduplicationId?": "Use `WithoutOverlapping(key)` for order, or `ShouldBeUnique`.",
+        "messageGroup? deduplicationId?": "Use `fair_by`, `WithoutOverlapping(key)` or `ShouldBeUnique`.",
     },
     "class Listener": {
         "afterCommit": "Add `ShouldHandleEventsAfterCommit` to its bases.",
@@ -243,7 +242,7 @@ NAMES: dict[str, dict[str, str]] = {
         "SkipIfBatchCancelled": "Take it out: the members of a cancelled batch never start.",
         "RateLimitedWithRedis ThrottlesExceptionsWithRedis": "Leave out `WithRedis`, and set CACHE_STORE=redis.",
         "Release": "Call `job.release(delay)` in a middleware of your own.",
-        "DebounceFor": _NO_DEBOUNCING,
+        "DebounceFor": "Set `debounce_for`, and perhaps `debounce_max_wait`, on the job's class.",
         "Redis": "Use `RateLimiter.throttle` for a throttle, and `WithoutOverlapping(key, limit=3)` for a funnel.",
         "EventServiceProvider AppServiceProvider": "Use `ServiceProvider`.",
         "Command": "A command is a function, which `artisan-py make:command` creates.",

@@ -1,8 +1,9 @@
-"""What a worker must settle with other jobs before it starts one: the job's keys, and its uniqueness."""
+"""What a worker must settle with other jobs before it starts one: its keys, twins and rate limits."""
 
 import functools
 import hashlib
 import json
+import math
 from typing import Any, NamedTuple
 
 from artisan_py.model import records
@@ -44,16 +45,57 @@ class Unique(NamedTuple):
         return self.number, *self.others
 
 
+class Debounce(NamedTuple):
+    number: int
+    max_wait: float | None = None
+
+
+class Quota(NamedTuple):
+    """One window of a rate limiter, as it was at dispatch."""
+
+    limiter: str
+    key: str
+    allow: int
+    seconds: float
+
+
+class RateLimits(NamedTuple):
+    quotas: tuple[Quota, ...]
+    line: int | None
+    """The same for jobs that wait together, if they are in one queue. None for a job that does not wait."""
+    reason: str
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "RateLimits":
+        quotas = tuple(records.read(Quota, quota) for quota in stored["quotas"])
+        if not all(0 < quota.allow < 2**53 and 0 < quota.seconds < math.inf for quota in quotas):
+            raise ValueError("a rate limit is out of range")
+        return cls(quotas, stored["line"] and int(stored["line"]), str(stored["reason"]))
+
+    def line_in(self, queue: str) -> int | None:
+        return self.line and _line_number(self.line, queue)
+
+
+@functools.lru_cache(maxsize=4096)
+def _line_number(line: int, queue: str) -> int:
+    return key_number(f"{line} {queue}")
+
+
 class Guards(NamedTuple):
     keys: tuple[Key, ...] = ()
     unique: Unique | None = None
+    debounce: Debounce | None = None
+    limits: RateLimits | None = None
 
     def dump(self) -> str | None:
-        if not (self.keys or self.unique):
+        if not any(self):
             return None
-        return json.dumps(
-            {"keys": [key._asdict() for key in self.keys], "unique": self.unique and self.unique._asdict()}
-        )
+        stored = {"keys": [key._asdict() for key in self.keys], "unique": self.unique and self.unique._asdict()}
+        if self.debounce:
+            stored["debounce"] = self.debounce._asdict()
+        if self.limits:
+            stored["limits"] = self.limits._asdict() | {"quotas": [quota._asdict() for quota in self.limits.quotas]}
+        return json.dumps(stored)
 
     @classmethod
     @functools.lru_cache(maxsize=4096)
@@ -68,10 +110,20 @@ class Guards(NamedTuple):
     def parse(cls, text: str) -> "Guards":
         stored = json.loads(text)
         keys, unique = stored["keys"], stored["unique"]
-        guards = cls(tuple(records.read(Key, key) for key in keys), unique and Unique.read(unique))
+        debounce, limits = stored.get("debounce"), stored.get("limits")
+        guards = cls(
+            tuple(records.read(Key, key) for key in keys),
+            unique and Unique.read(unique),
+            debounce and records.read(Debounce, debounce),
+            limits and RateLimits.read(limits),
+        )
         if any(number.bit_length() > 63 and number != -(2**63) for number in guards.numbers()):
             raise ValueError("a key's number has more than 64 bits")
         return guards
 
     def numbers(self) -> list[int]:
-        return [key.number for key in self.keys] + list(self.unique.numbers if self.unique else ())
+        return [key.number for key in self.keys] + list(self.twin_numbers)
+
+    @property
+    def twin_numbers(self) -> tuple[int, ...]:
+        return self.unique.numbers if self.unique else (self.debounce.number,) if self.debounce else ()

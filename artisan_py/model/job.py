@@ -25,6 +25,8 @@ class NewJob(NamedTuple):
     """The job that queued it."""
     cause: str | None = None
     """An object that names the `event`, `task` or `batch` that it was queued for."""
+    priority: int | None = None
+    fair_group: str | None = None
 
     @classmethod
     def load(cls, text: str) -> "NewJob":

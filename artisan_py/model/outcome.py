@@ -33,6 +33,8 @@ class Verdict(NamedTuple):
 CANCELLED = Verdict("cancel", "The job was cancelled.")
 BATCH_CANCELLED = Verdict("skip", "its batch was cancelled")
 DUPLICATE = Verdict("skip", "a duplicate of a unique job")
+REPLACED = "replaced by a later dispatch"
+"""The reason of a debounced job that was skipped."""
 CLEARED = "cleared"
 """The reason of a job that `queue:clear` removed."""
 CANCELLATION = JobCancelledError.__name__

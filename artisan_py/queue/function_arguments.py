@@ -13,7 +13,7 @@ from artisan_py.queue.job import Job
 INJECTED: Any = type("Injected", (), {"__repr__": lambda self: "INJECTED"})()
 """The default of a parameter that the container fills. One hinted `Job` gets the running job."""
 
-_DISPATCH_OPTIONS = ("queue", "delay", "session", "detached")
+_DISPATCH_OPTIONS = ("queue", "delay", "priority", "session", "detached")
 
 
 class _Arguments(Shape):
@@ -69,6 +69,7 @@ class FunctionCall(Job):
                 cls._fields[name] = field
                 if parameter.default is not parameter.empty:
                     setattr(cls, field, staticmethod(parameter.default))
+        cls.priority_is_option = cls._fields.get("priority") != "priority"
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         name = type(self).__name__

@@ -41,6 +41,11 @@ class JobOptions(TypedDict, total=False):
     unique_until_processing: bool
     unique_id: Callable[[Any], object]
     unique_for: Duration
+    priority: int | Callable[[Any], int]
+    fair_by: Callable[[Any], object]
+    debounce_for: Duration
+    debounce_id: Callable[[Any], object]
+    debounce_max_wait: Duration
     encrypted: bool
     aliases: Sequence[str]
     removed_fields: Sequence[str]

@@ -81,6 +81,20 @@ class ShouldQueue:
     with_relations: ClassVar[Mapping[type, Sequence[str]]] = {}
     """The relationships to load with each model, as in `{Note: ["author", "tags.owner"]}`."""
 
+    priority_is_option: bool | None = None
+    """For a job with a field named `priority`: whether that orders the jobs, or is only data."""
+    fair_by: Any = None
+    """A method that names the job's group, such as a tenant. Within a queue and priority, groups take turns."""
+    debounce_for: Duration | None = None
+    """How long the job waits. A twin that is dispatched meanwhile replaces it."""
+    debounce_max_wait: Duration | None = None
+
+    if TYPE_CHECKING:
+        priority: Any
+        """A whole number, or a method that gives one. Within a queue, higher goes first. By default 0."""
+        debounce_id: Any
+        """An attribute, property or method that says which jobs are twins. By default, all their arguments."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         unique_id = "unique_id" if issubclass(cls, ShouldBeUnique) else "unique_id?"

@@ -113,7 +113,8 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "keep_history": _flag,
 }
 _read = operator.attrgetter(*_CHECKS)
-NAMES = ("queue", "delay", *_CHECKS, "unique_id", "unique_for", "retry_until")
+_ORDERING = ("priority", "priority_is_option", "fair_by", "debounce_for", "debounce_id", "debounce_max_wait")
+NAMES = ("queue", "delay", *_CHECKS, "unique_id", "unique_for", "retry_until", *_ORDERING)
 
 
 def _check(values: dict[str, Any], owner: str) -> dict[str, Any]:

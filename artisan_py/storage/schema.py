@@ -23,7 +23,20 @@ from artisan_py.storage.backends import ddl
 
 REVISION = "0002"
 VERSION_TABLE = "artisan_migrations"
-DESCRIPTION = ("queue", "name", "payload", "options", "context", "guards", "batch_id", "chain_id", "parent_id", "cause")
+DESCRIPTION = (
+    "queue",
+    "name",
+    "payload",
+    "options",
+    "context",
+    "guards",
+    "batch_id",
+    "chain_id",
+    "parent_id",
+    "cause",
+    "priority",
+    "fair_group",
+)
 """The columns that say what a job is. It keeps them when it fails and is retried."""
 
 
@@ -33,6 +46,12 @@ class State(IntEnum):
     RUNNING = 0
     READY = 1  # delayed, while `available_at` lies ahead
     WAITING = 2  # for a key
+    RANKED = 3  # ready and due, with a place by its priority and group
+    LIMITED = 4  # waiting for a rate limit
+
+
+CLAIMABLE = (State.READY, State.RANKED)
+PARKED = (State.WAITING, State.LIMITED)
 
 
 class Hold(IntEnum):
@@ -54,6 +73,11 @@ def _count(name: str) -> Column[int]:
 
 def _origin() -> list[Column[Any]]:
     return [Column("parent_id", BigInteger), Column("cause", Text)]
+
+
+def _rank() -> list[Column[Any]]:
+    """A plain job has neither. Any other has both, with an empty group if it names none."""
+    return [Column("priority", Integer), Column("fair_group", Text)]
 
 
 def _job_description() -> list[Column[Any]]:
@@ -93,9 +117,18 @@ class Tables:
             _count("interruptions"),
             _time("refused_at", nullable=True),
             *_origin(),
+            *_rank(),
+            Column("fair_round", BigInteger),
+            Column("limit_line", BigInteger),
             **ddl.NEVER_REUSE_IDS,
         )
         self._index(self.jobs, "order", "state", "queue", "available_at", "id")
+        # With `state + 0`, a statement can ask for one of these indexes, and not tempt the planner with the one above.
+        is_unranked, is_ranked = "state + 0 = 1 AND priority IS NOT NULL", "state + 0 = 3"
+        self._index(self.jobs, "unranked", "queue", "available_at", "id", where=is_unranked)
+        self._index(self.jobs, "rank", "queue", self.jobs.c.priority.desc(), "fair_round", "id", where=is_ranked)
+        self._index(self.jobs, "group", "queue", "priority", "fair_group", "fair_round", where=is_ranked)
+        self._index(self.jobs, "limit", "limit_line", "state", "id", where="limit_line IS NOT NULL")
         self._index(self.jobs, "unique", "unique_key", where="unique_key IS NOT NULL")
         # Without the members that are marked as skipped, so that finding the next chunk does not read them all again.
         self._index(self.jobs, "batch", "batch_id", where="batch_id IS NOT NULL AND verdict IS NULL")
@@ -110,6 +143,7 @@ class Tables:
             Column("traceback", Text, nullable=False),
             Column("hook_worker_id", BigInteger),  # until that worker has called the job's `failed`
             *_origin(),
+            *_rank(),
         )
         self._index(self.failed_jobs, "hook", "hook_worker_id", where="hook_worker_id IS NOT NULL")
         self._index(self.failed_jobs, "time", "failed_at", "id")
@@ -208,6 +242,7 @@ class Tables:
             _time("available_at"),
             *_job_description(),
             *_origin(),
+            *_rank(),
         )
         self._index(self.skipped_jobs, "batch", "batch_id", "id")
 
@@ -317,6 +352,7 @@ class Tables:
     def _table(self, name: str, *columns: Column[Any], **options: Any) -> Table:
         return Table(self.prefix + name, self.metadata, *columns, **options)
 
-    def _index(self, table: Table, purpose: str, *columns: str, where: str | None = None) -> None:
+    def _index(self, table: Table, purpose: str, *columns: Any, where: str | None = None) -> None:
         options = ddl.only_where(where) if where else {}
-        Index(f"{table.name}_{purpose}_index", *(table.c[name] for name in columns), **options)
+        parts = (table.c[one] if isinstance(one, str) else one for one in columns)
+        Index(f"{table.name}_{purpose}_index", *parts, **options)

@@ -30,6 +30,7 @@ def job_sheet(job: StoredJob, keys: list[KeyLine]) -> dict[str, Any]:
     match result:
         case {"error": str(why_not_kept)}:
             sheet["error"] = why_not_kept
+    sheet |= {"priority": job.priority or None, "group": job.fair_group or None}
     sheet |= {name: as_datetime(getattr(job, name)) for name in _TIMES}
     holders = [{"key": key.label, "held_by": [one if one > 0 else None for one in key.holders]} for key in keys]
     return sheet | {"encrypted": encrypted, "options": options, "keys": [key for key in holders if key["held_by"]]}
@@ -38,7 +39,7 @@ def job_sheet(job: StoredJob, keys: list[KeyLine]) -> dict[str, Any]:
 def print_sheet(sheet: dict[str, Any]) -> None:
     terminal.line()
     terminal.two_columns(f"Job {sheet['id']}", sheet["class"], left_color="bold")
-    for name in (*_PLAIN, *_TIMES):
+    for name in (*_PLAIN, "priority", "group", *_TIMES):
         if (value := sheet[name]) is not None:
             terminal.two_columns(_title(name), local_time(value) if isinstance(value, datetime) else value)
     for key in sheet["keys"]:

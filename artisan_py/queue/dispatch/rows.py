@@ -11,14 +11,16 @@ from artisan_py.container import Container
 from artisan_py.durations import seconds, seconds_until
 from artisan_py.errors import DispatchError
 from artisan_py.hints import annotated_names, fitted
-from artisan_py.model.guards import Guards, Unique
+from artisan_py.model.guards import Debounce, Guards, Unique
 from artisan_py.model.job import NewJob
 from artisan_py.model.scope import job_scope
 from artisan_py.orm.models import References
 from artisan_py.queue import lifecycle
+from artisan_py.queue.dispatch import ordering
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.job import NO_DELAY, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing, ShouldQueue
 from artisan_py.queue.middleware import stack as middleware
+from artisan_py.queue.middleware.rate_limited import limits_of
 from artisan_py.queue.middleware.without_overlapping import WithoutOverlapping, normalised, numbers_of, told_apart
 from artisan_py.queue.options import dump_options, queue_name
 
@@ -51,6 +53,7 @@ class Preparer:
         method: str | None = None,
         arguments: Sequence[object] = (),
         stored: Sequence[object] = (),
+        priority: object = None,
     ) -> NewJob:
         """A listener's own attributes are not stored: its hooks get `arguments`, and its `method` gets `stored`."""
         if not isinstance(job, ShouldQueue) or not hasattr(job, method or "handle"):
@@ -58,7 +61,7 @@ class Preparer:
         _refuse_hidden_methods(job, method or "handle")
         kind: type = type(job)
         _refuse_ignored_options(kind, method is not None)
-        if not _LARAVEL_PROPERTIES.isdisjoint(getattr(job, "__dict__", ())):
+        if not _LARAVEL_PROPERTIES.isdisjoint(own := getattr(job, "__dict__", ())):
             _refuse_laravel_properties(job)
         name = payload.class_name(kind)
         text = (
@@ -67,8 +70,16 @@ class Preparer:
             else payload.encode_fields(job, references)
         )
         encrypted = isinstance(job, ShouldBeEncrypted)
+        rank, debounce = ordering.PLAIN, None
+        if priority is not None or job.fair_by is not None or "priority" in own or hasattr(kind, "priority"):
+            rank = ordering.rank_of(job, priority, functools.partial(_option, arguments=arguments), self._cipher)
+        wait = job.delay
+        if job.debounce_for is not None and (quiet := _option(job.debounce_for, arguments)) is not None:
+            ordering.refuse_what_debounce_excludes(job)
+            wait = seconds(quiet, f"{kind.__name__}.debounce_for")
+            debounce = self._debounce(job, arguments, method or "handle", text, references)
         if delay is None or delay is NO_DELAY:
-            delay = _option(job.delay, arguments)
+            delay = _option(wait, arguments)
         deadline = (
             job.retry_until(*fitted(job.retry_until, arguments)) if callable(job.retry_until) else job.retry_until
         )
@@ -78,10 +89,12 @@ class Preparer:
             self._cipher.encrypt(text) if encrypted else text,
             dump_options(job, arguments, method, encrypted, lifecycle.is_about_a_job(arguments)),
             context.dump(),
-            self._guards(job, arguments, method or "handle", text, references),
+            self._guards(job, arguments, method or "handle", text, references, rank, debounce),
             0.0 if delay is NO_DELAY or delay is None else seconds_until(delay, "The delay"),
             None if deadline is None else seconds_until(deadline, "retry_until"),
             parent_id=scope.job_id if (scope := job_scope.get()) and self.keeps_history else None,
+            priority=rank.priority,
+            fair_group=rank.fair_group,
         )
 
     def middleware_of(self, job: ShouldQueue, arguments: Sequence[object]) -> list[Any]:
@@ -96,10 +109,17 @@ class Preparer:
         return stack
 
     def _guards(
-        self, job: ShouldQueue, arguments: Sequence[object], method: str, text: str, references: References
+        self,
+        job: ShouldQueue,
+        arguments: Sequence[object],
+        method: str,
+        text: str,
+        references: References,
+        rank: ordering.Rank,
+        debounce: Debounce | None,
     ) -> str | None:
         stack = self.middleware_of(job, arguments)
-        if not stack and not isinstance(job, ShouldBeUnique):
+        if not stack and not debounce and not isinstance(job, ShouldBeUnique):
             return None
         for one in stack:
             if isinstance(one, middleware.Middleware):
@@ -110,24 +130,12 @@ class Preparer:
         # Of one key given twice, the smaller limit holds.
         distinct = {key.number: key for key in sorted(keys, key=lambda key: -key.limit)}
         unique = self._unique(job, arguments, method, text, references) if isinstance(job, ShouldBeUnique) else None
-        return Guards(told_apart(distinct.values()), unique).dump()
+        return Guards(told_apart(distinct.values()), unique, debounce, limits_of(job, stack, rank)).dump()
 
     def _unique(
         self, job: ShouldBeUnique, arguments: Sequence[object], method: str, text: str, references: References
     ) -> Unique:
-        """A renamed job keeps the number that an older release looks for."""
-        cls = type(job) if text.startswith("{") else None  # A listener's text is the list of its arguments.
-        if hasattr(job, "unique_id"):
-            identity = normalised(_option(job.unique_id, arguments))
-            text, cls = payload.encode(identity, references, name="unique_id"), None
-        values = [payload.canonical(one, cls) for one in dict.fromkeys([payload.with_first_names(text), text])]
-        spellings = [
-            json.dumps(["unique", f"{name}.{method}", value], sort_keys=True)
-            for name in payload.key_names(type(job))
-            for value in values
-        ]
-        numbers = [number for spelling in spellings for number in numbers_of(spelling, job, self._cipher)]
-        first, *others = dict.fromkeys(numbers)
+        first, *others = self._twin_numbers("unique", job, arguments, method, text, references)
         lifetime = _option(job.unique_for, arguments)
         return Unique(
             first,
@@ -135,6 +143,32 @@ class Preparer:
             seconds(lifetime, "unique_for") or None if lifetime is not None else None,
             tuple(others),
         )
+
+    def _debounce(
+        self, job: ShouldQueue, arguments: Sequence[object], method: str, text: str, references: References
+    ) -> Debounce:
+        [number, *_] = self._twin_numbers("debounce", job, arguments, method, text, references)
+        longest = _option(job.debounce_max_wait, arguments)
+        return Debounce(
+            number, None if longest is None else seconds(longest, f"{type(job).__name__}.debounce_max_wait")
+        )
+
+    def _twin_numbers(
+        self, kind: str, job: object, arguments: Sequence[object], method: str, text: str, references: References
+    ) -> list[int]:
+        """A renamed job keeps, as its first, the number that an older release looks for."""
+        cls = type(job) if text.startswith("{") else None  # A listener's text is the list of its arguments.
+        if hasattr(job, option := f"{kind}_id"):
+            identity = normalised(_option(getattr(job, option), arguments))
+            text, cls = payload.encode(identity, references, name=option), None
+        values = [payload.canonical(one, cls) for one in dict.fromkeys([payload.with_first_names(text), text])]
+        spellings = [
+            json.dumps([kind, f"{name}.{method}", value], sort_keys=True)
+            for name in payload.key_names(type(job))
+            for value in values
+        ]
+        numbers = [number for spelling in spellings for number in numbers_of(spelling, job, self._cipher)]
+        return list(dict.fromkeys(numbers))
 
 
 def _option(value: Any, arguments: Sequence[object]) -> Any:
@@ -157,6 +191,8 @@ def _refuse_ignored_options(cls: type, is_listener: bool) -> None:
         raise DispatchError(f"{cls.__name__}.should_queue would be ignored: it is for listeners. Use `dispatch_if`.")
     if "unique_for" in own and not issubclass(cls, ShouldBeUnique):
         raise DispatchError(f"{cls.__name__}.unique_for would be ignored. Add `ShouldBeUnique` to its bases.")
+    if getattr(cls, "debounce_for", True) is None and (idle := own & {"debounce_id", "debounce_max_wait"}):
+        raise DispatchError(f"{cls.__name__}.{min(idle)} would be ignored. Give the job a `debounce_for`.")
 
 
 def _refuse_laravel_properties(job: object) -> None:

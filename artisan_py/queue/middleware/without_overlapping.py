@@ -101,7 +101,7 @@ class WithoutOverlapping(Middleware):
     def stored_keys(self, job: Any, cipher: Cipher) -> list[Key]:
         """One for each name that the class has had and each APP_KEY, so that it meets the jobs of other releases."""
         whole, owner = self.lock_key(job), class_name(type(job))
-        given = [_text(part) for part in (whole if isinstance(whole, tuple) else (whole,))]
+        given = [key_text(part) for part in (whole if isinstance(whole, tuple) else (whole,))]
         is_shared, keys = owner not in given, []
         for name in [owner] if is_shared else reversed(key_names(type(job))):
             parts = [name if part == owner else part for part in given]
@@ -139,18 +139,16 @@ def normalised(value: object) -> object:
         return tuple(map(normalised, value))
     if isinstance(value, Enum):
         return normalised(value.value)
-    return _text(value) if isinstance(value, KeyPart | int) else value
+    return key_text(value) if isinstance(value, KeyPart | int) else value
 
 
-def _text(part: object) -> str:
+def key_text(part: object, what: str = "A key of WithoutOverlapping") -> str:
     """7, 7.0 and "7" are one key: an id that came from a URL must exclude the same id from the database."""
     part = simplest(part)
     if isinstance(part, Enum):
-        return _text(part.value)
+        return key_text(part.value, what)
     if isinstance(part, float | Decimal) and math.isfinite(part) and part == int(part):
         return str(int(part))
     if isinstance(part, str | int | float | UUID | Decimal):
         return str(part)
-    raise DispatchError(
-        f"A key of WithoutOverlapping must be a string, a number or a tuple of them, not {type(part).__name__}."
-    )
+    raise DispatchError(f"{what} must be a string, a number or a tuple of them, not {type(part).__name__}.")

@@ -23,7 +23,8 @@ class CallFailedHook(Job):
         job = find_job(app.database, self.failed_job)
         if job is None or job.state != "failed":
             return  # It was retried or forgotten meanwhile.
-        claim = Claim(0.0, job.id, attempts=job.attempts or 0, **{name: getattr(job, name) for name in DESCRIPTION})
+        described = {name: getattr(job, name) for name in DESCRIPTION if name in Claim._fields}
+        claim = Claim(0.0, job.id, attempts=job.attempts or 0, **described)
         run = _HookRun(claim, own)
         own.has_secrets = run.handler.options.encrypted
         try:

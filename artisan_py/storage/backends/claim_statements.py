@@ -14,6 +14,11 @@ from artisan_py.storage.schema import State
 
 WORKER, FREE = bindparam("worker", type_=BigInteger), bindparam("free", type_=Integer)
 
+HEEDS_UNRANKED = bindparam("heeds_unranked", type_=Integer)
+"""If 1, a queue with jobs that are yet to be ranked gives no job, but a row without an id."""
+BAR = bindparam("bar", type_=Integer)
+"""The lowest priority that goes before plain jobs. It swings between 0 and 1, so that they alternate with groups."""
+
 MOST_CLAIMED = 8 << 20
 """A claim ends with the job that takes its payloads and contexts past this size."""
 
@@ -33,9 +38,36 @@ def marking(backend: Backend, started_at: Any) -> Update:
     )
 
 
-def due(backend: Backend, jobs: Any, queue: Any, *columns: Any) -> Select[Any]:
-    is_due = (jobs.c.state == constant(State.READY), jobs.c.queue == queue, jobs.c.available_at <= backend.now)
+def due(backend: Backend, jobs: Any, queue: Any, *columns: Any) -> list[Select[Any]]:
+    """The stretches of indexes that a claim reads, in order. Without ranked jobs all but one are empty."""
+    plain = _due(backend, jobs, queue, *columns).where(jobs.c.state == constant(State.READY), jobs.c.priority.is_(None))
+    others = ranked(jobs, queue, *columns)
+    return [others.where(jobs.c.priority >= BAR), plain, others.where(jobs.c.priority < BAR)]
+
+
+def ranked(jobs: Any, queue: Any, *columns: Any) -> Select[Any]:
+    found = select(*columns).where(_is_in(jobs, State.RANKED), jobs.c.queue == queue)
+    return found.order_by(jobs.c.priority.desc(), jobs.c.fair_round, jobs.c.id)
+
+
+def unranked(backend: Backend, jobs: Any, queue: Any, *columns: Any) -> Select[Any]:
+    return _due(backend, jobs, queue, *columns).where(_is_in(jobs, State.READY), jobs.c.priority.is_not(None))
+
+
+def needs_ranking(backend: Backend, queue: Any) -> Any:
+    jobs = backend.tables.jobs.alias("unranked")
+    found = unranked(backend, jobs, queue, jobs.c.id).limit(HEEDS_UNRANKED).correlate_except(jobs)
+    return found.scalar_subquery().is_not(None)
+
+
+def _due(backend: Backend, jobs: Any, queue: Any, *columns: Any) -> Select[Any]:
+    is_due = jobs.c.queue == queue, jobs.c.available_at <= backend.now
     return select(*columns).where(*is_due).order_by(jobs.c.available_at, jobs.c.id)
+
+
+def _is_in(jobs: Any, state: State) -> Any:
+    """As the partial indexes spell it. Adding zero keeps the planner off the index of all jobs."""
+    return jobs.c.state + constant(0) == constant(state)
 
 
 def may_claim(backend: Backend, queue: Any) -> Any:

@@ -75,6 +75,8 @@ class Claims:
         turned_away: Sequence[Settlement] = ()
         if not (is_plain := not data and all(map(Settlement.is_plain, finished))):
             meanwhile()  # Settling these may have to wait.
+            if self._store.rate_gate.paid:
+                self._give_back_hits(finished)
         self.turns.begin(is_plain)
         if data:
             self.turns.be_brief()
@@ -94,6 +96,13 @@ class Claims:
         if any(map(_BATCH, claims)):
             claims = self._store.batches.with_halts(self.connection, claims)
         return Turn(claims, len(fetched), settled(), turned_away, transitions.queued)
+
+    def _give_back_hits(self, finished: Sequence[Settlement]) -> None:
+        """In transactions of their own, since the turn's must lock the windows in one go."""
+        gate = self._store.rate_gate
+        if unused := gate.take_unused(one.claim for one in finished):
+            gate.refund(unused.values())
+            self._store.database.write(lambda connection: gate.reopen(connection, unused))
 
     def _lock_guards(self, guarded: list[Claim], finished: Sequence[Settlement]) -> set[int]:
         """Returns the jobs that are no longer ours."""

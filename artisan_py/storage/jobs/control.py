@@ -9,7 +9,7 @@ from artisan_py.model.outcome import CANCELLATION, CANCELLED, CLEARED, Failure, 
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.reports.job import LARGEST_ID
-from artisan_py.storage.schema import State
+from artisan_py.storage.schema import CLAIMABLE, PARKED, State
 
 _CHUNK, _MOST_READ = 500, 10_000
 _CANCELLATION = Failure(CANCELLATION, CANCELLED.message, "")
@@ -39,7 +39,7 @@ class Operations:
 
         def clear_some(transitions: Transitions) -> int | None:
             # Running jobs come last, so that their keys are not handed to jobs that are about to be cleared.
-            for state in (State.WAITING, State.READY, State.RUNNING):
+            for state in (*PARKED, *CLAIMABLE, State.RUNNING):
                 rows = transitions.connection.execute(
                     self._rows.where(chosen, jobs.c.state == state).limit(_CHUNK)
                 ).all()

@@ -1,6 +1,7 @@
 """What a worker asks when it found less work than it had room for."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import CTE, Connection, Integer, Text, bindparam, cast, null, select, union_all
@@ -34,10 +35,8 @@ class Forecaster:
         self._database = database
         tables, now = database.tables, database.now
         jobs, workers = tables.jobs, tables.queue_workers
-        names = queue_names(database, State.READY)
-        head = first(jobs.c.available_at, jobs.c.state == constant(State.READY), jobs.c.queue == names.c.name)
         outlook = union_all(
-            select(names.c.name, head - now).where(names.c.name.is_not(None), ~self._is_paused(names.c.name)),
+            *map(self._heads, (State.READY, State.RANKED)),
             # The row without a queue's name is the worker's own.
             select(cast(null(), Text), cast(workers.c.stopping, Integer)).where(workers.c.id == bindparam("worker")),
         )
@@ -47,7 +46,11 @@ class Forecaster:
         waiting = select(names.c.name).where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
         # With no job running, a key that is awaited is kept by a job that waits for a newer worker.
         has_refused = select(jobs.c.id).where(refused.is_pausing(database, names.c.name)).correlate(names).exists()
-        waiting = waiting.where(select(jobs.c.id).where(database.is_running()).exists() | ~has_refused)
+        # Or by one that waits for its rate limit, which is as good as delayed.
+        has_limited = select(jobs.c.id).where(jobs.c.limit_line.is_not(None), jobs.c.available_at > now)
+        has_limited = has_limited.where(jobs.c.queue == names.c.name, jobs.c.waiting_for.is_not(None)).correlate(names)
+        is_stuck = has_refused | has_limited.order_by(jobs.c.limit_line).limit(1).scalar_subquery().is_not(None)
+        waiting = waiting.where(select(jobs.c.id).where(database.is_running()).exists() | ~is_stuck)
         alive = select(workers.c.id)
         if database.backend.spans_hosts:
             alive = alive.where(workers.c.heartbeat_at + workers.c.lease >= now)
@@ -55,7 +58,8 @@ class Forecaster:
         self._expected = Prepared(union_all(waiting, stranded))
 
     def outlook(self, connection: Connection, worker_id: int) -> Outlook:
-        due_in = dict(self._outlook.ask(connection, worker_id)())
+        # Of a queue's two heads, the earlier one comes last.
+        due_in = dict(sorted(self._outlook.ask(connection, worker_id)(), key=itemgetter(1), reverse=True))
         stopping = due_in.pop(None, None)
         return Outlook(stopping is not None, bool(stopping), due_in)
 
@@ -63,6 +67,12 @@ class Forecaster:
         """Whether due jobs on these queues wait only for a key, or for the takeover of a worker that seems dead."""
         found = {queue for (queue,) in self._expected.ask(connection)()}
         return bool(found) if ALL_QUEUES in queues else not found.isdisjoint(queues)
+
+    def _heads(self, state: State) -> Any:
+        jobs, names = self._database.tables.jobs, queue_names(self._database, state)
+        head = first(jobs.c.available_at, jobs.c.state == constant(state), jobs.c.queue == names.c.name)
+        heads = select(names.c.name, head - self._database.now)
+        return heads.where(names.c.name.is_not(None), ~self._is_paused(names.c.name))
 
     def _is_paused(self, queue: Any) -> Any:
         pauses = self._database.tables.queue_pauses

@@ -16,7 +16,9 @@ from artisan_py.storage.jobs.history import NO_HISTORY, Retention
 from artisan_py.storage.jobs.settle import Settler
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.keys.admission import Admission
+from artisan_py.storage.keys.debounce import Debouncing
 from artisan_py.storage.keys.lines import Keys
+from artisan_py.storage.keys.rate_gate import RateGate
 from artisan_py.storage.keys.unique import Uniqueness
 
 T = TypeVar("T")
@@ -35,7 +37,8 @@ class JobStore:
         self.database, self.audience, self.retention = database, audience, retention
         self.keys, self.uniqueness = Keys(database), Uniqueness(database)
         self.inserter, self.settler = Inserter(database), Settler(database, retention.seconds > 0)
-        self.admission = Admission(self.keys, self.uniqueness)
+        self.debouncing, self.rate_gate = Debouncing(database), RateGate(database)
+        self.admission = Admission(self.keys, self.uniqueness, self.debouncing, self.rate_gate)
         self.chains = Chains(database)
 
     @cached_property

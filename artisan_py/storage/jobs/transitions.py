@@ -81,7 +81,7 @@ class Transitions:
             places = reserved
         found: Sequence[int | None]
         if any(map(attrgetter("guards"), jobs)):
-            found = self._enqueue_guarded(jobs, places, exclusive)
+            found = self._enqueue_guarded(jobs, places, exclusive, is_retry=bool(ids))
         else:
             found = store.inserter.insert(connection, jobs, places)
         self.has_readied |= any(found)
@@ -92,9 +92,10 @@ class Transitions:
     def start(self, claims: list[Claim], worker_id: int) -> tuple[list[Claim], list[Settlement]]:
         """Of claimed jobs whose guards are locked: those that may start, and those that were turned away.
 
-        The rest now wait for a key.
+        The rest now wait for a key or a rate limit.
         """
-        admitted, turned_away = self.store.admission.admit(self.connection, claims)
+        admitted, turned_away, has_readied = self.store.admission.admit(self.connection, claims)
+        self.has_readied |= has_readied
         self.settle(turned_away, worker_id)
         return admitted, turned_away
 
@@ -117,6 +118,8 @@ class Transitions:
             store.keys.leave(connection, [one.claim.id for one, _ in keyed if not one.goes_back])
             store.keys.step_back(connection, [one for one, _ in keyed if one.goes_back and one.claim.id in stored()])
             self._woken += store.keys.wake(connection, freed)
+        if worker_id is None:
+            self.has_readied |= store.rate_gate.pass_on(connection, (one.claim for one in settlements))
         self.has_readied |= any(one.goes_back for one in settlements)
         if in_flows := [one for one in settlements if one.is_in_flow and one.claim.id in stored()]:
             advancing.follow(self, in_flows)
@@ -145,18 +148,24 @@ class Transitions:
         if self.store.audience and (self.queued or self.cancelled):
             self.store.audience.hear(self)
 
-    def _enqueue_guarded(self, jobs: Sequence[NewJob], places: Sequence[Place], exclusive: bool) -> list[int | None]:
+    def _enqueue_guarded(
+        self, jobs: Sequence[NewJob], places: Sequence[Place], exclusive: bool, is_retry: bool
+    ) -> list[int | None]:
         store, connection, guards = self.store, self.connection, [Guards.load(job.guards) for job in jobs]
         uniques = {at: each.unique for at, each in enumerate(guards) if each.unique}
         if exclusive:
-            store.database.backend.lock(
-                connection, (number for unique in uniques.values() for number in unique.numbers)
-            )
+            store.database.backend.lock(connection, (number for each in guards for number in each.twin_numbers))
         duplicates = store.uniqueness.duplicates(connection, uniques)
         kept = [at for at in range(len(jobs)) if at not in duplicates]
         new_ids = store.inserter.insert(connection, [jobs[at] for at in kept], places and [places[at] for at in kept])
         found = dict(zip(kept, new_ids, strict=True))
+        # A job that is retried must not take the place of a later dispatch.
+        debounced = [(found[at], jobs[at].delay, one) for at in kept if not is_retry and (one := guards[at].debounce)]
+        store.debouncing.begin_waits(connection, debounced)
         store.keys.join_lines(connection, [(job_id, jobs[at].queue, guards[at].keys) for at, job_id in found.items()])
+        if replaced := store.debouncing.replaced_by(connection, debounced):
+            self.settle(replaced, None)
+            store.keys.leave(connection, [one.claim.id for one in replaced])
         return list(map(found.get, range(len(jobs))))
 
 

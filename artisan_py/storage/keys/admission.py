@@ -1,33 +1,46 @@
-"""Which claimed jobs may start. The others wait for their key or are turned away."""
+"""Which claimed jobs may start. The others wait for a key or a rate limit, or are turned away."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from artisan_py.model.guards import Guards, Key
 from artisan_py.model.job import Claim
-from artisan_py.model.outcome import DUPLICATE, Outcome, Settlement
+from artisan_py.model.outcome import DUPLICATE, REPLACED, Outcome, Settlement
+from artisan_py.storage.keys.debounce import Debouncing
 from artisan_py.storage.keys.lines import Crowd, Keys
+from artisan_py.storage.keys.rate_gate import RateGate
 from artisan_py.storage.keys.unique import Uniqueness
 
 
-class Admission:
-    def __init__(self, keys: Keys, uniqueness: Uniqueness) -> None:
-        self._keys, self._uniqueness = keys, uniqueness
+class Decision(NamedTuple):
+    admitted: list[Claim]
+    turned_away: list[Settlement]
+    has_readied: bool
+    """Whether it woke jobs that idle workers should hear of."""
 
-    def admit(self, connection: Connection, claims: list[Claim]) -> tuple[list[Claim], list[Settlement]]:
+
+class Admission:
+    def __init__(self, keys: Keys, uniqueness: Uniqueness, debouncing: Debouncing, rate_gate: RateGate) -> None:
+        self._keys, self._uniqueness, self._debouncing, self._rate_gate = keys, uniqueness, debouncing, rate_gate
+
+    def admit(self, connection: Connection, claims: list[Claim]) -> Decision:
         """Decides as if one by one, in order. The caller holds the locks of the claims' guards."""
         guarded = {claim.id: Guards.load(claim.guards) for claim in claims if claim.guards and not claim.verdict}
         needs = [(claim, key) for claim in claims if claim.id in guarded for key in guarded[claim.id].keys]
         crowds = self._keys.crowds(connection, needs)
         standing = self._uniqueness.standing(connection, [job_id for job_id, each in guarded.items() if each.unique])
+        outdated = self._debouncing.outdated(connection, [job_id for job_id, each in guarded.items() if each.debounce])
         admitted, turned_away, parked = [], [], []
         taken: Counter[int | tuple[int, str]] = Counter()
         owners: dict[int, tuple[int, bool]] = {}
         for claim in claims:
-            keys, unique = guarded.get(claim.id) or Guards()
+            keys, unique, *_ = guarded.get(claim.id) or Guards()
             is_current, is_duplicate = standing.get(claim.id, (False, False))
-            if key := _blocking(claim, keys, crowds, taken):
+            if claim.id in outdated:
+                turned_away.append(Settlement(claim, Outcome.SKIPPED, entered=False, reason=REPLACED))
+            elif key := _blocking(claim, keys, crowds, taken):
                 if key.waits:
                     parked.append((claim, key))
                 else:
@@ -41,10 +54,14 @@ class Admission:
                     taken.update([key.number, (key.number, claim.queue)])
                 if unique and is_current:
                     owners[unique.number] = claim.id, unique.until_processing
-        self._keys.hold(connection, [(claim.id, guarded[claim.id].keys) for claim in admitted if claim.id in guarded])
-        self._uniqueness.take_over(connection, owners)
+        limited, has_readied = self._rate_gate.admit(connection, claims, admitted)
+        admitted = [claim for claim in admitted if claim.id not in limited]
+        starting = {claim.id: guarded[claim.id] for claim in admitted if claim.id in guarded}
+        self._keys.hold(connection, [(job_id, each.keys) for job_id, each in starting.items()])
+        self._uniqueness.take_over(connection, {number: one for number, one in owners.items() if one[0] in starting})
+        self._debouncing.start(connection, [job_id for job_id, each in starting.items() if each.debounce])
         self._keys.park(connection, parked)
-        return admitted, turned_away
+        return Decision(admitted, turned_away, has_readied)
 
 
 def _blocking(

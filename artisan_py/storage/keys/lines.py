@@ -32,7 +32,7 @@ from artisan_py.model.outcome import Settlement
 from artisan_py.storage.backends.backend import Answer
 from artisan_py.storage.backends.statements import ForJobs, ForRows, constant, first
 from artisan_py.storage.database import Database
-from artisan_py.storage.schema import Hold, State
+from artisan_py.storage.schema import CLAIMABLE, Hold, State
 
 _MOST = bindparam("most", type_=BigInteger)
 MOST_PARKED = 1000
@@ -157,7 +157,7 @@ class Keys:
     def _parking_followers(self, row: Any) -> Any:
         jobs, own, among = self._jobs, self._keys.alias("own"), self._backend.among
         # Adding zero keeps the planner off the index of all ready jobs, of which these may be a tiny share.
-        is_ready = jobs.c.state + 0 == constant(State.READY), jobs.c.verdict.is_(None)
+        is_ready = (jobs.c.state + 0).in_([*map(constant, CLAIMABLE)]), jobs.c.verdict.is_(None)
         followers = select(jobs.c.id).where(among(jobs.c.id, self._behind(row).limit(constant(MOST_PARKED))), *is_ready)
         # A job's own label says which of its keys it is parked for.
         label = select(own.c.label).where(own.c.job_id == jobs.c.id, own.c.key + 0 == row.number).correlate(jobs)

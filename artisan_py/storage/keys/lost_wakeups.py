@@ -1,7 +1,10 @@
 """The safety net under the hand-over of keys: wakes the heads of lines that wait for a key which has room.
+It does the same for the lines behind rate limits.
 
 A holder with an old snapshot wakes its waiters in a second transaction, which a crash can lose.
 """
+
+from functools import partial
 
 from sqlalchemy import BigInteger, Connection, Double, Integer, Text, bindparam, func, select, tuple_
 
@@ -41,9 +44,15 @@ class LostWakeUps:
 
     def wake(self) -> bool:
         """Says whether it woke any job."""
+        lines = self._store.rate_gate.lines
+        for line in (stalled := self._database.read(lines.stalled)):
+            self._database.write_briefly(partial(lines.wake, line=line))
+            self._store.ring()
         stranded = self._database.read(self._find)
-        return bool(
-            stranded and self._store.change(lambda changes: changes.wake(stranded), self._database.write_briefly)
+        if not stranded:
+            return bool(stalled)
+        return (
+            self._store.change(lambda changes: changes.wake(stranded), self._database.write_briefly) + len(stalled) > 0
         )
 
     def _find(self, connection: Connection) -> set[Key]:

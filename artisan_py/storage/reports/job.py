@@ -8,7 +8,7 @@ from artisan_py.model.outcome import CANCELLATION
 from artisan_py.model.states import JobState
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.history import worker_label
-from artisan_py.storage.schema import State
+from artisan_py.storage.schema import PARKED, State
 
 LARGEST_ID = 2**63 - 1
 
@@ -46,6 +46,8 @@ class StoredJob(NamedTuple):
     refused_at: float | None
     parent_id: int | None
     cause: str | None
+    priority: int | None
+    fair_group: str | None
     now: float
 
 
@@ -64,7 +66,7 @@ def states(database: Database) -> dict[Table, ColumnElement[Any]]:
     jobs, failed, records = database.tables.jobs, database.tables.failed_jobs, database.tables.job_history
     queued = case(
         (jobs.c.state == State.RUNNING, "running"),
-        (jobs.c.state == State.WAITING, "waiting"),
+        (jobs.c.state.in_(PARKED), "waiting"),
         (jobs.c.available_at > database.now, "delayed"),
         else_="ready",
     )

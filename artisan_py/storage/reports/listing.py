@@ -21,7 +21,7 @@ from artisan_py.storage.database import Database
 from artisan_py.storage.reports.failures import has_failed, matching, was_cancelled
 from artisan_py.storage.reports.queues import queues_in
 from artisan_py.storage.reports.search import escaped, in_payload
-from artisan_py.storage.schema import State
+from artisan_py.storage.schema import CLAIMABLE, PARKED, State
 
 PAGE_SIZE = 50
 SEARCHED_CHARACTERS = 2000
@@ -31,7 +31,12 @@ _PATIENCE = 0.08
 _OUT_OF_ORDER = 60.0
 """By how many seconds a record may be older than one that was numbered before it."""
 _ANY = true()
-_STORED_STATES = {"running": State.RUNNING, "ready": State.READY, "waiting": State.WAITING, "delayed": State.READY}
+_STORED_STATES: dict[str, Sequence[State]] = {
+    "running": [State.RUNNING],
+    "ready": CLAIMABLE,
+    "waiting": PARKED,
+    "delayed": [State.READY],
+}
 
 
 class Filter(NamedTuple):
@@ -113,7 +118,7 @@ class _Lane(NamedTuple):
 
 
 def browse(database: Database, wanted: Filter, after: Position | None = None, patience: float = _PATIENCE) -> Page:
-    """By state, then queue, then in the order in which workers take them. Jobs that have ended come newest first."""
+    """By state, then queue, then in the order in which they are due. Jobs that have ended come newest first."""
     return _Listing(database, wanted).page(after, patience, PAGE_SIZE)
 
 
@@ -283,9 +288,20 @@ class _Queued(_Source):
         row = self.database.tables.jobs.c
         bounds = {"ready": (_ANY, row.available_at <= now), "delayed": (row.available_at > now, _ANY)}
         for state in self.states:
-            stored = _STORED_STATES[state]
-            for queue in [self.wanted.queue] if self.wanted.queue else queues_in(self.database, connection, stored):
-                yield _Lane(state, queue, (row.state == stored) & (row.queue == queue), *bounds.get(state, ()))
+            found = (name for stored in _STORED_STATES[state] for name in queues_in(self.database, connection, stored))
+            for queue in [self.wanted.queue] if self.wanted.queue else sorted(set(found)):
+                yield _Lane(state, queue, row.queue == queue, *bounds.get(state, ()))
+
+    def step(
+        self, connection: Connection, lane: _Lane, start: Position | None, most: int
+    ) -> tuple[list[tuple[ListedJob, Position]], Position | None]:
+        """A lane may be several stretches of the index, which are merged as far as all have been read."""
+        state, step = self.database.tables.jobs.c.state, super().step
+        lanes = (lane._replace(rows=lane.rows & (state == stored)) for stored in _STORED_STATES[lane.state])
+        steps = [step(connection, one, start, most) for one in lanes]
+        end = min((last for _, last in steps if last), default=None)
+        found = (one for some, _ in steps for one in some if end is None or one[1] <= end)
+        return sorted(found, key=lambda one: one[1]), end
 
 
 class _Linked(_Source):

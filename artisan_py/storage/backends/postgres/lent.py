@@ -8,9 +8,8 @@ from sqlalchemy import Connection
 from artisan_py.descriptors import readable
 from artisan_py.model.job import Claim
 from artisan_py.storage.backends.backend import Listener, Turns
-from artisan_py.storage.backends.claim_statements import as_claim
 from artisan_py.storage.backends.postgres.backend import PostgresBackend
-from artisan_py.storage.backends.postgres.turns import claiming_from_queues
+from artisan_py.storage.backends.postgres.turns import Claimer
 from artisan_py.storage.backends.statements import Prepared
 
 _POLL = 0.01
@@ -43,8 +42,7 @@ class LentPostgresBackend(PostgresBackend):
 
 class _PlainTurns(Turns):
     def __init__(self, backend: PostgresBackend, connection: Connection, worker_id: int) -> None:
-        self._connection, self._worker_id = connection, worker_id
-        self._claiming = Prepared(claiming_from_queues(backend), "worker", "queues", "free")
+        self._connection, self._claimer = connection, Claimer(backend, connection, worker_id, lambda queue: True)
 
     def begin(self, is_plain: bool) -> None:
         self._connection.exec_driver_sql("BEGIN")
@@ -53,8 +51,7 @@ class _PlainTurns(Turns):
         self._connection.commit()
 
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
-        rows = self._claiming.ask(self._connection, self._worker_id, ",".join(queues), free)
-        return list(map(as_claim, sorted(map(tuple, rows()))))
+        return self._claimer.claim(queues, free)
 
 
 class _Poller(Listener):

@@ -4,11 +4,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Integer, Text, bindparam, cast, select
+from sqlalchemy import Connection, Integer, Text, bindparam, cast, null, select, union_all
 
 from artisan_py.model.job import Claim
 from artisan_py.storage.backends.backend import Backend, Turns
-from artisan_py.storage.backends.claim_statements import FREE, MOST_CLAIMED, as_claim, due, marking, may_claim
+from artisan_py.storage.backends.claim_statements import (
+    FREE,
+    MOST_CLAIMED,
+    as_claim,
+    due,
+    marking,
+    may_claim,
+    needs_ranking,
+)
+from artisan_py.storage.backends.ranking import Ranking
 from artisan_py.storage.backends.sqlite.write_lock import when_free
 from artisan_py.storage.backends.statements import ForJobs, Prepared, constant
 
@@ -19,12 +28,17 @@ class SqliteTurns(Turns):
         self._cursor: Any = connection.connection.cursor()
         self._begin = partial(self._cursor.execute, "BEGIN IMMEDIATE")
         jobs, queue = backend.tables.jobs, bindparam("in_queue", type_=Text)
-        # The subquery reads the clock once. All rows must get the time that is stored, which is part of their tokens.
+        # The subquery reads the clock once for each stretch.
         as_claimed = {"attempts": jobs.c.attempts + constant(1), "started_at": select(backend.now).scalar_subquery()}
-        ready = due(backend, jobs, queue, *(as_claimed.get(name, jobs.c[name]) for name in Claim._fields))
+        columns = [as_claimed.get(name, jobs.c[name]).label(name) for name in Claim._fields]
+        stretches = (one.limit(FREE).offset(constant(0)).subquery() for one in due(backend, jobs, queue, *columns))
+        no_job = select(*(null().label(name) for name in Claim._fields)).where(needs_ranking(backend, queue))
+        ready: Any = union_all(no_job, *map(select, stretches))
         # As a limit of zero, the condition is evaluated once. In the WHERE clause a pause would scan the backlog.
         ready = ready.limit(FREE * cast(may_claim(backend, queue), Integer)).offset(constant(0))
-        self._read, mark = Prepared(ready, "worker", "in_queue", "free"), marking(backend, bindparam("started"))
+        self._read = Prepared(ready, "worker", "in_queue", "free", "bar", "heeds_unranked")
+        self._ranking, self._bar = Ranking(backend, connection), 0
+        mark = marking(backend, bindparam("started"))
         self._mark = ForJobs(backend, jobs.c.id, lambda row: mark.where(row.matches), "worker", "started")
 
     def begin(self, is_plain: bool) -> None:
@@ -38,18 +52,33 @@ class SqliteTurns(Turns):
         self._cursor.connection.rollback()
 
     def claim(self, queues: Sequence[str], free: int, meanwhile: Callable[[], None]) -> list[Claim]:
-        connection, worker = self._connection, self._worker_id
         claims: list[Claim] = []
-        size = 0
+        self._bar ^= 1
+        room = MOST_CLAIMED
         for queue in queues:
-            if len(claims) >= free or size >= MOST_CLAIMED:
+            if len(claims) >= free or room <= 0:
                 break
-            found = []
-            for claim in map(as_claim, self._read.stream(connection, worker, queue, free - len(claims))):
-                found.append(claim)
-                if (size := size + claim.size) >= MOST_CLAIMED:
+            found = self._find(queue, free - len(claims), room, 1)
+            if found is None:
+                if not self._ranking.catch_up(queue):
                     break
+                found = self._find(queue, free - len(claims), room, 0)
             if found:
-                self._mark.ask(connection, [(claim.id,) for claim in found], worker, found[0].started_at)
-                claims += found
+                # All must have the time that is stored, which is part of their tokens.
+                if (started := found[0].started_at) != found[-1].started_at:
+                    found = [claim._replace(started_at=started) for claim in found]
+                self._mark.ask(self._connection, [(claim.id,) for claim in found], self._worker_id, started)
+                claims += sorted(found)
+                room -= sum(claim.size for claim in found) if queue != queues[-1] else 0
         return claims
+
+    def _find(self, queue: str, most: int, room: int, heeds_unranked: int) -> list[Claim] | None:
+        """None if the queue needs ranking first."""
+        found = []
+        for row in self._read.stream(self._connection, self._worker_id, queue, most, self._bar, heeds_unranked):
+            if row[0] is None:
+                return None
+            found.append(claim := as_claim(row))
+            if (room := room - claim.size) <= 0:
+                break
+        return found

@@ -55,6 +55,7 @@ def upgrade(prefix: str) -> None:
     _add_what_workers_survive_by(prefix)
     _add_history(prefix)
     _add_steps(prefix)
+    _add_who_goes_first(prefix)
 
 
 def _upgrade_schedule(name: str) -> None:
@@ -204,6 +205,21 @@ def _add_history(prefix: str) -> None:
         *(sa.Column(name, sa.Text()) for name in ("worker", "error", "traceback", "reason")),
     )
     op.create_index(f"{attempts}_job_index", attempts, ["job_id", "position"])
+
+
+def _add_who_goes_first(prefix: str) -> None:
+    jobs = f"{prefix}jobs"
+    for table in (jobs, f"{prefix}failed_jobs", f"{prefix}skipped_jobs"):
+        op.add_column(table, sa.Column("priority", sa.Integer()))
+        op.add_column(table, sa.Column("fair_group", sa.Text()))
+    op.add_column(jobs, sa.Column("fair_round", sa.BigInteger()))
+    op.add_column(jobs, sa.Column("limit_line", sa.BigInteger()))
+    unranked, ranked = ddl.only_where("state + 0 = 1 AND priority IS NOT NULL"), ddl.only_where("state + 0 = 3")
+    limited = ddl.only_where("limit_line IS NOT NULL")
+    op.create_index(f"{jobs}_unranked_index", jobs, ["queue", "available_at", "id"], **unranked)
+    op.create_index(f"{jobs}_rank_index", jobs, ["queue", sa.text("priority DESC"), "fair_round", "id"], **ranked)
+    op.create_index(f"{jobs}_group_index", jobs, ["queue", "priority", "fair_group", "fair_round"], **ranked)
+    op.create_index(f"{jobs}_limit_index", jobs, ["limit_line", "state", "id"], **limited)
 
 
 # Each of these leaves alone what has another shape, so that a corrupt record still fails by itself.
