@@ -46,6 +46,8 @@ from artisan_py.worker.running.helpers import Helpers
 
 logger = logging.getLogger("artisan_py.worker")
 
+_LONGEST_LOGGING = 30.0
+
 current_run: contextvars.ContextVar["SlotRun | None"] = contextvars.ContextVar("artisan_slot_run", default=None)
 """The run that this code works for, also inside a job that the run has dispatched synchronously."""
 
@@ -118,8 +120,8 @@ class SlotRun(Run):
                 self.has_follow_up = attempts.has_follow_up(self)
             if self.is_stored and self.has_follow_up:
                 self.has_follow_up = False
-                self._start_clock(FINISHED)
                 self._log_exception()
+                self._start_clock(FINISHED)
                 attempts.follow_up(self)
                 if self.settlement.owes_hook:
                     self._host.called_hooks.append(self.claim.id)
@@ -298,7 +300,9 @@ class SlotRun(Run):
     def _log_exception(self) -> None:
         if (error := self.exception) is not None and not isinstance(error, JobCancelledError):
             what = "failed" if self.settlement.outcome is Outcome.FAIL else "raised, and will be retried"
-            # The exception's own code runs as it is formatted, and so do the application's handlers.
+            # The exception's own code runs as it is formatted, and so do the application's handlers. Under a job's
+            # short timeout, a slow error tracker would get the child killed and the error lost.
+            self.slot.start(_LONGEST_LOGGING, self.handler.can_be_cancelled * IS_ASYNC | FINISHED, time.monotonic())
             with suppress(Exception):
                 details = type(error), error, error.__traceback__
                 logger.error("%s (job %s) %s.", self.name, self.claim.id, what, exc_info=details)
