@@ -216,6 +216,7 @@ def test_a_write_that_the_database_refuses_in_the_end_is_recorded(traces, tables
     work()
     [failed] = [span for span in traces.all() if span.status.status_code is StatusCode.ERROR]
     assert (failed.attributes[JOB], failed.attributes[OUTCOME]) == ("Renames", "fail")
+    assert failed.name == "settle default"
     assert "title is taken" in failed.status.description
     assert len({span.context.trace_id for span in traces.all()}) == 1
 
@@ -426,25 +427,35 @@ def test_opentelemetry_instrument_reaches_a_workers_children_which_export_as_the
     project.write(
         "app/jobs/ping.py",
         """
+        import time
+
         from artisan_py import Job
+
+        class Hangs(Job):
+            timeout = 1
+
+            def handle(self):
+                time.sleep(600)
 
         class Ping(Job):
             async def handle(self):
                 pass
         """,
     )
-    from app.jobs.ping import Ping
+    from app.jobs.ping import Hangs, Ping
 
-    Queue.bulk([Ping(), Ping()])
+    Queue.bulk([Hangs(), Ping(), Ping()])
     launcher = [sys.executable, "-c", "from opentelemetry.instrumentation.auto_instrumentation import run; run()"]
     path = os.pathsep.join([str(project.root / "site"), os.environ["PYTHONPATH"]])
     worker = project.spawn([*launcher, *CLI, "queue:work", "--stop-when-empty"], PYTHONPATH=path)
-    assert (worker.wait(60), worker.stderr) == (0, "")
+    assert worker.wait(60) == 0, worker.stderr
     spans = [json.loads(line) for line in (project.root / "spans").read_text().splitlines()]
     [send] = traces.all()
     assert [(span["name"], int(span["parent_id"], 16), int(span["context"]["trace_id"], 16)) for span in spans] == [
         ("process default", send.context.span_id, send.context.trace_id)
-    ] * 2
+    ] * 3
+    errors = {span["attributes"][JOB]: span["attributes"].get("error.type") for span in spans}
+    assert errors == {"Hangs": "artisan_py.errors.JobTimeoutError", "Ping": None}
 
 
 def test_neither_side_loads_the_other_unasked(project):

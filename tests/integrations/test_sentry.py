@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.only("sqlite")
+
 SECRET = "4711-private"
 PROVIDER = """
     import atexit, json, os
@@ -21,7 +23,7 @@ PROVIDER = """
         def capture_envelope(self, envelope):
             events.extend(filter(None, [envelope.get_event()]))
 
-    others = [LoggingIntegration(event_level=40)] if os.environ["SENTRY_READS_LOGS"] == "yes" else []
+    others = [LoggingIntegration(event_level=40)] if os.getenv("SENTRY_READS_LOGS") == "yes" else []
     sentry_sdk.init(transport=InMemory(), integrations=[ArtisanIntegration(), *others])
     sentry_sdk.get_global_scope().set_tag("service", "shop")
 """
@@ -72,7 +74,11 @@ JOBS = """
 """
 
 
-@pytest.mark.only("sqlite")
+def events_of(result):
+    [events] = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("[")]
+    return events
+
+
 @pytest.mark.parametrize(("reads_logs", "concurrency"), [("no", 1), ("yes", 3)])
 def test_each_error_arrives_once_with_its_job(project, boot, reads_logs, concurrency):
     key = "base64:" + "A" * 43 + "="
@@ -85,7 +91,7 @@ def test_each_error_arrives_once_with_its_job(project, boot, reads_logs, concurr
     project.write("app/providers/sentry.py", PROVIDER)
     flags = ["--stop-when-empty", "--queue=mail,default", f"--concurrency={concurrency}"]
     worker = project.run("queue:work", *flags, APP_KEY=key, SENTRY_READS_LOGS=reads_logs, SENTRY_DSN=None)
-    [events] = [json.loads(line) for line in worker.stdout.splitlines() if line.startswith("[")]
+    events = events_of(worker)
 
     def summary(event):
         what = event["exception"]["values"][-1]["type"] if "exception" in event else "text"
@@ -107,3 +113,39 @@ def test_each_error_arrives_once_with_its_job(project, boot, reads_logs, concurr
         assert (tags["job.queue"], tags.get("customer")) == (("mail", "ada") if name == "Twice" else ("default", None))
     assert SECRET not in json.dumps(events)
     assert "ValueError: plain" in worker.stderr
+
+
+def test_a_timeout_arrives_however_slow_the_report_and_so_does_a_failed_task(project):
+    project.write("app/providers/sentry.py", PROVIDER)
+    project.write(
+        "app/providers/tasks.py",
+        """
+        import time
+
+        import sentry_sdk
+
+        from artisan_py import Job, Schedule
+
+        class Hangs(Job):
+            timeout = 1
+
+            def handle(self):
+                time.sleep(600)
+
+        @sentry_sdk.get_global_scope().add_event_processor
+        def outlast_the_timeout(event, hint):
+            time.sleep(1.5 * ("JobTimeoutError" in str(event.get("exception"))))
+            return event
+
+        def divide():
+            return 1 / 0
+
+        Schedule.job(Hangs()).every_minute()
+        Schedule.call(divide).every_minute()
+        """,
+    )
+    ticked = project.run("schedule:run", check=False, SENTRY_DSN=None)
+    events = events_of(ticked) + events_of(project.run("queue:work", "--stop-when-empty", SENTRY_DSN=None))
+    errors = {event["exception"]["values"][-1]["type"]: event.get("transaction") for event in events}
+    assert (sorted(errors), len(events)) == (["JobTimeoutError", "ZeroDivisionError"], 2)
+    assert errors["JobTimeoutError"] == "Hangs"

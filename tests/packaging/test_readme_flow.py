@@ -25,7 +25,9 @@ TOUR = """
     from sqlalchemy.ext.asyncio import AsyncSession
 
     from artisan_py import Job, Schedule, ShouldBeEncrypted
+    from artisan_py.integrations.opentelemetry import ArtisanInstrumentor
 
+    ArtisanInstrumentor().instrument()
     Schedule.call(print).daily()
 
     class Tour(Job, ShouldBeEncrypted):
