@@ -1,5 +1,6 @@
 """What cached values, locks and rate limits have in common: a key, an expiry, and pruning."""
 
+import os
 import random
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,8 +13,10 @@ T = TypeVar("T")
 
 _PRUNE_BATCH = 1000
 _PRUNE_CHANCE = 0.01
-# Chance, not a count, so that processes which write once prune too; the system's, so that no seed is disturbed.
-_dice = random.SystemRandom()
+# Chance, not a count, so that processes which write once prune too; our own, so that no seed is disturbed.
+_dice = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_dice.seed)
 
 
 class ExpiringRows:
@@ -25,6 +28,9 @@ class ExpiringRows:
         self._upsert = database.backend.upsert(table).values(
             key=bindparam("name"), expires_at=database.now + bindparam("ttl", type_=Double)
         )
+        # Never waiting for a row keeps pruning out of any deadlock with a writer of several.
+        batch = select(table.c.key).where(self._expired).limit(_PRUNE_BATCH).with_for_update(skip_locked=True)
+        self._pruning = delete(table).where(table.c.key.in_(batch))
 
     def flush(self) -> None:
         self._database.write(lambda connection: connection.execute(delete(self._table)))
@@ -55,7 +61,4 @@ class ExpiringRows:
         return self._database.write(write_and_prune)
 
     def _prune_batch(self, connection: Connection) -> int:
-        key = self._table.c.key
-        # Never waiting for a row keeps pruning out of any deadlock with a writer of several.
-        batch = select(key).where(self._expired).limit(_PRUNE_BATCH).with_for_update(skip_locked=True)
-        return connection.execute(delete(self._table).where(key.in_(batch))).rowcount
+        return connection.execute(self._pruning).rowcount

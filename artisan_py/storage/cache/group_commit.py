@@ -3,11 +3,10 @@
 import asyncio
 import os
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
-from concurrent import futures
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
@@ -22,25 +21,52 @@ T = TypeVar("T")
 _PATIENCE = 0.5
 
 
-class _Write(NamedTuple):
-    key: str
-    statement: Callable[[Connection], Any]
-    outcome: futures.Future[Any]
-    """Its result may be an error. As its exception, asyncio would log it."""
+class _Write:
+    result: Any = None
+    error: BaseException | None = None
+
+    def __init__(self, key: str, statement: Callable[[Connection], Any]) -> None:
+        self.key, self.statement = key, statement
+        self.ended: asyncio.Future[None] | threading.Event
+        self.ended = asyncio.get_running_loop().create_future() if bridge.can_suspend() else threading.Event()
+
+    def wait(self, seconds: float | None) -> bool:
+        """Whether it has ended."""
+        with off_the_clock():
+            if isinstance(self.ended, threading.Event):
+                return self.ended.wait(seconds)
+            if not self.ended.done():
+                bridge.wait_for(asyncio.wait([self.ended], timeout=seconds))
+            return self.ended.done()
 
 
 class _Line:
     def __init__(self) -> None:
-        self.writes: deque[_Write] = deque()
-        self.alone, self.leading = threading.Lock(), threading.Lock()
+        self.alone = threading.Lock()
+        self._lock, self._has_leader = threading.Lock(), False
+        self._writes: list[_Write] = []
+
+    def join(self, write: _Write) -> bool:
+        """Whether it is to lead."""
+        with self._lock:
+            self._writes.append(write)
+            is_leader, self._has_leader = not self._has_leader, True
+        return is_leader
+
+    def leave(self, write: _Write) -> bool:
+        """False if a leader has taken it."""
+        with self._lock, suppress(ValueError):
+            self._writes.remove(write)
+            return True
+        return False
 
     def take_all(self) -> list[_Write]:
-        taken = []
-        with suppress(IndexError):
-            while True:
-                if (write := self.writes.popleft()).outcome.set_running_or_notify_cancel():
-                    taken.append(write)
+        with self._lock:
+            taken, self._writes, self._has_leader = self._writes, [], False
         return taken
+
+    def give_up_leading(self) -> None:
+        self._has_leader = False
 
 
 class GroupCommit:
@@ -61,50 +87,58 @@ class GroupCommit:
                 return self._database.write_alone(statement)
             finally:
                 line.alone.release()
-        outcome = futures.Future[T | Exception]()
-        line.writes.append(_Write(key, statement, outcome))
+        write = _Write(key, statement)
         try:
-            if line.leading.acquire(blocking=False):
+            if line.join(write):
                 # All of it off the loop, so that cancelling the leader's task costs the others nothing.
                 self._database.off_loop(self._lead, line)
-            _wait_for(outcome, _PATIENCE)
-        finally:
-            is_withdrawn = outcome.cancel()
-        if is_withdrawn:
-            return self._database.write_alone(statement)
-        _wait_for(outcome, None)
-        if isinstance(result := outcome.result(), Exception):
-            raise result
+            has_ended = write.wait(_PATIENCE)
+        except BaseException:
+            line.leave(write)
+            raise
+        if not has_ended:
+            if line.leave(write):
+                return self._database.write_alone(statement)
+            write.wait(None)
+        if write.error:
+            raise write.error
+        result: T = write.result
         return result
 
     def _lead(self, line: _Line) -> None:
-        group: list[_Write] | None = None
+        group: list[_Write] = []
 
-        def run_all(connection: Connection) -> list[Any]:
-            nonlocal group
-            group = []
-            line.leading.release()  # First, so that whoever joins too late for this group leads the next.
-            group = line.take_all()
-            group.sort(key=lambda write: write.key)  # All groups lock their rows in one order.
-            return [write.statement(connection) for write in group]
+        def run_all(connection: Connection) -> None:
+            group.extend(line.take_all())
+            for write in sorted(group, key=lambda write: write.key):  # All groups lock their rows in one order.
+                write.result = write.statement(connection)
 
         try:
-            results = self._database.write_apart(run_all)
+            self._database.write_apart(run_all)
         except BaseException as error:
-            if group is None:
-                line.leading.release()
+            if not group:
+                line.give_up_leading()
             cut_short = DatabaseUnavailableError("The commit that this cache write shared was interrupted.")
-            for write in group or ():
-                write.outcome.set_result(error if isinstance(error, Exception) else cut_short)
+            for write in group:
+                write.error = error if isinstance(error, Exception) else cut_short
             raise
-        for write, result in zip(group or (), results, strict=True):
-            write.outcome.set_result(result)
+        finally:
+            _end(group)
 
 
-def _wait_for(outcome: futures.Future[Any], seconds: float | None) -> None:
-    if not outcome.done():
-        with off_the_clock():
-            if bridge.can_suspend():
-                bridge.wait_for(asyncio.wait([asyncio.wrap_future(outcome)], timeout=seconds))
-            else:
-                futures.wait([outcome], seconds)
+def _end(group: list[_Write]) -> None:
+    """An event loop is woken once for all its tasks, since each waking hands the interpreter's lock back and forth."""
+    by_loop: defaultdict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = defaultdict(list)
+    for write in group:
+        if isinstance(write.ended, threading.Event):
+            write.ended.set()
+        else:
+            by_loop[write.ended.get_loop()].append(write.ended)
+    for loop, futures in by_loop.items():
+        with suppress(RuntimeError):  # Its tasks were cancelled, and it is closed.
+            loop.call_soon_threadsafe(_finish, futures)
+
+
+def _finish(futures: list[asyncio.Future[None]]) -> None:
+    for future in futures:
+        future.set_result(None)
