@@ -1,5 +1,6 @@
 """What the commands that operate the queue have in common."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _CONNECTION = "database:"
 _OTHER_CONNECTIONS = ("redis:", "sqs:", "beanstalkd:")
+_UNITS = {"s sec secs second seconds": 1, "m min mins minute minutes": 60, "h hour hours": 3600, "d day days": 86400}
 _END_OF_CALENDAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 ConnectionName = Annotated[
@@ -89,6 +91,20 @@ def counted(count: int, noun: str) -> str:
 def some(ids: list[int], most: int = 20) -> str:
     rest = f" and {len(ids) - most} more" if len(ids) > most else ""
     return f"[{', '.join(map(str, ids[:most]))}]{rest}"
+
+
+def moment_meant(text: str, flag: str, now: float) -> float:
+    """From how long ago, such as `10m` or `2 hours ago`, or from a date, which is local unless it names its zone."""
+    if ago := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)(?: +ago)?", text.strip().lower()):
+        for names, length in _UNITS.items():
+            if ago[2] in names.split():
+                return now - float(ago[1]) * length
+    try:
+        return datetime.fromisoformat(text.strip().upper()).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise ArtisanError(
+            f"{flag} takes how long ago, such as 30s, 10m, 2h or 1d, or a date such as 2026-05-01T09:30, not [{text}]."
+        ) from None
 
 
 def as_datetime(seconds: object) -> datetime | None:

@@ -17,7 +17,7 @@ from artisan_py.events.registry import EventKey, Registration, event_name, is_wi
 if TYPE_CHECKING:
     from artisan_py.container import Container
 
-Enqueue = Callable[[Any, str, tuple[Any, ...]], object]
+Enqueue = Callable[[Any, str, tuple[Any, ...], str], object]
 AfterCommit = Callable[[Callable[[], None], object], None]
 Call = Callable[[Any], Any]
 """Takes the subject of a dispatch: the event object, or the payload of a named event."""
@@ -86,7 +86,7 @@ class Planner:
 
     def _call(self, event: EventKey, template: str | None, registration: Registration) -> Call:
         listener, name, named = registration.listener, event_name(event), isinstance(event, str)
-        invoke = self._invoker(listener, 2 if is_wildcard(registration.event) else 0 if named else 1)
+        invoke = self._invoker(listener, event, 2 if is_wildcard(registration.event) else 0 if named else 1)
         call: Call
         if is_wildcard(registration.event):
             call = lambda subject: invoke(name, list(subject) if named else [subject])  # noqa: E731
@@ -98,13 +98,13 @@ class Planner:
             )
         return call
 
-    def _invoker(self, listener: Listener, fewest_arguments: int) -> Callable[..., Any]:
+    def _invoker(self, listener: Listener, event: EventKey, fewest_arguments: int) -> Callable[..., Any]:
         container, owner, method = self.container, cast(type, listener.owner), listener.method
         make, unit_of_work = container.make, container.unit_of_work
         injects = listener.needs_injection(fewest_arguments)
 
         def enqueue(*arguments: Any) -> None:
-            self.enqueue(owner, method, arguments)
+            self.enqueue(owner, method, arguments, event if isinstance(event, str) else event.__name__)
 
         def invoke(*arguments: Any) -> Any:
             with unit_of_work():

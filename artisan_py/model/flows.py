@@ -108,7 +108,9 @@ class Occasion(NamedTuple):
             job = job.with_options(
                 occasion={"batch_id": self.batch_id, "caught": self.caught and self.caught._asdict()}
             )
-        return job._replace(batch_id=None, chain_id=None)
+        job = job.caused_by(batch=self.batch_id) if self.batch_id else job
+        parent_id = self.caught.job_id if self.caught else job.parent_id
+        return job._replace(batch_id=None, chain_id=None, parent_id=parent_id)
 
     @classmethod
     def load(cls, options: str | None) -> "Occasion":

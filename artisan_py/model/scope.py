@@ -24,6 +24,10 @@ class JobScope(Protocol):
     @property
     def job_id(self) -> int | None: ...
 
+    @property
+    def parent_id(self) -> int | None:
+        """Of what is dispatched here. A job that runs at once has no id, and gives that of the job around it."""
+
     def session(self) -> "Session":
         """The job's one session, opened on first use."""
 

@@ -87,6 +87,8 @@ class Work:
     before_commit: set[Callback] = field(default_factory=set)
     before_rollback: list[Callback] = field(default_factory=list)
     when_settled: list[Callback] = field(default_factory=list)
+    when_awaited: list[Callable[[int], object]] = field(default_factory=list)
+    """Called with a job's id before the transaction's owner waits for that job's result."""
     # Each entry remembers its savepoint depth, so that rolling a savepoint back takes its entries along.
     when_committed: list[tuple[int, Callback]] = field(default_factory=list)
     when_undone: list[tuple[int, Callback]] = field(default_factory=list)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from artisan_py import bridge
 from artisan_py.container import Container
-from artisan_py.durations import Delay
+from artisan_py.durations import Delay, Duration, seconds
 from artisan_py.errors import DispatchError
 from artisan_py.hints import fitted
 from artisan_py.model.job import ALL_QUEUES
@@ -25,7 +25,7 @@ from artisan_py.queue.dispatch.sync import SyncReceiver
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.flows.stored_batches import StoredBatches
 from artisan_py.queue.job import Job, ShouldQueue
-from artisan_py.queue.job_id import returned_id
+from artisan_py.queue.job_id import RanAtOnce, returned_id
 from artisan_py.queue.options import QueueName, queue_name
 from artisan_py.queue.run import stored_events
 from artisan_py.queue.run.attempt import Attempts
@@ -33,6 +33,7 @@ from artisan_py.queue.run.handler import Performer
 from artisan_py.queue.run.run import Run
 from artisan_py.queue.run.sync import SyncRunner
 from artisan_py.queue.status import JobStatus, Progress
+from artisan_py.queue.waiting import Results, result_of
 from artisan_py.settings import Settings
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.control import Operations
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 
 _MOST_PROGRESS = 1e30
 _PROGRESS_INTERVAL = 0.1
+_LONGEST_CAUSE = 200
 
 active_fakes: list["Recorder"] = []
 """For the whole process, since a test client serves its requests in other threads."""
@@ -62,7 +64,7 @@ class QueueManager:
         self.preparer = Preparer(container, self.cipher, keeps_history=retention.seconds > 0)
         self.performer = Performer(container, self.preparer, self.cipher)
         self.sync = SyncRunner(Attempts(self.performer, events), self.store, sessions.source)
-        self.operations = Operations(self.store)
+        self.operations, self.results = Operations(self.store), Results(self)
         self.real_receiver = (SyncReceiver if settings.queue_connection == "sync" else DatabaseReceiver)(self)
 
     @property
@@ -109,7 +111,7 @@ class QueueManager:
         """Queue all of the jobs or, if one is refused, none. Returns how many were queued."""
         return self.receiver.receive(Submission(jobs, queue, None, joining.chosen(session, detached))).queued
 
-    def push_listener(self, listener: type[ShouldQueue], method: str, arguments: Sequence[object]) -> None:
+    def push_listener(self, listener: type[ShouldQueue], method: str, arguments: Sequence[object], event: str) -> None:
         if lifecycle.is_about_a_watcher(arguments):
             return
         instance = self.performer.container.make(listener)
@@ -119,7 +121,9 @@ class QueueManager:
         wanted: object = instance.should_queue
         wanted = wanted(*fitted(wanted, arguments)) if callable(wanted) else wanted
         if bridge.wait_for(wanted) if inspect.iscoroutine(wanted) else wanted:
-            self.receiver.receive(Submission([ListenerCall(instance, method, arguments, stored)]))
+            self.receiver.receive(
+                Submission([ListenerCall(instance, method, arguments, stored, event[:_LONGEST_CAUSE])])
+            )
 
     def run_now(self, job: Job, *, session: "AnySession | None" = None, detached: bool = False) -> Any:
         return self.receiver.run_now(job, joining.chosen(session, detached))
@@ -160,7 +164,16 @@ class QueueManager:
 
     def find(self, job_id: int | str) -> JobStatus | None:
         """Where a job stands. None for one that is unknown, or whose record has gone from history."""
-        return self.receiver.find(_as_id(job_id))
+        return job_id.status if isinstance(job_id, RanAtOnce) else self.receiver.find(_as_id(job_id))
+
+    def result(self, job_id: int | str, timeout: Duration | None = None) -> Any:
+        """Wait for a job's end, and give what it returned. Raises `JobFailedError` or `TimeoutError`."""
+        patience = None if timeout is None else seconds(timeout, "The timeout")
+        if isinstance(job_id, RanAtOnce):
+            return result_of(job_id.status)
+        if any(fake.fakes_everything for fake in active_fakes):
+            raise DispatchError("A fake only records jobs, so they have no results. Use isolated_queue.")
+        return self.results.wait_for(_as_id(job_id), patience)
 
     def report_progress(self, run: Run, done: float, total: float | None, message: str) -> None:
         if not isinstance(done, int | float) or not isinstance(total, int | float | None):
@@ -182,6 +195,7 @@ class QueueManager:
     aresume = bridge.async_form(resume)
     acancel = bridge.async_form(cancel)
     afind = bridge.async_form(find)
+    aresult = bridge.async_form(result)
 
 
 def _as_id(job_id: int | str) -> int:

@@ -147,11 +147,14 @@ class Scheduler:
 
     def _prepare(self, task: Task) -> TickJob:
         composer = self._app.queue.receiver.composer()
-        if (batch := self._batch(task)) is None:
-            return TickJob(composer.job(task.as_job(), None, task.queue))
+        batch = self._batch(task)
+        job = composer.job(task.as_job() if batch is None else batch.jobs[0], None, task.queue)
+        job = job.caused_by(task=task.description)
+        if batch is None:
+            return TickJob(job)
         # With failures allowed, a job that succeeds after `queue:retry` still queues `on_success`.
         options = composer.batch_options(Submission((), task.queue, flow=batch.allow_failures()))
-        return TickJob(composer.job(batch.jobs[0], None, task.queue), batch.batch_name, options)
+        return TickJob(job, batch.batch_name, options)
 
     def _batch(self, task: Task) -> PendingBatch | None:
         if not (task.success_callbacks or task.failure_callbacks):

@@ -1,7 +1,9 @@
 """Works a test's queue with the real worker, in the test's own process."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import Engine
@@ -35,6 +37,7 @@ class IsolatedQueue:
         self.errors: list[BaseException] = []
         """What jobs have raised or failed with so far, in order."""
         self._queue, self._database = app.queue, app.database
+        self._queue.results.work_one = self._work_for_result
 
     @property
     def engine(self) -> Engine:
@@ -67,6 +70,13 @@ class IsolatedQueue:
     def enter_outer_transaction(self) -> None:
         """Work inside the transaction that the test has begun on a connection of its engine, if there is one."""
         self._outer.enter(self._outer.find())
+
+    def _work_for_result(self) -> bool:
+        """`Queue.result` would wait for a worker that the test does not have."""
+        self._require_commit()
+        # In a context of its own, since the caller may be a job, or inside a `DB` block.
+        work = partial(contextvars.Context().run, self._work_one, ALL_QUEUES, False)
+        return self._database.off_loop(work)
 
     async def _off_loop(self, work: Callable[[], T]) -> T:
         self._require_commit()

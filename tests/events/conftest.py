@@ -41,7 +41,7 @@ def transaction():
 
 @pytest.fixture
 def events(container, queued, transaction):
-    dispatcher = Dispatcher(container, lambda *job: queued.append(job), transaction.after_commit)
+    dispatcher = Dispatcher(container, lambda *job: queued.append(job[:3]), transaction.after_commit)
     previous = runtime.install(SimpleNamespace(events=dispatcher))
     yield dispatcher
     runtime.install(previous)

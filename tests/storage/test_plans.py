@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import Bus, Job, Queue, ShouldBeUnique, WithoutOverlapping
-from artisan_py.model.outcome import Failure, Outcome, Settlement
+from artisan_py.model.outcome import Failure, Outcome, Result, Settlement
 from artisan_py.storage.backends.postgres import turns
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.jobs.next_due import Forecaster
@@ -15,7 +15,7 @@ from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker.recovery import never_started
 
-ROWS, BACKLOG = 600, 3000
+ROWS, BACKLOG = 900, 3000
 
 
 @dataclass
@@ -142,7 +142,7 @@ def test_a_turn_for_several_jobs_does_not_read_the_backlog(app, statistics):
 
     def turn(claimed):
         ways = [
-            {"outcome": Outcome.DONE, "result": ("{}", 60)},
+            {"outcome": Outcome.DONE, "result": Result("{}", "{}", 60)},
             {"outcome": Outcome.FAIL, "failure": Failure("", "", "")},
             {"outcome": Outcome.RELEASED, "delay": 60},
         ]

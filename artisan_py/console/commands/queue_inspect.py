@@ -1,14 +1,16 @@
 """Looking at queues, jobs, keys and workers."""
 
 import socket
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from artisan_py import runtime
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import Json, counted, monitor, queues_meant
+from artisan_py.console.queue_arguments import Json, counted, moment_meant, monitor, queues_meant
 from artisan_py.errors import ArtisanError
+from artisan_py.model.states import EVERY_STATE, LISTED
 from artisan_py.wording import duration
 
 if TYPE_CHECKING:
@@ -41,15 +43,52 @@ def monitor_queues(
             runtime.application().events.dispatch(QueueBusy(queue.name, queue.size))
 
 
+@commands.command("queue:jobs")
+def list_jobs(
+    state: Annotated[str, typer.Option(help=f"One of {', '.join(LISTED)}; or queued, or all.")] = EVERY_STATE,
+    queue: Annotated[str | None, typer.Option(help="Only the jobs of this queue.")] = None,
+    name: Annotated[str, typer.Option("--class", help="Part of the class's name.", show_default=False)] = "",
+    search: Annotated[str, typer.Option(help="Part of a class, argument or error, or an id.", show_default=False)] = "",
+    since: Annotated[str | None, typer.Option(help="Leave out the jobs that ended before: 10m, 2h, or a date.")] = None,
+    parent: Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="Only what this job has queued.")] = None,
+    limit: Annotated[int, typer.Option(min=0, max=2**31, help="At most so many. 0 lists them all.")] = 100,
+    as_json: Json = False,
+) -> None:
+    """List and search jobs in every state, from queued to long done."""
+    from artisan_py.console.output.job_list import as_record, print_jobs
+    from artisan_py.model.records import storable
+    from artisan_py.monitor import Filter
+
+    if (wanted := state.strip().lower()) not in (*LISTED, "queued", EVERY_STATE):
+        raise ArtisanError(f"--state takes {', '.join(LISTED)}, queued or all, not [{state}].")
+    queues = ("*",) if queue is None else queues_meant(queue)
+    if len(queues) > 1:
+        raise ArtisanError(f"--queue takes one queue here, not [{queue}].")
+    chosen = Filter(
+        "" if wanted == "queued" else wanted,
+        "" if queues == ("*",) else queues[0],
+        storable(name.strip(), 1000),
+        text=storable(search.strip(), 1000),
+        since=None if since is None else moment_meant(since, "--since", monitor().now()),
+        parent_id=parent,
+    )
+    jobs = monitor().jobs.stream(chosen, limit + 1 if limit else None)
+    shown = islice(jobs, limit or None)
+    terminal.json_list(map(as_record, shown)) if as_json else print_jobs(shown)
+    if next(jobs, None):
+        terminal.warn(f"These are the first {limit}. Narrow the search, or raise --limit.", stderr=as_json)
+
+
 @commands.command("queue:show")
 def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.")], as_json: Json = False) -> None:
-    """Show one job: its state, payload, attempts, progress and traceback."""
+    """Show one job: its state, arguments and attempts, what queued it, and what it queued."""
     from artisan_py.console.output.job_details import job_sheet, print_sheet
 
-    job = monitor().jobs.find(job_id)
+    jobs = monitor().jobs
+    job = jobs.find(job_id)
     if job is None:
-        raise ArtisanError(f"No job has the ID [{job_id}]. One that is done is forgotten, unless it sets keep_result.")
-    sheet = job_sheet(job, monitor().jobs.key_lines(job))
+        raise ArtisanError(f"No job has the ID [{job_id}]. One that has ended is kept for QUEUE_HISTORY hours.")
+    sheet = job_sheet(job, jobs.key_lines(job), jobs.attempts(job), jobs.tree(job))
     if as_json:
         terminal.json_output(sheet)
     else:

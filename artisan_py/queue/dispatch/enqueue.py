@@ -117,6 +117,7 @@ class DatabaseReceiver(Receiver):
                     write_lock.commit_underneath(work)
 
         before_response(start_unless_written)
+        work.when_awaited.append(lambda job_id: start_unless_written() if job_id in parcel.ids else None)
         return self._promise(parcel, ids)
 
     def _slip_in(
@@ -142,6 +143,7 @@ class DatabaseReceiver(Receiver):
         if before_response or was_locked:
             work.is_borrowed = True
             work.before_rollback.append(commit_unless_written)
+            work.when_awaited.append(lambda job_id: commit_unless_written())  # No job runs under its lock.
             if before_response:
                 before_response(commit_unless_written)
         else:

@@ -47,7 +47,7 @@ class Receiver(ABC):
         composer = self.composer()
         [row] = composer.rows(Submission([job]))
         caller = self.queue.sessions.data_caller(session, composer.references.sessions)
-        return self.queue.sync.run_or_raise(row, caller)
+        return self.queue.sync.run_or_raise(row, caller).result
 
     def in_callers(self, operation: Callable[[Connection], T], session: Any = None) -> T | None:
         """Run it in the caller's transaction on `store`, which alone can see what it has dispatched so far."""

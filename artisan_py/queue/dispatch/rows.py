@@ -92,7 +92,7 @@ class Preparer:
             self._guards(job, arguments, method or "handle", text, references, rank, debounce),
             0.0 if delay is NO_DELAY or delay is None else seconds_until(delay, "The delay"),
             None if deadline is None else seconds_until(deadline, "retry_until"),
-            parent_id=scope.job_id if (scope := job_scope.get()) and self.keeps_history else None,
+            parent_id=scope.parent_id if (scope := job_scope.get()) and self.keeps_history else None,
             priority=rank.priority,
             fair_group=rank.fair_group,
         )

@@ -25,6 +25,7 @@ class ListenerCall(NamedTuple):
     method: str
     arguments: Sequence[object]
     stored: Sequence[object]
+    event: str
 
 
 @dataclass(slots=True)
@@ -74,7 +75,8 @@ class Composer:
         else:
             for member in submission.members:
                 if isinstance(member, ListenerCall):
-                    yield self._preparer.prepare(member[0], self.references, None, None, *member[1:])
+                    row = self._preparer.prepare(member[0], self.references, None, None, *member[1:4])
+                    yield row.caused_by(event=member.event) if self._preparer.keeps_history else row
                 else:
                     yield self._preparer.prepare(member, self.references, queue, delay)
 

@@ -21,7 +21,9 @@ from artisan_py.orm.joining import Caller
 from artisan_py.payload import display_name
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver
 from artisan_py.queue.dispatch.submission import Submission
+from artisan_py.queue.job_id import RanAtOnce
 from artisan_py.queue.run.run import Run
+from artisan_py.queue.status import JobStatus
 from artisan_py.storage import temporary_tables
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
@@ -57,9 +59,10 @@ class SyncReceiver(Receiver):
         rows = [row for chunk in parcel.chunks for row in chunk]
         caller = self.queue.sessions.data_caller(submission.session, composer.references.sessions)
         if not submission.is_flow:
+            job_id = 0
             for row in rows:
-                self.queue.sync.run_or_raise(row, caller)
-            return Receipt(len(rows), 0)
+                job_id = RanAtOnce.of(_status(self.queue.sync.run_or_raise(row, caller)))
+            return Receipt(len(rows), job_id)
         batch_id, added = submission.batch_id, _added.get()
         if batch_id in self._due and added is not None and not joining.is_detached(submission.session):
             added.append(parcel)
@@ -143,6 +146,11 @@ class SyncReceiver(Receiver):
         batches = self.store.batches
         options = self.store.database.read(lambda connection: batches.options(connection, claim.batch_id or ""))
         return bool(options and options.allow_failures)
+
+
+def _status(run: Run) -> JobStatus:
+    state = run.settlement.ending or "done"
+    return JobStatus(0, run.name, run.claim.queue, state, int(run.entered), None, None, run.result)
 
 
 def _ids(transitions: Transitions) -> list[int]:

@@ -69,6 +69,10 @@ class Run:
         return self.claim.id or None
 
     @property
+    def parent_id(self) -> int | None:
+        return self.job_id
+
+    @property
     def name(self) -> str:
         return display_name(self.claim.name)
 

@@ -3,7 +3,6 @@
 import contextvars
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session
@@ -33,11 +32,11 @@ class SyncRunner:
     def __init__(self, attempts: Attempts, store: JobStore, source: SessionSource) -> None:
         self._attempts, self._store, self._source = attempts, store, source
 
-    def run_or_raise(self, job: NewJob, caller: joining.Caller | None) -> Any:
+    def run_or_raise(self, job: NewJob, caller: joining.Caller | None) -> Run:
         run = self.run(Claim(0.0, 0, *job[:6]), caller)
         if run.exception is not None:
             raise run.exception
-        return run.result
+        return run
 
     def run(self, claim: Claim, caller: joining.Caller | None) -> Run:
         """One attempt. Inside the caller's transaction, if there is one, the job's writes are a savepoint."""
@@ -78,6 +77,10 @@ class _SyncRun(Run):
         self._engine: Engine | None = None
         if bridge.can_suspend():
             self._engine = getattr(self._outer, "bind", None) or source.async_bind
+
+    @property
+    def parent_id(self) -> int | None:
+        return self._outer.parent_id if self._outer else None
 
     @property
     def occasion(self) -> Occasion:

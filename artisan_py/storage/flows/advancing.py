@@ -53,7 +53,8 @@ def follow(transitions: "Transitions", settled: Sequence[Settlement]) -> None:
             change.passed += 1
             change.done += settlement.outcome is Outcome.DONE
             if chain_id := chain_id or (new_id() if settlement.links else None):
-                going_on[chain_id] = Baton(claim.batch_id, spared_from_one)
+                parent_id = claim.id if transitions.store.retention.seconds else None
+                going_on[chain_id] = Baton(claim.batch_id, spared_from_one, parent_id=parent_id)
                 extended |= {chain_id: settlement.links} if settlement.links else {}
                 change.total += len(settlement.links)
                 change.pending += len(settlement.links)

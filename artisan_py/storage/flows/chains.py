@@ -36,10 +36,11 @@ class Baton(NamedTuple):
     spared_from: str | None = None
     delay: float = 0.0
     """The chain's own, while no link has been queued yet."""
+    parent_id: int | None = None
 
     def passed_to(self, link: NewJob, chain_id: str) -> NewJob:
         link = link._replace(chain_id=chain_id, batch_id=self.batch_id, delay=max(link.delay, self.delay))
-        return spared(link, self.spared_from)
+        return spared(link._replace(parent_id=self.parent_id or link.parent_id), self.spared_from)
 
 
 class Chains:

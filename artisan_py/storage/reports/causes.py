@@ -1,6 +1,7 @@
 """Cause and effect: what queued a job, and what that job queued in turn."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -72,14 +73,16 @@ class _Tree:
         children = sorted(map(_Job._make, self._connection.execute(self._children, {"job": parent.id})))
         shown = children[: min(MOST_CHILDREN, self._room)]
         self._room -= len(shown)
-        last_causes: list[Node] = []
+        by_causes = defaultdict[tuple[Node, ...], list[_Job]](list)
         for child in shown:
-            if (causes := self._causes(child, parent, depth)) != last_causes:
-                yield from (last_causes := causes)
-            yield self._node(child, depth + len(causes))
-            yield from self._effects(child, depth + len(causes) + 1)
+            by_causes[tuple(self._causes(child, parent, depth))].append(child)
+        for causes, siblings in by_causes.items():
+            yield from causes
+            for child in siblings:
+                yield self._node(child, depth + len(causes))
+                yield from self._effects(child, depth + len(causes) + 1)
         if len(shown) < len(children):
-            yield Node(depth, "more", "and more")
+            yield Node(depth, "more", "and more", parent.id)
         if parent.chain_id and parent.state != "done" and all(one.chain_id != parent.chain_id for one in children):
             yield from self._links(parent.chain_id, depth)
 

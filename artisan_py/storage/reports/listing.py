@@ -122,11 +122,11 @@ def browse(database: Database, wanted: Filter, after: Position | None = None, pa
     return _Listing(database, wanted).page(after, patience, PAGE_SIZE)
 
 
-def stream(database: Database, wanted: Filter, size: int = _STEP) -> Iterator[ListedJob]:
+def stream(database: Database, wanted: Filter, size: int | None = None) -> Iterator[ListedJob]:
     """Every page. No transaction stays open while the reader takes its time."""
     listing, after = _Listing(database, wanted), None
     while True:
-        jobs, after, *_ = listing.page(after, _PATIENCE, min(size, _STEP))
+        jobs, after, *_ = listing.page(after, _PATIENCE, min(size or _STEP, _STEP))
         yield from jobs
         if after is None:
             return

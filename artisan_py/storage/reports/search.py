@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from sqlalchemy import ColumnElement, and_, or_
 
 _TERM = re.compile(
-    r"""(?P<model>\w+)\((?P<key>[^()=]+)(?P<closed>\))?(?![^()]*=)
+    r"""(?P<model>\w+)\((?P<key>[^()=]+)(?:(?P<closed>\))|$)
     | (?P<field>\w+)=(?P<number>-?\d[\d.]*)?
     | (?P<enum>[A-Z]\w*)\.(?P<member>\w+)
     | (?P<word>\w+)""",

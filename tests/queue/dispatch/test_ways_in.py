@@ -134,9 +134,11 @@ def schedule(app):
 
 
 def retry(app):
+    ids = []
     for job in JOBS:
-        assert Queue.cancel(job.dispatch())
-    return [without_session(partial(Artisan.call, "queue:retry all"))]
+        ids.append(job.dispatch())
+        assert Queue.cancel(ids[-1])
+    return [without_session(partial(Artisan.call, f"queue:retry {' '.join(map(str, ids))}"))]
 
 
 JOINING, COMMITTING = [dispatch, listener, bulk, chain, batch], [schedule, retry]

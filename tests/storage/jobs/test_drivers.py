@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from artisan_py import Bus, Job, Queue, ShouldBeUnique, ShouldBeUniqueUntilProcessing, WithoutOverlapping
 from artisan_py.model.flows import Link
-from artisan_py.model.outcome import Failure, Outcome, Settlement
+from artisan_py.model.outcome import Failure, Outcome, Result, Settlement
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.workers.register import WorkerStore
@@ -70,7 +70,7 @@ def test_every_outcome_is_stored_through_the_applications_driver(app, in_transac
     claims.close()
     failure, link = Failure("ValueError", TEXT, TEXT), Link(app.queue.receiver.composer().job(Keyed(0), None), True)
     ways = [
-        {"outcome": Outcome.DONE, "result": ('{"encrypted": false, "value": "7"}', 60), "links": [link]},
+        {"outcome": Outcome.DONE, "result": Result(*['{"encrypted": false, "value": "7"}'] * 2, 60), "links": [link]},
         {"outcome": Outcome.FAIL, "failure": failure},
         {"outcome": Outcome.RETRY, "failure": failure, "delay": 0.0},
         {"outcome": Outcome.SKIPPED, "ends_chain": True, "has_status": True},
