@@ -1,28 +1,21 @@
-"""The overview's charts, as numbers for a template to draw."""
+"""Charts, as numbers for a template to draw."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-from artisan_py.monitor import Period
+from artisan_py.model.histogram import Histogram, roughly
+from artisan_py.monitor import DAY, HOUR, Span
+from artisan_py.monitor.activity import Series
 from artisan_py.wording import duration
 
-
-class Span(NamedTuple):
-    periods: int
-    minutes_each: int
-    start: str
-    middle: str
-
-
-SPANS = {"hour": Span(60, 1, "1 h ago", "30 min ago"), "day": Span(72, 20, "24 h ago", "12 h ago")}
+SPANS = {"hour": HOUR, "day": DAY}
 
 
 class Bar(NamedTuple):
-    """Heights are percentages. The errors are drawn on top of the rest."""
+    """Heights are percentages. The `extra` is drawn on top of the rest."""
 
     height: float
-    errors: float
+    extra: float
     label: str
 
 
@@ -31,22 +24,25 @@ class Chart(NamedTuple):
     figure: str
     note: str
     top: str
+    extra: str
+    """What the upper part of a bar is: "errors", or the "tail" from the median to the 95th percentile."""
     bars: list[Bar]
 
 
-def charts(periods: list[Period], span: Span) -> list[Chart]:
-    whole = Period.combined(periods)
+def charts(series: Series, span: Span) -> list[Chart]:
+    whole, periods = series.whole, series.periods
     ages = [(span.periods - 1 - index) * span.minutes_each * 60 for index in range(span.periods)]
     moments = [f"{duration(age)} ago" if age else "Now" for age in ages]
 
-    def of_durations(title: str, note: str, mean: Callable[[Period], float | None]) -> Chart:
-        means = [mean(period) for period in periods]
-        top = _round_duration(max(value or 0 for value in means))
+    def of_durations(title: str, overall: Histogram, each: list[Histogram]) -> Chart:
+        pairs = [(one.percentile(50) or 0, one.percentile(95) or 0) for one in each]
+        top = _round_duration(max(tail for _, tail in pairs))
         bars = [
-            Bar((value or 0) / top * 100, 0, f"{moment}: {'no runs' if value is None else duration(value)}")
-            for value, moment in zip(means, moments, strict=True)
+            Bar(median / top * 100, (tail - median) / top * 100, f"{moment}: {_spread(median, tail)}")
+            for (median, tail), moment in zip(pairs, moments, strict=True)
         ]
-        return Chart(title, duration(mean(whole)), note, duration(top) if whole.runs else "", bars)
+        note = f"median, {roughly(overall.percentile(95))} at the 95th percentile"
+        return Chart(title, roughly(overall.percentile(50)), note, duration(top) if overall else "", "tail", bars)
 
     most = _round_up(max(period.runs for period in periods) / span.minutes_each or 1)
     unit = 100 / most / span.minutes_each
@@ -56,10 +52,21 @@ def charts(periods: list[Period], span: Span) -> list[Chart]:
     ]
     top = f"{most:,.10g} a minute" if whole.runs else ""
     return [
-        Chart("Throughput", f"{whole.done:,}", f"done, {whole.errors:,} raised", top, bars),
-        of_durations("Wait", "on average, from due to started", lambda period: period.mean_wait),
-        of_durations("Run time", "on average", lambda period: period.mean_run),
+        Chart("Throughput", f"{whole.done:,}", f"done, {whole.errors:,} raised", top, "errors", bars),
+        of_durations("Wait", whole.waits, [period.waits for period in periods]),
+        of_durations("Run time", whole.run_times, [period.run_times for period in periods]),
     ]
+
+
+def sparkline(series: Series) -> str:
+    """The median run times as an SVG path of upright strokes, one unit apart and up to 20 high."""
+    medians = [period.run_times.percentile(50) or 0 for period in series.periods]
+    top = max(medians)
+    return "".join(f"M{at}.5 20v-{max(median / top * 20, 1):.1f}" for at, median in enumerate(medians) if median)
+
+
+def _spread(median: float, tail: float) -> str:
+    return f"median {roughly(median)}, 95th percentile {roughly(tail)}" if tail else "no runs"
 
 
 def _round_up(value: float) -> float:

@@ -19,12 +19,14 @@ from artisan_py.model.guards import Guards
 from artisan_py.model.records import storable
 from artisan_py.model.states import LISTED, QUEUED
 from artisan_py.monitor import LARGEST_ID, Filter, Position
+from artisan_py.monitor.activity import Series
 from artisan_py.monitor.queues import Counts
 from artisan_py.queue.options import Options
 from artisan_py.schedule.scheduler import Scheduler
 
 _LONGEST_PARAMETER = 1000
 _ROWS_A_PAGE = 50
+_MOST_DEAD = 10
 
 
 class Pages:
@@ -34,6 +36,7 @@ class Pages:
     def routes(self) -> list[Route]:
         return [
             Route("/", self.overview),
+            Route("/activity", self.activity),
             Route("/jobs", self.jobs),
             Route("/jobs/{id}", self.job),
             Route("/failures", self.failures),
@@ -45,20 +48,38 @@ class Pages:
         ]
 
     def overview(self, request: Request) -> Response:
-        span, queue = _choice(request, "span", list(SPANS)), _text(request, "queue")
-        queues = self._source.app.monitor.queues
+        monitor, span = self._source.app.monitor, _choice(request, "span", list(SPANS))
         counts, age = self._source.counts.at_hand() or (Counts({}, Counter()), None)
-        periods = queues.activity(SPANS[span].periods, SPANS[span].minutes_each, queue)
+        activity = monitor.queues.activity(SPANS[span])
         return render(
             request,
             "overview.html",
-            overview=queues.overview(counts),
+            overview=monitor.queues.overview(counts),
+            dead=monitor.dead_workers(_MOST_DEAD),
             states=(*QUEUED, "failed"),
             counts_age=age,
             span=span,
-            spans=SPANS,
-            queue=queue,
-            charts=charts(periods, SPANS[span]),
+            charts=charts(activity.all, SPANS[span]),
+            worse=[series for series in activity.by("name") if series.is_worse],
+            now=monitor.now(),
+        )
+
+    def activity(self, request: Request) -> Response:
+        span, queue, name = _choice(request, "span", list(SPANS)), _text(request, "queue"), _text(request, "name")
+        activity = self._source.app.monitor.queues.activity(SPANS[span], queue, name)
+
+        def notable_first(series: Series) -> tuple[bool, bool, float]:
+            return not series.is_worse, not series.changes, -series.whole.run_seconds
+
+        return render(
+            request,
+            "activity.html",
+            span=span,
+            periods=SPANS[span].periods,
+            narrowed={"queue": queue, "name": name},
+            charts=charts(activity.all, SPANS[span]),
+            classes=sorted(activity.by("name"), key=notable_first),
+            queues=sorted(activity.by("queue"), key=notable_first),
         )
 
     def jobs(self, request: Request) -> Response:

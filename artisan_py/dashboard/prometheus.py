@@ -19,7 +19,7 @@ _COUNTERS = {
 }
 
 
-def exposition(overview: Overview, totals: Mapping[tuple[str, str], Sums]) -> bytes:
+def exposition(overview: Overview, totals: Mapping[tuple[str, str, str], Sums]) -> bytes:
     class Reading(Collector):
         def collect(self) -> list[Metric]:
             return [*_gauges(overview), *_counters(totals)]
@@ -50,9 +50,9 @@ def _gauges(overview: Overview) -> Iterator[Metric]:
     yield from (jobs, oldest, paused, takers, workers)
 
 
-def _counters(totals: Mapping[tuple[str, str], Sums]) -> Iterator[Metric]:
+def _counters(totals: Mapping[tuple[str, str, str], Sums]) -> Iterator[Metric]:
     for index, (name, description) in enumerate(_COUNTERS.items()):
-        counter = CounterMetricFamily(name, description, labels=["queue", "outcome"])
-        for (queue, outcome), sums in sorted(totals.items()):
-            counter.add_metric([queue, outcome.lower()], sums[index])
+        counter = CounterMetricFamily(name, description, labels=["queue", "class", "outcome"])
+        for (queue, job, outcome), sums in sorted(totals.items()):
+            counter.add_metric([queue, job or "other", outcome.lower()], sums[index])
         yield counter

@@ -11,6 +11,8 @@ from starlette.responses import HTMLResponse, Response
 
 from artisan_py import payload
 from artisan_py.dashboard import access
+from artisan_py.dashboard.charts import sparkline
+from artisan_py.model.histogram import roughly
 from artisan_py.queue.status import Progress
 from artisan_py.wording import counted, duration, moment
 
@@ -90,6 +92,8 @@ _templates.filters |= {
     "number": "{:,.15g}".format,
     "counted": counted,
     "duration": duration,
+    "roughly": roughly,
+    "sparkline": sparkline,
     "moment": moment,
     "class_name": payload.display_name,
     "readable": _readable,

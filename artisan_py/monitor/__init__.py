@@ -19,7 +19,10 @@ from artisan_py.storage.reports.keys import KeyLine as KeyLine
 from artisan_py.storage.reports.listing import Filter as Filter
 from artisan_py.storage.reports.listing import ListedJob as ListedJob
 from artisan_py.storage.reports.listing import Position as Position
-from artisan_py.storage.reports.metrics import Period as Period
+from artisan_py.storage.reports.metrics import DAY as DAY
+from artisan_py.storage.reports.metrics import HOUR as HOUR
+from artisan_py.storage.reports.metrics import Runs as Runs
+from artisan_py.storage.reports.metrics import Span as Span
 from artisan_py.storage.reports.metrics import Sums as Sums
 from artisan_py.storage.reports.migrations import migrations
 from artisan_py.storage.reports.queues import QueueBacklog as QueueBacklog
@@ -48,6 +51,7 @@ class Monitor:
     def __init__(self, queue: QueueManager) -> None:
         database, register = queue.store.database, WorkerStore(queue.store)
         self.workers = partial(workers, database, register)
+        self.dead_workers = register.deaths.recent
         self.queues = Queues(database, queue.operations, self.workers)
         self.jobs = Jobs(database)
         self.explain = partial(explain, database, queue.is_paused)

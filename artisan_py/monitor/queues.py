@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from artisan_py.model.job import ALL_QUEUES
+from artisan_py.monitor.activity import Activity
 from artisan_py.monitor.workers import Worker
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.control import Operations
@@ -36,6 +37,11 @@ class Overview(NamedTuple):
     workers: list[Worker]
     all_paused: bool
 
+    @property
+    def orphans(self) -> int:
+        """The jobs that count as running until somebody recovers them from their dead worker."""
+        return sum(len(worker.jobs) for worker in self.workers if worker.condition == "dead")
+
     def total(self, state: str) -> int:
         return sum(getattr(one if state == "failed" else one.backlog, state) for one in self.queues)
 
@@ -45,7 +51,7 @@ class Queues:
         self._database, self._workers = database, workers
         self.size, self.paused = operations.size, operations.paused
         self.backlog = partial(backlog, database)
-        self.activity = partial(metrics.history, database)
+        self.activity = partial(Activity, database)
         self.totals = partial(metrics.totals, database)
 
     def count(self) -> Counts:

@@ -146,6 +146,7 @@ class Tables:
             *_rank(),
         )
         self._index(self.failed_jobs, "hook", "hook_worker_id", where="hook_worker_id IS NOT NULL")
+        self._index(self.failed_jobs, "batch", "batch_id", where="batch_id IS NOT NULL")
         self._index(self.failed_jobs, "time", "failed_at", "id")
         self._index(self.failed_jobs, "kind", "name", "exception", "queue", "failed_at")
         self._index(self.failed_jobs, "cancelled", "failed_at", "id", where=f"exception = '{CANCELLATION}'")
@@ -302,15 +303,26 @@ class Tables:
             Column("stopping", Boolean, nullable=False),
             Column("failing_step", Text),
         )
+        self.dead_workers = self._table(
+            "dead_workers",
+            Column("id", BigInteger, primary_key=True, autoincrement=False),
+            *(Column(name, Text, nullable=False) for name in ("name", "host", "queues", "cause", "jobs")),
+            Column("pid", Integer, nullable=False),
+            _time("died_at"),
+        )
         self.queue_pauses = self._table("queue_pauses", Column("queue", Text, primary_key=True), _time("paused_at"))
         self.queue_metrics = self._table(
             "queue_metrics",
+            Column("minutes", Integer, primary_key=True, autoincrement=False),  # the period's length, or 0 for all time
             Column("minute", BigInteger, primary_key=True, autoincrement=False),
             Column("queue", Text, primary_key=True),
+            Column("name", Text, primary_key=True),
             Column("outcome", Text, primary_key=True),
             Column("runs", BigInteger, nullable=False),
             Column("wait_seconds", Double, nullable=False),
             Column("run_seconds", Double, nullable=False),
+            Column("waits", Text, nullable=False),
+            Column("run_times", Text, nullable=False),
         )
         self.scheduled_tasks = self._table(
             "scheduled_tasks",
@@ -318,6 +330,7 @@ class Tables:
             _time("last_tick"),
             Column("last_job_id", BigInteger),
             _time("absent_since", nullable=True),
+            Column("last_runs", Text),
         )
 
         self.cache = self._table(

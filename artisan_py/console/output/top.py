@@ -12,8 +12,9 @@ from rich.text import Text
 from artisan_py.application import Application
 from artisan_py.console.output import terminal
 from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.model.histogram import roughly
 from artisan_py.model.states import QUEUED
-from artisan_py.monitor import Period, RunningJob
+from artisan_py.monitor import RunningJob
 from artisan_py.monitor.queues import Overview
 from artisan_py.payload import display_name
 from artisan_py.queue.status import Progress
@@ -48,11 +49,11 @@ def show(app: Application, interval: float, *, once: bool) -> None:
 
 def _screen(app: Application, console: Console) -> RenderableType:
     queues, database = app.monitor.queues, app.database
-    state, periods = queues.overview(queues.count()), queues.activity(60)
-    hour = Period.combined(periods)
+    state, activity = queues.overview(queues.count()), queues.activity().all
+    periods, hour = activity.periods, activity.whole
     summary = (
         f"Last hour: {hour.done:,} done, {hour.errors:,} raised, "
-        f"mean wait {duration(hour.mean_wait)}, mean run time {duration(hour.mean_run)}"
+        f"median wait {roughly(hour.waits.percentile(50))}, median run time {roughly(hour.run_times.percentile(50))}"
     )
     parts: list[RenderableType] = [_text(f"{time.strftime('%H:%M:%S')}  {database.describe()}", "dim"), _text(summary)]
     if hour.runs and not console.options.ascii_only:

@@ -7,13 +7,14 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, delete, null, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, delete, null, select, update
 
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import CANCELLED, Settlement
 from artisan_py.storage.jobs import owed_hooks
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
+from artisan_py.storage.workers.deaths import Death, Deaths
 
 
 class ClaimToken(NamedTuple):
@@ -50,6 +51,7 @@ class WorkerStore:
         self._store, self._database = store, store.database
         self._workers = workers = self._database.tables.queue_workers
         self._jobs = jobs = self._database.tables.jobs
+        self.deaths = Deaths(self._database)
         now = self._database.now
         described = [workers.c[name] for name in WorkerRow._fields[:7]]
         times = [now - workers.c.started_at, now - workers.c.heartbeat_at]
@@ -113,20 +115,32 @@ class WorkerStore:
         *,
         if_lapsed: bool = False,
         overran: Collection[int] = (),
+        death: Death | None = None,
     ) -> list[Settlement]:
         """Strike a worker off, end its connections, and settle its jobs as `judge` says."""
         workers = self._workers
+
+        def remove(connection: Connection, *conditions: ColumnElement[bool]) -> bool:
+            row = connection.execute(
+                delete(workers).where(workers.c.id == worker_id, *conditions).returning(workers)
+            ).first()
+            if row and death:
+                self.deaths.note(connection, row, death)
+            return row is not None
+
         if if_lapsed:
             lapsed = workers.c.heartbeat_at + workers.c.lease < self._database.now
-            striking = delete(workers).where(workers.c.id == worker_id, lapsed)
-            if not self._database.write_briefly(lambda connection: connection.execute(striking).rowcount):
+            if not self._database.write_briefly(lambda connection: remove(connection, lapsed)):
                 return []
         self.end_transactions(worker_id)
 
         def strike_off(transitions: Transitions) -> list[Settlement]:
-            transitions.connection.execute(delete(workers).where(workers.c.id == worker_id))
+            remove(transitions.connection)
             owed_hooks.queue_as_jobs(transitions, worker_id, overran)
-            return self.settle_jobs_of(transitions, worker_id, judge)
+            settlements = self.settle_jobs_of(transitions, worker_id, judge)
+            if death and settlements:
+                self.deaths.note_jobs(transitions.connection, worker_id, [one.claim for one in settlements])
+            return settlements
 
         return self._store.change(strike_off, self._database.write_briefly)
 

@@ -7,25 +7,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from artisan_py.errors import DatabaseUnavailableError
+from artisan_py.model.histogram import Histogram
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import metrics
+from artisan_py.storage.reports.metrics import Row, Runs
 from artisan_py.worker.loop import Reporter
-from artisan_py.worker.metrics.tally import Collector, Row, Tally
+from artisan_py.worker.metrics.tally import Collector, Tally
 
 logger = logging.getLogger("artisan_py.worker")
 
 _WRITE_INTERVAL = 3.0
 _PARTING_PATIENCE = 2.0
-_NOTHING = metrics.Sums(0, 0.0, 0.0)
 
 
 class MetricsRecorder:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._lock = threading.Lock()  # Never held while the database is asked.
-        self._seen: dict[Tally, dict[Row, tuple[float, ...]]] = {}
-        self._unwritten: dict[Row, metrics.Sums] = {}
+        self._tallies: list[Tally] = []
+        self._unwritten: dict[Row, Runs] = {}
         self._cut_short: list[tuple[Settlement, float]] = []
         self._runs = 0
 
@@ -36,12 +37,12 @@ class MetricsRecorder:
 
     def follow(self, tally: Tally) -> None:
         with self._lock:
-            self._seen[tally] = {}
+            self._tallies.append(tally)
 
     def part_with(self, tally: Tally) -> None:
         with self._lock:
             self._gather()
-            del self._seen[tally]
+            self._tallies.remove(tally)
 
     def count_cut_short(self, settlement: Settlement, ended_at: float) -> None:
         """A run whose process ended under it, at this time on the monotonic clock."""
@@ -55,20 +56,22 @@ class MetricsRecorder:
 
     def write(self) -> None:
         """A write that fails loses nothing."""
+        taken: dict[Row, Runs] = {}
         try:
             self._time_cut_short_runs()
             with self._lock:
                 self._gather()
-                sums = dict(self._unwritten)
-            if sums:
-                metrics.record(self._database, sums)
-            with self._lock:
-                for row, (runs, waited, ran) in sums.items():
-                    self._add(row, -runs, -waited, -ran)
+                taken, self._unwritten = self._unwritten, {}
+            if taken:
+                metrics.record(self._database, taken)
+            return
         except DatabaseUnavailableError:
             pass  # The loop reports it.
         except Exception as error:
             logger.warning("Writing the queue's metrics failed, and will be tried again: %s", error)
+        with self._lock:
+            for row, runs in taken.items():
+                self._unwritten.setdefault(row, Runs()).add(runs)
 
     def _time_cut_short_runs(self) -> None:
         while self._cut_short:
@@ -78,26 +81,19 @@ class MetricsRecorder:
             claim = settlement.claim
             outcome = metrics.KILLED if settlement.crashed or settlement.verdict else settlement.outcome.value
             waited, ran = claim.started_at - claim.available_at, ended_at + offset - claim.started_at
+            run = Runs(1, max(waited, 0.0), max(ran, 0.0), Histogram.of(waited), Histogram.of(ran))
             with self._lock:
-                self._count((claim.queue, outcome), 1, waited, ran)
+                self._count((claim.queue, claim.name, outcome), run)
 
     def _gather(self) -> None:
-        for tally, seen in self._seen.items():
-            for row, sums in tally.read().items():
-                runs, waited, ran = (now - then for now, then in zip(sums, seen.get(row, _NOTHING), strict=True))
-                if runs:
-                    seen[row] = sums
-                    self._count(row, int(runs), waited, ran)
+        for tally in self._tallies:
+            for row, runs in tally.take_news().items():
+                self._count(row, runs)
 
-    def _count(self, row: Row, runs: int, waited: float, ran: float) -> None:
-        self._add(row, runs, max(waited, 0.0), max(ran, 0.0))
-        if row[1] != Outcome.RELEASED.value:
-            self._runs += runs
-
-    def _add(self, row: Row, runs: int, waited: float, ran: float) -> None:
-        before = self._unwritten.pop(row, _NOTHING)
-        if total := before.runs + runs:
-            self._unwritten[row] = metrics.Sums(total, before.wait_seconds + waited, before.run_seconds + ran)
+    def _count(self, row: Row, runs: Runs) -> None:
+        self._unwritten.setdefault(row, Runs()).add(runs)
+        if row[2] != Outcome.RELEASED.value:
+            self._runs += runs.runs
 
 
 @contextmanager

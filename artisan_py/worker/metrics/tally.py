@@ -3,28 +3,39 @@
 import json
 import mmap
 import os
+from array import array
+from bisect import bisect
 from collections import defaultdict
 from typing import Any
 
+from artisan_py.model.histogram import BOUNDS, BUCKETS, Histogram
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
+from artisan_py.storage.reports.metrics import Row, Runs
 from artisan_py.worker.loop import Reporter
 
-Row = tuple[str, str]
-"""A queue and an outcome."""
-
-_CELLS_A_ROW, _MOST_ROWS = 3, 2**20
+_WAITS, _RUN_TIMES, _CELLS_A_ROW = 3, 3 + BUCKETS, 3 + 2 * BUCKETS
+_MOST_ROWS, _EMPTY_ROW = 2**14, bytes(8 * _CELLS_A_ROW)
 # Only the pages that are touched take any room.
-_SUMS_SIZE = 8 * _CELLS_A_ROW * _MOST_ROWS
+_SUMS_SIZE = len(_EMPTY_ROW) * _MOST_ROWS
 
 
 class Tally:
     def __init__(self) -> None:
-        self.sums: dict[Row, Any] = defaultdict(lambda: [0, 0.0, 0.0])
-        """For each row its runs, the seconds that they waited and the seconds that they took."""
+        self.sums: dict[Row, Any] = defaultdict(_cells)
+        """For each row its runs, the seconds that they waited and took, and the buckets of both."""
+        self._seen: dict[Row, list[float]] = defaultdict(_cells)
 
-    def read(self) -> dict[Row, tuple[float, ...]]:
-        return {row: tuple(sums) for row, sums in self.sums.copy().items()}
+    def take_news(self) -> dict[Row, Runs]:
+        """The runs that were counted since the last call."""
+        news = {}
+        for row, cells in self.sums.copy().items():
+            if cells[0] != (seen := self._seen[row])[0]:
+                self._seen[row] = cells.tolist()
+                added = [now - then for now, then in zip(self._seen[row], seen, strict=True)]
+                histograms = _histogram(added[_WAITS:_RUN_TIMES]), _histogram(added[_RUN_TIMES:])
+                news[row] = Runs(int(added[0]), max(added[1], 0.0), max(added[2], 0.0), *histograms)
+        return news
 
 
 class SharedTally(Tally):
@@ -34,15 +45,16 @@ class SharedTally(Tally):
     """
 
     def __init__(self, descriptor: int) -> None:
+        super().__init__()
         self._rows = self.sums = _SharedRows(descriptor)
 
     @staticmethod
     def make_room(descriptor: int) -> None:
         os.ftruncate(descriptor, _SUMS_SIZE)
 
-    def read(self) -> dict[Row, tuple[float, ...]]:
+    def take_news(self) -> dict[Row, Runs]:
         self._rows.catch_up()
-        return super().read()
+        return super().take_news()
 
 
 class _SharedRows(dict[Row, Any]):
@@ -52,21 +64,19 @@ class _SharedRows(dict[Row, Any]):
 
     def __missing__(self, row: Row) -> Any:
         line = f"{json.dumps(row)}\n".encode()
-        zeros = bytes(8 * _CELLS_A_ROW)
         try:
             # The cells are written out first, since touching a hole in a mapped file on a full disk is a SIGBUS.
-            has_room = len(self) < _MOST_ROWS and self._write(zeros, len(self) * len(zeros))
+            has_room = len(self) < _MOST_ROWS and self._write(_EMPTY_ROW, len(self) * len(_EMPTY_ROW))
             if has_room and self._write(line, self._end):
                 return self._add(row, len(line))
         except OSError:
             pass  # A full disk must not keep jobs from being worked.
-        return [0, 0.0, 0.0]
+        return _cells()
 
     def catch_up(self) -> None:
         added = os.pread(self._descriptor, os.fstat(self._descriptor).st_size - self._end, self._end)
         for line in added.split(b"\n")[:-1]:
-            queue, outcome = json.loads(line)
-            self._add((queue, outcome), len(line) + 1)
+            self._add(tuple(json.loads(line)), len(line) + 1)
 
     def _write(self, data: bytes, offset: int) -> bool:
         return os.pwrite(self._descriptor, data, offset) == len(data)
@@ -91,11 +101,22 @@ class Collector:
         # Carrying out a verdict is no run. The supervisor has counted the one that was killed.
         if seconds is not None or claim.verdict is None:
             # `_value_` is a plain attribute. `value` and an enum's hash would each cost a call.
-            sums = self._sums[claim.queue, settlement.outcome._value_]
-            sums[1] += claim.started_at - claim.available_at
-            sums[2] += seconds or 0.0
+            sums = self._sums[claim.queue, claim.name, settlement.outcome._value_]
+            waited, ran = claim.started_at - claim.available_at, seconds or 0.0
+            sums[_WAITS + bisect(BOUNDS, waited)] += 1.0
+            sums[_RUN_TIMES + bisect(BOUNDS, ran)] += 1.0
+            sums[1] += waited
+            sums[2] += ran
             sums[0] += 1.0
         self._reporter.ended(settlement, seconds)
 
     def flush(self) -> None:
         self._reporter.flush()
+
+
+def _cells() -> Any:
+    return array("d", _EMPTY_ROW)
+
+
+def _histogram(counts: list[float]) -> Histogram:
+    return Histogram({str(bucket): int(count) for bucket, count in enumerate(counts) if count})

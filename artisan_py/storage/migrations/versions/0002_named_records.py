@@ -52,6 +52,8 @@ def upgrade(prefix: str) -> None:
     _upgrade_schedule(f"{prefix}scheduled_tasks")
     _keep_skipped_members(prefix)
     _close_gaps_in_chains(prefix)
+    _add_what_the_dashboard_shows(prefix)
+    _count_by_class(f"{prefix}queue_metrics")
     _add_what_workers_survive_by(prefix)
     _add_history(prefix)
     _add_steps(prefix)
@@ -123,6 +125,40 @@ def _close_gaps_in_chains(prefix: str) -> None:
     for chain, first in connection.execute(gapped).all():
         for place in range(-1, first - 1, -1):
             connection.execute(links.update().where(chain_id == chain, position == place).values(position=place + 1))
+
+
+def _add_what_the_dashboard_shows(prefix: str) -> None:
+    op.add_column(f"{prefix}scheduled_tasks", sa.Column("last_runs", sa.Text()))
+    members = ddl.only_where("batch_id IS NOT NULL")
+    op.create_index(f"{prefix}failed_jobs_batch_index", f"{prefix}failed_jobs", ["batch_id"], **members)
+    op.create_table(
+        f"{prefix}dead_workers",
+        sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("name", "host", "queues", "cause", "jobs")),
+        sa.Column("pid", sa.Integer, nullable=False),
+        sa.Column("died_at", sa.Double, nullable=False),
+    )
+
+
+def _count_by_class(name: str) -> None:
+    """The old sums name no class and have no histograms. Minute 0 held the totals."""
+    sums: dict[tuple[Any, ...], list[float]] = {}
+    old = sa.table(name, *map(sa.column, ("minute", "queue", "outcome", "runs", "wait_seconds", "run_seconds")))
+    for minute, queue, outcome, *added in op.get_bind().execute(sa.select(old)).all():
+        for period in [(1, minute), (60, minute - minute % 60)] if minute else [(0, 0)]:
+            key = (*period, queue, "", outcome)
+            sums[key] = [sum(pair) for pair in zip(sums.get(key, (0, 0, 0)), added, strict=True)]
+    op.drop_table(name)
+    new = op.create_table(
+        name,
+        sa.Column("minutes", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("minute", sa.BigInteger, primary_key=True, autoincrement=False),
+        *(sa.Column(part, sa.Text, primary_key=True) for part in ("queue", "name", "outcome")),
+        sa.Column("runs", sa.BigInteger, nullable=False),
+        *(sa.Column(part, sa.Double, nullable=False) for part in ("wait_seconds", "run_seconds")),
+        *(sa.Column(part, sa.Text, nullable=False) for part in ("waits", "run_times")),
+    )
+    op.bulk_insert(new, [dict(zip(new.c.keys(), (*key, *row, "{}", "{}"), strict=True)) for key, row in sums.items()])
 
 
 def _add_what_workers_survive_by(prefix: str) -> None:
