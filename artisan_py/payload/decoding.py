@@ -17,11 +17,12 @@ Load = Callable[[type, tuple[object, ...]], object]
 
 MODEL_MARK = '{"$":"model"'
 """How a model begins. Inside a string its quotes would be escaped."""
+_TAG_MARK = json.dumps(TAG)
 _raw_decode = json.JSONDecoder().raw_decode
 
 
 def decode(text: str, load: Load | None = None) -> object:
-    return _read(_Decoder(load).value, parse(text))
+    return _read(_Decoder(load).value, parse(text)) if _TAG_MARK in text else parse(text)
 
 
 def decode_fields(cls: type[T], text: str, load: Load | None = None) -> T:
@@ -29,7 +30,7 @@ def decode_fields(cls: type[T], text: str, load: Load | None = None) -> T:
     stored = parse(text)
     if type(stored) is not dict:
         raise PayloadError(f"The payload is corrupt: it does not hold the fields of {cls.__name__}.")
-    instance: T = _read(shape_of(cls).build, stored, _Decoder(load).value)
+    instance: T = _read(shape_of(cls).build, stored, _Decoder(load).value if _TAG_MARK in text else _as_it_is)
     return instance
 
 
@@ -57,6 +58,10 @@ def parse(text: str) -> Any:
         return json.loads(text)
     except (ValueError, TypeError, RecursionError) as error:
         raise PayloadError(f"The payload is corrupt: it is not valid JSON ({error}).") from None
+
+
+def _as_it_is(stored: Any) -> Any:
+    return stored
 
 
 class _LoadFailed(Exception):
