@@ -32,6 +32,18 @@ def encode(value: object, refer: Refer | None = None, *, name: str = "value") ->
     return _write(name, _Encoder(refer, roots=(value,)).value, value)
 
 
+def encode_if_small(value: object, most: int, *, name: str = "value") -> str | None:
+    """None if the text is sure to be longer than `most`, which costs no more than encoding that much."""
+    encoder = _Encoder(None, roots=(value,))
+    encoder.room = most
+    try:
+        return _write(name, encoder.value, value)
+    except PayloadError:
+        if encoder.room < 0:
+            return None
+        raise
+
+
 def encode_fields(obj: object, refer: Refer | None = None) -> str:
     """An instance's state, without its class."""
     return _write(type(obj).__name__, _Encoder(refer, roots=(obj,), for_worker=True).fields, obj)
@@ -127,7 +139,7 @@ class _Encoder:
             # Equal sets may differ in order, and each process has its own.
             return {TAG: form.tag, "value": items if kind is tuple else sorted(items, key=repr)}
         if kind in (bytes, bytearray) and len(value) > self.room:
-            raise _Refusal(_TOO_LARGE)
+            self._spend(len(value))
         try:
             simpler = form.simplify(value)
         except ValueError as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from artisan_py import payload
+from artisan_py.errors import ArtisanError
 from artisan_py.model.states import QUEUED, JobState
 from artisan_py.queue.encryption import Cipher
 from artisan_py.storage.database import Database
@@ -31,7 +32,7 @@ class JobStatus:
     attempts: int | None
     progress: Progress | None
     error: str | None
-    """The last exception, as "Type: message". For a job that is done, why its result could not be kept."""
+    """The last exception, as "Type: message". For a job that is done, why its result could not be kept or rebuilt."""
     result: Any
 
     @property
@@ -41,13 +42,14 @@ class JobStatus:
 
 def find_status(database: Database, cipher: Cipher, job_id: int) -> JobStatus | None:
     job = lookup.find_job(database, job_id)
-    return job and status_of(job, cipher)
-
-
-def status_of(job: lookup.StoredJob, cipher: Cipher) -> JobStatus:
+    if job is None:
+        return None
     result, error = None, job.error
     if job.result is not None:
-        result, error = decode_result(cipher, job.result), json.loads(job.result).get("error")
+        try:
+            result, error = decode_result(cipher, job.result), json.loads(job.result).get("error")
+        except ArtisanError as problem:  # Most callers want only the state, and their code may be another release.
+            error = f"{type(problem).__name__}: {problem}"
     progress = Progress.load(job.progress) if job.progress else None
     name = payload.display_name(job.name)
     return JobStatus(job.id, name, job.queue, job.state, job.attempts, progress, error, result)

@@ -18,7 +18,7 @@ from artisan_py.model.scope import job_scope
 from artisan_py.model.states import QUEUED
 from artisan_py.orm import joining
 from artisan_py.payload import display_name
-from artisan_py.queue.status import JobStatus, status_of
+from artisan_py.queue.status import JobStatus, decode_result
 from artisan_py.storage.jobs.endings import Endings
 from artisan_py.storage.reports.job import LARGEST_ID, StoredJob, find_job
 
@@ -125,19 +125,25 @@ class Results:
                     concurrent.futures.wait([ended], seconds)
 
     def _result_of(self, job: StoredJob) -> Any:
+        if job.state != "done":
+            raise _not_done(display_name(job.name), job.state, job.error, job.waiting_for)
         stored = json.loads(job.result or "{}")
         if reason := stored.get("error") or stored.get("not_kept"):
             raise PayloadError(
                 f"{display_name(job.name)} (job {job.id}) is done, but its result was not kept: {reason}"
             )
-        return result_of(status_of(job, self._queue.cipher), job.waiting_for)
+        return job.result and decode_result(self._queue.cipher, job.result)
 
 
-def result_of(status: JobStatus, reason: str | None = None) -> Any:
-    """Of a job that has ended."""
-    if status.state == "done":
-        return status.result
-    raise JobFailedError(status.error or f"{status.name} was {status.state}{f': {reason}' if reason else '.'}")
+def result_of(status: JobStatus) -> Any:
+    """Of a job that has run at once."""
+    if status.state != "done":
+        raise _not_done(status.name, status.state, status.error, None)
+    return status.result
+
+
+def _not_done(name: str, state: str, error: str | None, reason: str | None) -> JobFailedError:
+    return JobFailedError(error or f"{name} was {state}{f': {reason}' if reason else '.'}")
 
 
 def _has(connection: Connection, table: Table, job_id: int) -> bool:

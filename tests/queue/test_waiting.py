@@ -71,7 +71,13 @@ def test_it_gives_what_the_job_returned(boot, work):
 
 @pytest.mark.parametrize(
     ("job", "reason"),
-    [(Echo("x" * 66_000), "over 64 KB"), (Echo("lock"), "cannot be stored"), (Private(1), "keep_history")],
+    [
+        (Echo("x" * 66_000), "over 64 KB"),
+        (Echo("é" * 20_000), "over 64 KB"),
+        (Echo(b"x" * 66_000), "over 64 KB"),
+        (Echo("lock"), "cannot be stored"),
+        (Private(1), "keep_history"),
+    ],
 )
 @pytest.mark.usefixtures("app")
 def test_a_result_that_is_not_kept_is_not_passed_off_as_none(work, job, reason, caplog):
@@ -260,3 +266,30 @@ def test_an_isolated_queue_works_until_the_job_has_ended(own_engine):
 def test_a_fake_refuses():
     with Queue.fake():
         assert "isolated_queue" in refusal(Echo().dispatch())
+
+
+def test_a_result_that_cannot_be_rebuilt_here_does_not_hide_the_jobs_state(boot, work):
+    boot(app_key=generate_key())
+    job_id = Sealed(1).dispatch()
+    work()
+    boot(app_key=generate_key())
+    status = Queue.find(job_id)
+    assert (status.state, status.result) == ("done", None)
+    assert "APP_KEY" in status.error
+    with pytest.raises(PayloadError, match="APP_KEY"):
+        Queue.result(job_id)
+
+
+@pytest.mark.only("postgres")
+def test_only_the_end_of_an_awaited_job_sends_a_notification(app, work):
+    with app.database.connect() as connection:
+        listener, heard = app.database.backend.ends_listener(connection), []
+        connection.connection.driver_connection.add_notify_handler(heard.append)
+        awaited = Echo().dispatch(queue="later")
+        listener.listen_for([awaited])
+        for queue, notifications in (("default", 0), ("later", 1)):
+            Queue.bulk([Echo(), Echo(1), Echo("fail")])
+            work(f"--queue={queue}")
+            wait_until(lambda wanted=notifications: connection.scalar(text("SELECT 1")) and len(heard) >= wanted)
+            assert len(heard) == notifications
+        connection.invalidate()

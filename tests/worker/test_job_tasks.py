@@ -167,7 +167,10 @@ def test_a_task_that_blocks_the_loop_uses_up_only_its_own_jobs_time(app, work, s
 
     neighbour, blocks = Neighbour.dispatch(), Blocks.dispatch()
     work("--concurrency=2")
-    assert (stored(neighbour), stored(blocks).error) == (None, "JobTimeoutError: The job timed out after 0.5 s.")
+    assert (stored(neighbour).state, stored(blocks).error) == (
+        "done",
+        "JobTimeoutError: The job timed out after 0.5 s.",
+    )
 
 
 @pytest.mark.only("sqlite")

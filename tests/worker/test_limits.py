@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import insert, update
 
 from artisan_py import DispatchError, Event, Job, JobReleasedAfterException, Queue, WithoutOverlapping
-from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.model.outcome import Outcome, Result, Settlement
 from artisan_py.storage import time_travel
 from artisan_py.storage.backends.statements import Prepared
 from artisan_py.storage.jobs.claim import Claims
@@ -111,7 +111,8 @@ def test_a_bulk_is_bounded_in_bytes(app, sizes):
 def test_outcomes_are_stored_in_statements_that_are_bounded_in_bytes(claims, sizes, stored):
     Queue.bulk(map(Carries, range(10)))
     done = [
-        Settlement(one, Outcome.DONE, result=("x" * MEGABYTE, 60)) for one in claims.turn([], ["default"], 10).claims
+        Settlement(one, Outcome.DONE, result=Result("x" * MEGABYTE, "{}", 60))
+        for one in claims.turn([], ["default"], 10).claims
     ]
     assert len(claims.turn(done, [], 0).settled) == 10
     assert MEGABYTE < max(sizes) <= 4 * MEGABYTE

@@ -58,7 +58,7 @@ def refuse(probes, dialect):
 
 
 @postgres_only
-@pytest.mark.parametrize(("statement", "state"), [("SELECT 1", None), ("INSERT INTO writes VALUES ('a')", "failed")])
+@pytest.mark.parametrize(("statement", "state"), [("SELECT 1", "done"), ("INSERT INTO writes VALUES ('a')", "failed")])
 def test_a_job_whose_idle_transaction_is_ended_runs_once(probes, work, stored, committed, statement, state):
     def idle():
         execute(statement)
@@ -69,7 +69,7 @@ def test_a_job_whose_idle_transaction_is_ended_runs_once(probes, work, stored, c
     job, runs = job_that(idle)
     job_id = job.dispatch()
     work()
-    assert (runs, getattr(stored(job_id), "state", None), probes.writes()) == ([job_id], state, [])
+    assert (runs, stored(job_id).state, probes.writes()) == ([job_id], state, [])
 
 
 @postgres_only

@@ -143,7 +143,7 @@ def test_a_claim_that_never_reached_its_worker_is_given_back(project, probes, ap
 
 
 @pytest.mark.only("sqlite")
-def test_three_crashes_fail_a_job_and_spare_its_neighbours(project, probes, stored):
+def test_three_crashes_fail_a_job_and_spare_its_neighbours(app, project, probes, stored):
     neighbours = [probes.Probe(f"neighbour-{n}", "sleep", "write", seconds=0.2).dispatch() for n in range(2)]
     job_id = probes.Probe("job", "run_out_of_memory", tries=5).dispatch()
     printed = project.run("queue:work", "--stop-when-empty", "--concurrency=3").stdout
@@ -151,7 +151,13 @@ def test_three_crashes_fail_a_job_and_spare_its_neighbours(project, probes, stor
     assert "JobCrashedError: The job's process died under it 3 times" in stored(job_id).error
     assert "lack of memory" in stored(job_id).error
     assert len(probes.marks("job-JobCrashedError")) == 1
-    assert (list(map(stored, neighbours)), probes.writes()) == ([None, None], ["neighbour-0", "neighbour-1"])
+    assert ([stored(one).state for one in neighbours], probes.writes()) == (
+        ["done"] * 2,
+        ["neighbour-0", "neighbour-1"],
+    )
+    assert [(one.outcome, bool(one.worker)) for one in app.monitor.jobs.attempts(stored(job_id))] == [
+        ("crashed", True)
+    ] * 3
     assert printed.count("RUNNING") == len(printed.splitlines()) / 2
     assert printed.splitlines()[-1].endswith(". FAIL")
 

@@ -33,12 +33,15 @@ def test_a_timeout_stops_any_code_and_says_where_it_was(project, probes, stored)
     assert "lack of memory" not in result.stderr
 
 
-def test_a_job_has_stopped_and_its_write_is_gone_before_it_is_retried(project, probes, stored):
+def test_a_job_has_stopped_and_its_write_is_gone_before_it_is_retried(app, project, probes, stored):
     job_id = probes.Probe("job", "note_survivors", "write", "sleep", tries=2).dispatch()
     printed = project.run("queue:work", "--stop-when-empty", "--timeout=0.7").stdout
     assert statuses(printed) == ["RUNNING", "RETRY", "RUNNING", "FAIL"]
     assert len(probes.marks("job-wrote")) == stored(job_id).attempts == 2
     assert (probes.marks("survivor"), probes.writes(), stored(job_id).state) == ([], [], "failed")
+    attempts = app.monitor.jobs.attempts(stored(job_id))
+    assert [(one.outcome, one.error) for one in attempts] == [("timed out", "The job timed out after 0.7 s.")] * 2
+    assert all(f"pid {mark.pid})" in one.worker for mark, one in zip(probes.marks("job-wrote"), attempts, strict=True))
 
 
 @sqlite_only
@@ -117,7 +120,7 @@ def test_neighbours_that_outlast_the_longest_grace_go_back_at_no_cost(project, p
     hook = project.write("hooks/sitecustomize.py", "from artisan_py.worker import child\nchild.LONGEST_GRACE = 1")
     path = os.pathsep.join([str(hook.parent), *sys.path])
     result = project.run("queue:work", "--stop-when-empty", "--concurrency=2", PYTHONPATH=path)
-    assert (len(probes.marks("long")), stored(stuck).state, stored(long)) == (2, "failed", None)
+    assert (len(probes.marks("long")), stored(stuck).state, stored(long).state) == (2, "failed", "done")
     assert (result.stdout.count("handed back"), result.stderr.count("overran")) == (1, 1)
 
 
@@ -148,7 +151,7 @@ def test_without_a_supervisor_an_overrun_fails_when_it_returns_and_writes_nothin
     late = probes.Probe("late", "write", "sleep", seconds=0.1).dispatch()
     unlimited = probes.Probe("unlimited", "write", "sleep", seconds=0.1, timeout=0).dispatch()
     work("--timeout=0.05")
-    assert (stored(late).state, stored(unlimited), probes.writes()) == ("failed", None, ["unlimited"])
+    assert (stored(late).state, stored(unlimited).state, probes.writes()) == ("failed", "done", ["unlimited"])
 
 
 @sqlite_only
@@ -171,13 +174,15 @@ def test_an_async_job_is_not_retried_while_its_thread_runs_on(app, work):
     assert seen == ["in", "out", "in", "out"]
 
 
-def test_cancel_stops_a_running_job_for_good(project, probes, stored):
+def test_cancel_stops_a_running_job_for_good(app, project, probes, stored):
     worker = project.start("queue:work", QUEUE_LEASE=2)
     for job in (probes.AsyncProbe("task", "nap", tries=3), probes.Probe("thread", "sleep", tries=3)):
         job_id = job.dispatch()
         worker.wait_until(lambda job=job: probes.marks(job.label))
         assert Queue.cancel(job_id)
         worker.wait_until(lambda job_id=job_id: stored(job_id).state == "cancelled")
+        attempts = app.monitor.jobs.attempts(stored(job_id))
+        assert (stored(job_id).attempts, [one.outcome for one in attempts]) == (1, ["cancelled"])
     worker.wait_for_output("FAIL", 2)
     (task,), (thread,) = probes.marks("task"), probes.marks("thread")
     assert task.pid == thread.pid
@@ -240,9 +245,9 @@ def test_an_async_job_that_blocks_the_event_loop_is_the_only_one_to_time_out(pro
     probes.AsyncProbe("neighbour", "nap", seconds=0.2, timeout=1).dispatch()
     brief = probes.AsyncProbe("brief", "sleep", seconds=1.2, timeout=5).dispatch()
     project.run("queue:work", "--stop-when-empty", "--concurrency=2")
-    assert (len(probes.marks("neighbour-end")), stored(brief)) == (1, None)
+    assert (len(probes.marks("neighbour-end")), stored(brief).state) == (1, "done")
 
     neighbour = probes.AsyncProbe("neighbour", "nap", seconds=0.2, timeout=1).dispatch()
     endless = probes.AsyncProbe("endless", "sleep", timeout=1).dispatch()
     project.run("queue:work", "--stop-when-empty", "--concurrency=2")
-    assert (stored(neighbour), stored(endless).state) == (None, "failed")
+    assert (stored(neighbour).state, stored(endless).state) == ("done", "failed")

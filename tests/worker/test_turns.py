@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import DB, Bus, Job, Queue, WithoutOverlapping
-from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.model.outcome import Outcome, Result, Settlement
 from artisan_py.storage.backends.postgres import vacuum
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.workers.register import WorkerStore
@@ -114,7 +114,7 @@ def test_a_turn_may_be_larger_than_the_sockets_buffers(app, claims):
     Queue.bulk([*(Keyed(f"é{number}") for number in range(2000)), Noted("x" * 12 * 2**20)], "küche")
     claimed = claims.turn([], ["küche"], 3000).claims
     assert (len(claimed), claimed[-1].queue, len(claimed[-1].payload) // 2**20) == (2001, "küche", 12)
-    claims.turn([Settlement(one, Outcome.DONE, result=(one.payload, 60)) for one in claimed], [], 0)
+    claims.turn([Settlement(one, Outcome.DONE, result=Result(one.payload, "{}", 60)) for one in claimed], [], 0)
     assert Queue.size("küche") == 0
 
 

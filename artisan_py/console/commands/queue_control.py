@@ -69,7 +69,7 @@ def restart() -> None:
 
 @commands.command("queue:cancel")
 def cancel(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.")]) -> None:
-    """Cancel a waiting or running job. It becomes a failed job, which can be retried."""
+    """Cancel a waiting or running job. `queue:retry` with its id queues it again."""
     with heard_by_listeners():
         outcome = monitor().control.cancel(job_id)
     if outcome is None:

@@ -11,30 +11,36 @@ from artisan_py.queue.run.run import Run
 
 logger = logging.getLogger("artisan_py.worker")
 
+_NAME = "the value that handle returned"
+_PRIVATE = "the job sets keep_history = False."
+_TOO_LARGE = "it is over 64 KB, and so is kept only for the job's keep_result."
+
 
 def stored(run: Run, cipher: Cipher, has_history: bool) -> Result | None:
     """Never raises: the work is done, and another try would repeat it."""
     options = run.handler.options
-    if not options.keep_result and not has_history:
+    if not (options.keep_result or has_history):
         return None
     if not (options.keep_result or options.keep_history):
-        return _only(_not_kept("it sets keep_history = False."))
+        return _only(_not_kept(_PRIVATE))
     try:
-        text = payload.encode(run.result, name="the value that handle returned")
-        value = cipher.encrypt(text) if options.encrypted else text
+        if options.keep_result:
+            text = payload.encode(run.result, name=_NAME)
+        elif (small := payload.encode_if_small(run.result, LARGEST_RESULT, name=_NAME)) is None:
+            return _only(_not_kept(_TOO_LARGE))
+        else:
+            text = small
+        whole = json.dumps(
+            {"encrypted": options.encrypted, "value": cipher.encrypt(text) if options.encrypted else text}
+        )
     except Exception as error:
         cause = failures.without_secrets(error)
         if not options.keep_result:
             return _only(_not_kept(failures.describe(error).message))
         logger.error("%s (job %s) is done, but its result cannot be kept: %s", run.name, run.job_id, cause)
         return _only(failures.lost_result(error), options.keep_result)
-    whole = json.dumps({"encrypted": options.encrypted, "value": value})
-    if not options.keep_history:
-        return Result(whole, _not_kept("it sets keep_history = False."), options.keep_result)
-    fits = len(text) <= LARGEST_RESULT
-    return Result(
-        whole, whole if fits else _not_kept("it is over 64 KB, which needs keep_result."), options.keep_result
-    )
+    why_not = _PRIVATE if not options.keep_history else _TOO_LARGE if len(text) > LARGEST_RESULT else None
+    return Result(whole, _not_kept(why_not) if why_not else whole, options.keep_result)
 
 
 def _not_kept(reason: str) -> str:

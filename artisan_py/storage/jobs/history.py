@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Double,
     Integer,
+    Table,
     Text,
     bindparam,
     case,
@@ -146,17 +147,16 @@ class History:
         options = self._tables.jobs.c.options
         return options.is_(None) | ~(options.contains('"encrypted"') | options.contains('"keep_history"'))
 
-    def _worker(self) -> Any:
-        workers = self._tables.queue_workers
-        return (
-            select(worker_label(workers)).where(workers.c.id == bindparam("worker", type_=BigInteger)).scalar_subquery()
-        )
+    def _worker(self, workers: Table | None = None) -> Any:
+        workers = self._tables.queue_workers if workers is None else workers
+        is_it = workers.c.id == bindparam("worker", type_=BigInteger)
+        return select(worker_label(workers)).where(is_it).scalar_subquery()
 
     def _noting(self, row: Any) -> Any:
         jobs = self._tables.jobs
-        values = {"job_id": jobs.c.id, "started_at": jobs.c.started_at, "ended_at": self._database.now}
-        values |= {"worker": self._worker(), "outcome": row.outcome, "error": row.error}
-        values |= {"traceback": row.trace, "reason": row.reason}
+        values: dict[str, Any] = {"job_id": jobs.c.id, "started_at": jobs.c.started_at, "ended_at": self._database.now}
+        values["worker"] = func.coalesce(self._worker(), self._worker(self._tables.dead_workers))
+        values |= {"outcome": row.outcome, "error": row.error, "traceback": row.trace, "reason": row.reason}
         ours = select(*values.values()).where(self._is_ours(row))
         return insert(self._tables.job_attempts).from_select(list(values), ours)
 

@@ -15,7 +15,7 @@ STEP = 2000
 
 def prune_history(store: JobStore, pause: Callable[[float], bool] = lambda seconds: True) -> None:
     """`pause` lets other writers in for as long as a step took, and says whether to stop. By default one is taken."""
-    for step in (_prune_cancelled, _prune_records):
+    for step in (_prune_cancelled, _prune_records, _prune_attempts):
         started = time.monotonic()
         while step(store) and not pause(time.monotonic() - started):
             started = time.monotonic()
@@ -48,3 +48,15 @@ def _prune_cancelled(store: JobStore) -> bool:
     some = select(failed.c.id).where(was_cancelled(database), old).limit(STEP)
     ids = database.read(lambda connection: connection.scalars(some).all())
     return bool(ids) and FailedJobs(store).forget(ids) > 0
+
+
+def _prune_attempts(store: JobStore) -> bool:
+    """Once history is turned off, the attempts of jobs that were still queued have no record to go with."""
+    database, attempts = store.database, store.database.tables.job_attempts
+    oldest = first(attempts.c.position)
+    if store.retention.seconds or database.read(lambda connection: connection.scalar(select(oldest))) is None:
+        return False
+    database.write_briefly(
+        lambda connection: connection.execute(delete(attempts).where(attempts.c.position < oldest + STEP))
+    )
+    return True

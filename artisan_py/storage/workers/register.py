@@ -135,9 +135,11 @@ class WorkerStore:
         self.end_transactions(worker_id)
 
         def strike_off(transitions: Transitions) -> list[Settlement]:
-            remove(transitions.connection)
+            # Its row goes last, since the attempts that end here take their worker's name from it.
+            transitions.connection.execute(select(workers.c.id).where(workers.c.id == worker_id).with_for_update())
             owed_hooks.queue_as_jobs(transitions, worker_id, overran)
             settlements = self.settle_jobs_of(transitions, worker_id, judge)
+            remove(transitions.connection)
             if death and settlements:
                 self.deaths.note_jobs(transitions.connection, worker_id, [one.claim for one in settlements])
             return settlements

@@ -7,6 +7,10 @@ from functools import partial
 import pytest
 
 from artisan_py import Bus, Event, Job, JobFailed, JobProcessed, JobQueued, Queue, ShouldBeUnique, WithoutOverlapping
+from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.monitor import Filter
+from artisan_py.storage.jobs.claim import Claims
+from artisan_py.storage.workers.register import WorkerStore
 from tests.support.traffic import counting
 
 ran = []
@@ -105,3 +109,21 @@ def test_jobs_that_fail_share_their_commits(traffic, work):
         work("--concurrency=100")
     assert len(heard) == 500
     assert working.commits < len(heard) / 2
+
+
+def test_history_costs_no_commit_and_at_most_one_statement_a_turn(boot, tmp_path):
+    def costs(hours):
+        app = boot(queue_history=hours)
+        WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 10, 20)
+        Queue.bulk(map(Plain, range(100)))
+        with counting(app.database.engine, tmp_path) as traffic:
+            claims, running = Claims(app.queue.store, 1), []
+            for _ in range(11):
+                running = claims.turn([Settlement(one, Outcome.DONE) for one in running], ["default"], 10).claims
+            claims.close()
+        assert (Queue.size(), len(list(app.monitor.jobs.stream(Filter("done"))))) == (0, 100 * bool(hours))
+        return traffic
+
+    without, recorded = costs(0), costs(48)
+    assert recorded.commits == without.commits
+    assert recorded.statements <= without.statements + 10

@@ -5,7 +5,7 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import func, select
 
-from artisan_py import Bus, Job, Queue, ShouldBeEncrypted, Skip
+from artisan_py import Bus, ConfigurationError, Job, Queue, ShouldBeEncrypted, Skip
 from artisan_py.monitor import Filter
 from artisan_py.queue.encryption import generate_key
 from artisan_py.storage import time_travel
@@ -218,3 +218,20 @@ def test_without_history_nothing_is_kept(boot, work):
     assert Queue.find(kept).result == 2
     assert not rows(app, "job_history")
     assert not rows(app, "job_attempts")
+
+
+def test_turning_history_off_deletes_what_it_had_kept(boot, work):
+    boot()
+    Queue.bulk([Flaky(), Flaky(9, 1)])
+    work()
+    app = boot(queue_history="0")
+    work()
+    assert rows(app, "job_history") == rows(app, "job_attempts") == []
+    assert len(rows(app, "failed_jobs")) == 1
+
+
+@pytest.mark.parametrize("value", ["-1", "48h", "nan", "off"])
+@pytest.mark.only("sqlite")
+def test_hours_that_are_no_number_are_refused(boot, value):
+    with pytest.raises(ConfigurationError, match="a number of hours, or 0"):
+        boot(queue_history=value)
