@@ -60,8 +60,10 @@ class Ranking:
 
     def _finding_last(self, row: Any) -> Any:
         jobs = self._jobs
-        group = ranked(jobs, _QUEUE, jobs.c.fair_round).order_by(None).order_by(jobs.c.fair_round.desc())
-        group = group.where(jobs.c.priority == row.priority, jobs.c.fair_group == row.group).limit(constant(1))
+        # With an equality, a planner could get this order from the index of all groups, and search that to its end.
+        is_in = jobs.c.priority == row.priority, jobs.c.fair_group.between(row.group, row.group)
+        group = ranked(jobs, _QUEUE, jobs.c.fair_round).where(*is_in).order_by(None)
+        group = group.order_by(jobs.c.fair_group.desc(), jobs.c.fair_round.desc()).limit(constant(1))
         return select(row.priority, row.group, group.correlate_except(jobs).scalar_subquery())
 
     def _ranking(self, row: Any) -> Any:
