@@ -175,11 +175,14 @@ class Job(ShouldQueue):
         *,
         queue: QueueName | None = None,
         delay: Delay | None = None,
+        priority: int | None = None,
         session: "AnySession | None" = None,
         detached: bool = False,
     ) -> int | None:
         """Queue the job and return its id, or None for a skipped duplicate."""
-        return runtime.application().queue.push(self, queue, delay=delay, session=session, detached=detached)
+        return runtime.application().queue.push(
+            self, queue, delay=delay, priority=priority, session=session, detached=detached
+        )
 
     @dispatch_method
     async def adispatch(
@@ -187,11 +190,14 @@ class Job(ShouldQueue):
         *,
         queue: QueueName | None = None,
         delay: Delay | None = None,
+        priority: int | None = None,
         session: "AnySession | None" = None,
         detached: bool = False,
     ) -> int | None:
         """`dispatch` for async code. It never blocks the event loop."""
-        return await bridge.run_async(self.dispatch, queue=queue, delay=delay, session=session, detached=detached)
+        return await bridge.run_async(
+            self.dispatch, queue=queue, delay=delay, priority=priority, session=session, detached=detached
+        )
 
     @dispatch_method
     def dispatch_sync(self, *, session: "AnySession | None" = None, detached: bool = False) -> Any:

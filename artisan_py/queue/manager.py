@@ -81,13 +81,13 @@ class QueueManager:
         queue: QueueName | None = None,
         *,
         delay: Delay | None = None,
+        priority: int | None = None,
         session: "AnySession | None" = None,
         detached: bool = False,
     ) -> int | None:
         """Queue a job and return its id, or None for a skipped duplicate."""
-        return returned_id(
-            self.receiver.receive(Submission([job], queue, delay, joining.chosen(session, detached))).first_id
-        )
+        submission = Submission([job], queue, delay, joining.chosen(session, detached), priority=priority)
+        return returned_id(self.receiver.receive(submission).first_id)
 
     def later(
         self,
@@ -95,21 +95,24 @@ class QueueManager:
         job: Job,
         queue: QueueName | None = None,
         *,
+        priority: int | None = None,
         session: "AnySession | None" = None,
         detached: bool = False,
     ) -> int | None:
-        return self.push(job, queue, delay=delay, session=session, detached=detached)
+        return self.push(job, queue, delay=delay, priority=priority, session=session, detached=detached)
 
     def bulk(
         self,
         jobs: Iterable[Job],
         queue: QueueName | None = None,
         *,
+        priority: int | None = None,
         session: "AnySession | None" = None,
         detached: bool = False,
     ) -> int:
         """Queue all of the jobs or, if one is refused, none. Returns how many were queued."""
-        return self.receiver.receive(Submission(jobs, queue, None, joining.chosen(session, detached))).queued
+        submission = Submission(jobs, queue, None, joining.chosen(session, detached), priority=priority)
+        return self.receiver.receive(submission).queued
 
     def push_listener(self, listener: type[ShouldQueue], method: str, arguments: Sequence[object], event: str) -> None:
         if lifecycle.is_about_a_watcher(arguments):

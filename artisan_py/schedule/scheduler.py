@@ -148,7 +148,10 @@ class Scheduler:
     def _prepare(self, task: Task) -> TickJob:
         composer = self._app.queue.receiver.composer()
         batch = self._batch(task)
-        job = composer.job(task.as_job() if batch is None else batch.jobs[0], None, task.queue)
+        if batch is None:
+            [job] = composer.rows(Submission([task.as_job()], task.queue))
+        else:
+            job = composer.job(batch.jobs[0], None, task.queue)
         job = job.caused_by(task=task.description)
         if batch is None:
             return TickJob(job)

@@ -8,6 +8,7 @@ from artisan_py import tracing
 from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError
 from artisan_py.model.flows import BatchOptions, LinkedBatch, catch_id, new_id
+from artisan_py.model.guards import Guards
 from artisan_py.model.job import NewJob
 from artisan_py.model.parcel import Parcel
 from artisan_py.orm.models import References
@@ -42,6 +43,7 @@ class Submission:
     """The batch that they join: the new one in `flow`, or else one that exists."""
     fallback_queue: QueueName | None = None
     """For the members of a batch that name no queue."""
+    priority: int | None = None
 
     @property
     def is_flow(self) -> bool:
@@ -78,7 +80,7 @@ class Composer:
                     row = self._preparer.prepare(member[0], self.references, None, None, *member[1:4])
                     yield row.caused_by(event=member.event) if self._preparer.keeps_history else row
                 else:
-                    yield self._preparer.prepare(member, self.references, queue, delay)
+                    yield self._preparer.prepare(member, self.references, queue, delay, priority=submission.priority)
 
     def job(
         self, job: Any, fallback_queue: QueueName | None, queue: QueueName | None = None, delay: Delay | None = None
@@ -90,6 +92,11 @@ class Composer:
                 "run a list side by side within a chain, make it a Bus.batch([...]), and to grow a batch, use `add`."
             )
         prepared = self._preparer.prepare(job, self.references, queue, delay)
+        if prepared.guards and Guards.load(prepared.guards).debounce:
+            raise DispatchError(
+                f"{type(job).__name__} is debounced, so it cannot be part of a chain or batch: a later dispatch "
+                "would take it away. Dispatch it from a job of theirs."
+            )
         if fallback_queue is not None and queue is None and prepared.queue == Job.queue:
             return prepared._replace(queue=queue_name(fallback_queue))
         return prepared
