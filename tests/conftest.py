@@ -245,5 +245,5 @@ def forget_the_project():
     runtime.install(None)
     sys.path[:] = path
     sys.path_importer_cache.clear()
-    for name in [name for name in sys.modules if name.partition(".")[0] == "app"]:
+    for name in [name for name in sys.modules if name[:4] in ("app", "app.")]:
         del sys.modules[name]

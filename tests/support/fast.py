@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from tests.support import compiled_once
+
 STARTS = frozenset({"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "pty.spawn"})
 REASON = "It starts a process."
 
@@ -19,6 +21,7 @@ class Fast:
         sys.addaudithook(lambda event, _: event in STARTS and self.stop())
         # Stopped any later, Playwright would leave its event loop running in the tests that follow.
         PlaywrightContextManager.__enter__ = lambda _: self.stop()
+        compiled_once.install()
 
     def stop(self):
         if self.testing:
