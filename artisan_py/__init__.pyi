@@ -22,6 +22,7 @@ from .errors import ManuallyFailedError as ManuallyFailedError
 from .errors import ModelNotFoundError as ModelNotFoundError
 from .errors import PayloadError as PayloadError
 from .errors import ResolutionError as ResolutionError
+from .errors import StepError as StepError
 from .events.dispatchable import Dispatchable as Dispatchable
 from .events.dispatchable import ShouldDispatchAfterCommit as ShouldDispatchAfterCommit
 from .events.dispatchable import ShouldHandleEventsAfterCommit as ShouldHandleEventsAfterCommit
@@ -74,3 +75,5 @@ from .queue.observer import Observer as Observer
 from .queue.options import Exponential as Exponential
 from .queue.status import JobStatus as JobStatus
 from .queue.status import Progress as Progress
+from .queue.steps.events import ShouldWakeJobs as ShouldWakeJobs
+from .queue.steps.steps import Steps as Steps

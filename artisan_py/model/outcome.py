@@ -12,6 +12,7 @@ from artisan_py.model.flows import Link, batch_awaiting
 from artisan_py.model.job import Claim
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.states import JobState
+from artisan_py.model.steps import Step, marks_of
 
 
 class Verdict(NamedTuple):
@@ -94,6 +95,10 @@ class Settlement:
     """Whether the worker does not know the job's code. The job keeps its place in its keys' lines."""
     owes_hook: bool = False
     """Whether the worker is yet to call `failed`."""
+    suspension: Step | None = None
+    """The step at which a job that is released waits."""
+    result_for_parent: str | None = None
+    """Of a job that a step has gathered."""
 
     @property
     def goes_back(self) -> bool:
@@ -131,5 +136,7 @@ class Settlement:
         """Whether moving the row into history is all there is to do."""
         claim = self.claim
         if claim.guards or claim.batch_id or claim.chain_id or self.links or self.children:
+            return False
+        if claim.options and marks_of(claim.options):
             return False
         return not (self.has_status or self.result) and self.outcome is Outcome.DONE and claim.attempts == 1

@@ -20,6 +20,8 @@ class JobScope(Protocol):
     """The identities of the job's database and the queue's."""
     held: "list[Parcel] | None"
     """What the job has dispatched since its last commit. None once the attempt is over."""
+    open_step: str | None
+    """The step whose function is running."""
 
     @property
     def job_id(self) -> int | None: ...

@@ -258,6 +258,7 @@ class Tables:
             _time("due_at", nullable=True),
             _time("woken_at", nullable=True),
             Column("wake_key", BigInteger),  # while it waits for an event or for jobs
+            Column("awaits", Text),
             Column("event_token", BigInteger),
             Column("result", Text),
             Column("error", Text),
@@ -270,7 +271,6 @@ class Tables:
             Column("step", Integer, nullable=False),
             Column("position", Integer, nullable=False),
             Column("state", SmallInteger, nullable=False),
-            Column("job", Text, nullable=False),
             Column("result", Text),
             Column("error", Text),
         )

@@ -57,6 +57,7 @@ class Loop:
         self._queue, self._options, self._worker_id, self._board = queue, options, worker_id, board
         self._reporter = reporter
         self.host = Host(queue, options.defaults, worker_id)
+        self.host.is_stopping = self._wants_its_jobs_back
         self._connection = WorkerConnection(queue, worker_id, board, self._may_quit)
         self._finished = Finished()
         self._threads = Threads(self._finished)
@@ -346,6 +347,11 @@ class Loop:
             elif time.monotonic() >= self._stop_at:
                 self._stop = Stop.MAX_TIME
         return self._stop is not None
+
+    def _wants_its_jobs_back(self) -> bool:
+        """Asked at each step. A worker that has merely started its last job lets that finish."""
+        is_asked = bool(self._board.stop_request) or time.monotonic() >= self._stop_at
+        return is_asked or self._stop not in (None, Stop.MAX_JOBS)
 
     def _is_busy(self) -> bool:
         return len(self._free_slots) < len(self._board.slots)

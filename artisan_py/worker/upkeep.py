@@ -64,6 +64,7 @@ class Upkeep:
         self._steps.attempt("recovery", self._sweep)
         self._steps.attempt("expiry", partial(expire_holds, self._jobs))
         self._steps.attempt("held jobs", self._held.release_orphans)
+        self._steps.attempt("events", self._jobs.steps.waking.deliver_leftovers)
         self._steps.attempt("history", partial(prune_history, self._jobs))
         if self._database.in_memory:
             return
@@ -75,6 +76,8 @@ class Upkeep:
         self._repeat("pruning", _CHORE_INTERVAL, self._do_chores)
         self._repeat("history", _HISTORY_INTERVAL, partial(prune_history, self._jobs, self._stopped.wait))
         self._repeat("held jobs", _LOST_WAKE_UP_INTERVAL, self._held.release_orphans)
+        if not self._database.backend.has_one_writer:
+            self._repeat("events", _LOST_WAKE_UP_INTERVAL, self._jobs.steps.waking.deliver_leftovers)
         self._repeat("vacuum", _ROUND_INTERVAL, self._vacuum_if_busy)
 
     def stop(self) -> None:
@@ -160,7 +163,7 @@ class Upkeep:
         threading.Thread(target=repeat, name=f"artisan-{name}", daemon=True).start()
 
     def _do_chores(self) -> None:
-        _each([*self._chores, self._locks.prune])
+        _each([*self._chores, self._jobs.steps.waking.prune, self._locks.prune])
 
     def _vacuum_if_busy(self) -> None:
         before, self._started = self._started, sum(board.jobs_started for board in self._boards().values())

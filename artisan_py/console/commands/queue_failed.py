@@ -73,6 +73,7 @@ def retry(
     ranges: Annotated[list[str] | None, typer.Option("--range", help="Ids such as 1-5. May be repeated.")] = None,
     name: OfClass = None,
     exception: WithException = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start jobs with steps over, and do not resume.")] = False,
 ) -> None:
     """Put failed jobs back on their queues."""
     selectors, given = _selectors(queue, name, exception), words(ids or [])
@@ -83,7 +84,7 @@ def retry(
     missing = [job_id for job_id in dict.fromkeys(named) if job_id not in found]
     means_all = "all" in given or not (named or spans)
     with heard_by_listeners():
-        report = monitor().control.retry(None if means_all else found, **selectors)
+        report = monitor().control.retry(None if means_all else found, fresh, **selectors)
     _tell(report, missing)
     if missing or report.refused:
         raise typer.Exit(1)

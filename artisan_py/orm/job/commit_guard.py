@@ -2,15 +2,16 @@
 
 import logging
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
-from artisan_py.errors import ClaimLostError, DatabaseBusyError
+from artisan_py.errors import ClaimLostError, DatabaseBusyError, StepError
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.parcel import Parcel
@@ -32,6 +33,8 @@ _CONFLICTS = ("40001", "40P01")  # A serialization failure; a deadlock.
 class CommitGuard:
     """Each commit of a job's session checks that the job is still its worker's, and starts what it has dispatched."""
 
+    _step: Callable[[Transitions], None] | None = None
+
     def __init__(self, session: Session, store: JobStore, claim: Claim | None, scope: JobScope) -> None:
         """A job that runs in its dispatcher has no `claim`."""
         self._session, self._store, self._claim, self._scope = session, store, claim, scope
@@ -42,6 +45,19 @@ class CommitGuard:
         session.info[_GUARD] = self
         # On the instance, so that it follows the application's own hooks, which must still see what is unflushed.
         internals.listen_before_commit(session, self._before_commit)
+
+    @staticmethod
+    def of(session: Session | None) -> "CommitGuard | None":
+        return session.info.get(_GUARD) if session else None
+
+    def commit_step(self, record: Callable[[Transitions], None]) -> bool:
+        """Says whether `record` and the job's children went with its writes. If not, they are left to the caller."""
+        self._step = record
+        try:
+            self._session.commit()
+            return self._step is None
+        finally:
+            self._step = None
 
     def commit_with(self, settlement: Settlement) -> Transitions | None:
         """Commit the job's writes. If they are in the queue's database, the outcome is stored with them."""
@@ -65,6 +81,11 @@ class CommitGuard:
         record = tracking.session_work.get(session)
         self._last = record if self._outcome else None
         written = [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
+        if self._scope.open_step and (written or self._scope.held):
+            raise StepError(
+                f"The step [{self._scope.open_step}] commits the job's session, which would part its writes from its "
+                "result. A step commits by itself: use `flush()`, or make two steps."
+            )
         queue = self._store.database.identity
         connection = next((one for one in written if urls.identity(one.engine) == queue), None)
         with roles.as_the_queue(connection, self._store.database) if connection else nullcontext():
@@ -74,11 +95,16 @@ class CommitGuard:
         """`connection` is the one among them that is on the queue's database."""
         if self._outcome and connection:
             self._stored = self._settle(connection, self._outcome)
+        elif self._step and connection:
+            self._step(transitions := Transitions(self._store, connection))  # It checks the claim itself.
+            callbacks = work_of(connection).when_committed
+            callbacks[:0] = [(0, partial(setattr, self, "_step", None))]
+            callbacks += [(0, transitions.wake_workers), (0, transitions.announce)]
         elif written:
             self._confirm(connection) if connection else self._store.database.read(self._confirm)
         if self._outcome:
             self.is_active = False
-        elif self._scope.held:
+        elif self._scope.held and (connection or not self._step):
             self._start_children(connection, dict.fromkeys(self._scope.held))
 
     def _start_children(self, connection: Connection | None, parcels: Collection[Parcel]) -> None:

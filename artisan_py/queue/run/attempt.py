@@ -10,18 +10,27 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
-from artisan_py import context, tracing
-from artisan_py.errors import JobExpiredError, JobTimeoutError, ModelNotFoundError, PayloadError, UnknownCodeError
+from artisan_py import context, runtime, tracing
+from artisan_py.errors import (
+    JobExpiredError,
+    JobTimeoutError,
+    ModelNotFoundError,
+    PayloadError,
+    StepError,
+    UnknownCodeError,
+)
 from artisan_py.model import records
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
 from artisan_py.model.scope import job_scope
+from artisan_py.model.steps import has_steps, is_gathered, marks_of
 from artisan_py.orm.job.commit_guard import commit_keeping_values
 from artisan_py.queue import lifecycle
 from artisan_py.queue.run import failures, results
 from artisan_py.queue.run.handler import Performer
-from artisan_py.queue.run.run import Run
+from artisan_py.queue.run.run import Run, Suspended
+from artisan_py.queue.steps.results import for_parent
 
 logger = logging.getLogger("artisan_py.worker")
 
@@ -117,8 +126,8 @@ class Attempts:
                 raise failures.error_for(verdict)
             run.settlement = Settlement(claim, Outcome.SKIPPED, entered=False, reason=verdict.message)
             return
-        if claim.retry_until is not None and claim.started_at > claim.retry_until:
-            raise JobExpiredError(f"The retry_until of {run.name} passed before it could run.")
+        if claim.retry_until is not None:
+            _refuse_if_expired(run)
         if lifecycle.JobProcessing in self._heard:
             lifecycle.announce_about(self._events, claim, lifecycle.JobProcessing)
         try:
@@ -138,7 +147,12 @@ class Attempts:
             held, run.held = run.held, []
             commit_keeping_values(run.opened_session)
             run.held = held
-        self._performer.perform(run)
+        try:
+            self._performer.perform(run)
+        except BaseException as error:
+            if not _is_suspension(error):
+                run.hopeless = run.stretch is not None and isinstance(error, StepError | UnknownCodeError)
+                raise
         run.finish()
         run.settlement = self._settlement(run)
         if run.keeps_writes:
@@ -155,6 +169,10 @@ class Attempts:
             settlement.owes_hook = run.handler.calls_failed_hook(run.error)
         elif (options.keep_result or run.result is not None) and outcome is Outcome.DONE and run.job_id:
             settlement.result = results.stored(run, self._performer.cipher, self._performer.keeps_history)
+        if run.claim.options and marks_of(run.claim.options):
+            settlement.suspension = run.suspension if outcome is Outcome.RELEASED else None
+            if outcome is Outcome.DONE and is_gathered(run.claim.options):
+                settlement.result_for_parent = for_parent(run)
         return settlement
 
     def _announce_afterwards(self, run: Run, event: type[lifecycle.JobEvent], *details: object) -> None:
@@ -176,6 +194,22 @@ class Attempts:
             finally:
                 run.clean_up()
                 run.held = held
+
+
+def _refuse_if_expired(run: Run) -> None:
+    if has_steps(run.claim.options):
+        run.hopeless = False
+        deadline = runtime.application().queue.store.steps.journal.deadline(run.claim)
+        run.claim, run.hopeless = run.claim._replace(retry_until=deadline), True
+    if run.claim.retry_until is not None and run.claim.started_at > run.claim.retry_until:
+        raise JobExpiredError(f"The retry_until of {run.name} passed before it could run.")
+
+
+def _is_suspension(error: BaseException) -> bool:
+    """A task group hands it on in a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_suspension, error.exceptions))
+    return isinstance(error, Suspended)
 
 
 def _read_side_columns(claim: Claim) -> Verdict | None:

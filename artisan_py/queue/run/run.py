@@ -13,6 +13,7 @@ from artisan_py.model.flows import Link, Occasion
 from artisan_py.model.job import Claim, Queued
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.model.parcel import Parcel
+from artisan_py.model.steps import Step
 from artisan_py.orm.job.sharing import Sharing
 from artisan_py.orm.joining import allow_closing, keep_open
 from artisan_py.payload import display_name
@@ -20,8 +21,13 @@ from artisan_py.payload import display_name
 if TYPE_CHECKING:
     from artisan_py.orm.job.grouping import Fetched
     from artisan_py.queue.run.handler import Handler
+    from artisan_py.queue.steps.stretch import Stretch
 
 _opening = threading.RLock()
+
+
+class Suspended(BaseException):
+    """Leaves `handle` at a step. It is no `Exception`, so that the job's own `except` clauses let it pass."""
 
 
 class Run:
@@ -56,6 +62,9 @@ class Run:
     opened_session: Session | None = None
     fetched: "Fetched | None" = None
     """Rows that were loaded for it as it was claimed."""
+    stretch: "Stretch | None" = None
+    open_step: str | None = None
+    suspension: Step | None = None
     held: list[Parcel] | None = None
     databases: Collection[object] = ()
     loop: asyncio.AbstractEventLoop | None = None
@@ -130,6 +139,13 @@ class Run:
 
     def off_the_clock(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def now(self) -> float:
+        """On the database's clock, and never ahead of it."""
+        return self.claim.started_at
+
+    def is_stopping(self) -> bool:
+        return False
 
     def finish(self) -> None:
         """The job's own code has returned. Raises if that must not count."""

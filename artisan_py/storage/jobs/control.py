@@ -52,7 +52,10 @@ class Operations:
         return sum(iter(lambda: self._store.change(clear_some), None))
 
     def cancel(self, job_id: int) -> Literal["cancelled", "stopping"] | None:
-        return self._store.change(lambda transitions: self._cancel(transitions, job_id))
+        answer, orphans = self._store.change(lambda changes: (self._cancel(changes, job_id), changes.orphans))
+        for orphan in orphans[:_CHUNK]:  # All are marked, and workers end the others.
+            self.cancel(orphan)
+        return answer
 
     def mark_cancelled(self, connection: Connection, job_id: int) -> bool:
         """Keep a queued job from running, in a transaction that may last. Says whether the job exists at all."""

@@ -7,6 +7,7 @@ index, and to sort all the matches again for each chunk.
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Row, case, delete, false, func, select
@@ -49,14 +50,17 @@ class FailedJobs:
         self._failed = failed = self._database.tables.failed_jobs
         self._window = case((failed.c.retry_until > failed.c.created_at, failed.c.retry_until - failed.c.created_at))
 
-    def retry(self, ids: Iterable[int] | None = None, **selectors: str | None) -> RetryReport:
-        """Queue the jobs again under their ids and in that order, with counters and `retry_until` starting afresh."""
+    def retry(self, ids: Iterable[int] | None = None, fresh: bool = False, /, **selectors: str | None) -> RetryReport:
+        """Queue the jobs again under their ids and in that order, with counters and `retry_until` starting afresh.
+
+        They resume after their last finished steps, unless they are `fresh`.
+        """
         chosen = self._chosen(ids, selectors) & self._older_than(0)
         report = RetryReport()
 
         def retry(chunk: list[int]) -> None:
             try:
-                retried, duplicates = self._change(chunk, chosen, self._requeue)
+                retried, duplicates = self._change(chunk, chosen, partial(self._requeue, fresh=fresh))
             except (StatementError, self._database.engine.dialect.loaded_dbapi.Error) as error:
                 if len(chunk) == 1:
                     report.refused[chunk[0]] = str(getattr(error, "orig", error)).partition("\n")[0]
@@ -127,7 +131,7 @@ class FailedJobs:
 
         return self._store.change(lock_and_change)
 
-    def _requeue(self, transitions: Transitions, rows: Sequence[Any]) -> tuple[int, list[int]]:
+    def _requeue(self, transitions: Transitions, rows: Sequence[Any], fresh: bool) -> tuple[int, list[int]]:
         failed, connection, queued = self._failed, transitions.connection, set[int | None]()
         uniques = (Guards.load(row.guards).unique for row in rows)
         self._database.backend.lock(connection, (unique.number for unique in uniques if unique))
@@ -138,6 +142,8 @@ class FailedJobs:
             queued.update(transitions.enqueue(again, ids=ids))
         retried = [row for row in rows if row.id in queued]
         self._delete(connection, retried)
+        if fresh:
+            self._store.steps.journal.forget(connection, [row.id for row in retried])
         advancing.after_retry(transitions, [(row.batch_id, row.chain_id) for row in retried])
         return len(retried), [row.id for row in rows if row.id not in queued]
 

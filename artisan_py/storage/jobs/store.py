@@ -20,6 +20,7 @@ from artisan_py.storage.keys.debounce import Debouncing
 from artisan_py.storage.keys.lines import Keys
 from artisan_py.storage.keys.rate_gate import RateGate
 from artisan_py.storage.keys.unique import Uniqueness
+from artisan_py.storage.steps.store import StepStore
 
 T = TypeVar("T")
 
@@ -44,6 +45,10 @@ class JobStore:
     @cached_property
     def batches(self) -> Batches:
         return Batches(self.database, self.chains)
+
+    @cached_property
+    def steps(self) -> StepStore:
+        return StepStore(self)
 
     def change(self, operation: Callable[[Transitions], T], write: Callable[..., Any] | None = None) -> T:
         """Run `operation` in a transaction of our own, then wake the workers and tell the audience.

@@ -17,6 +17,7 @@ from artisan_py.model.guards import Guards, Key
 from artisan_py.model.job import Claim, NewJob, Queued
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.parcel import Parcel, in_chunks
+from artisan_py.model.steps import marks_of
 from artisan_py.storage.backends.backend import Answer
 from artisan_py.storage.flows import advancing
 from artisan_py.storage.flows.chains import Started
@@ -33,6 +34,10 @@ class Transitions:
     _reserved: Iterator[Place] | None = None
     has_readied = False
     """Whether there is work that idle workers should hear of."""
+    undelivered: Sequence[int] = ()
+    """The keys of the events that it has stored, whose waiters are woken after its commit."""
+    orphans: Sequence[int] = ()
+    """Gathered jobs that it has marked as cancelled with their parents."""
 
     def __init__(self, store: "JobStore", connection: Connection | None = None) -> None:
         self.store = store
@@ -53,6 +58,8 @@ class Transitions:
             self._reserved = ((job_id, parcel.dispatched_at) for parcel in some for job_id in parcel.ids)
             if not flow:
                 started = store.chains.start(self, some[0].chunks if len(some) == 1 else in_chunks(_jobs_of(some)))
+            elif flow.event:
+                store.steps.waking.store(self, flow.event)
             elif flow.batch_id is None:
                 started = store.chains.start(self, flow.chunks)
             elif flow.batch_options is None:
@@ -77,6 +84,8 @@ class Transitions:
         places: Sequence[Place] = [(job_id, None) for job_id in ids] if ids else ()
         if ids and store.settler.history:
             store.settler.history.reopen(connection, ids)
+        if ids and any(marks_of(job.options) for job in jobs):
+            jobs = store.steps.before_retry(self, jobs, ids)
         if self._reserved and len(reserved := list(itertools.islice(self._reserved, len(jobs)))) == len(jobs):
             places = reserved
         found: Sequence[int | None]
@@ -121,6 +130,8 @@ class Transitions:
         if worker_id is None:
             self.has_readied |= store.rate_gate.pass_on(connection, (one.claim for one in settlements))
         self.has_readied |= any(one.goes_back for one in settlements)
+        if stepping := [one for one in settlements if one.claim.options and marks_of(one.claim.options)]:
+            store.steps.follow(self, [one for one in stepping if one.claim.id in stored()])
         if in_flows := [one for one in settlements if one.is_in_flow and one.claim.id in stored()]:
             advancing.follow(self, in_flows)
         return stored
@@ -140,6 +151,9 @@ class Transitions:
             if any(keeps_snapshot()):
                 with suppress(DatabaseUnavailableError):
                     self.store.change(lambda again: again.wake(keys))  # noqa: B023  (called at once)
+        if self.undelivered:
+            with suppress(DatabaseUnavailableError):  # Upkeep delivers what is left.
+                self.store.steps.waking.deliver(self.undelivered)
         woken = self._woken and {job_id for answer in self._woken for (job_id,) in answer()}
         if self.has_readied or (woken and not {claim.id for claim in claimed}.issuperset(woken)):
             self.store.ring()

@@ -67,6 +67,7 @@ class Host:
         """What each run's context starts from."""
         self.databases = {self.source.identity, self.store.database.identity}
         self.stack_of: Callable[[int], str] = lambda thread: ""
+        self.is_stopping: Callable[[], bool] = lambda: False
         self.passes_on: tuple[type[BaseException], ...] = ()
         """What ends the worker and not just the job, where the worker shares its caller's process."""
         self.suspects_outage: list[SlotRun] = []
@@ -147,7 +148,7 @@ class SlotRun(Run):
     def vacate(self) -> None:
         self.slot.vacate()
         # The context leads back to this run, which would keep the job until the collector comes.
-        self.job = None
+        self.job = self.stretch = None
         del self.context
 
     def new_session(self) -> Session:
@@ -165,6 +166,12 @@ class SlotRun(Run):
 
     def off_the_clock(self) -> AbstractContextManager[None]:
         return self.slot.paused()
+
+    def now(self) -> float:
+        return self.claim.started_at + time.monotonic() - self._started
+
+    def is_stopping(self) -> bool:
+        return self._host.is_stopping()
 
     def finish(self) -> None:
         if verdict := self.slot.finish():
@@ -266,7 +273,7 @@ class SlotRun(Run):
             self._suspect_outage(error)
         if self.outcome is Outcome.FAIL and self.error is not None:
             error, self.hopeless = self.error, True
-        now, delay = claim.started_at + time.monotonic() - self._started, None
+        now, delay = self.now(), None
         if not (self.hopeless or isinstance(error, JobCancelledError | JobCrashedError)):
             delay = failures.retry_delay(claim, self.handler.options, self._host.defaults, error, now)
         outcome, self.exception = Outcome.FAIL if delay is None else Outcome.RETRY, error

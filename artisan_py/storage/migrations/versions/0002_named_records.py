@@ -181,7 +181,9 @@ def _add_steps(prefix: str) -> None:
         *(sa.Column(name, sa.Text(), nullable=False) for name in ("name", "kind")),
         sa.Column("started_at", sa.Double(), nullable=False),
         *(sa.Column(name, sa.Double()) for name in ("finished_at", "due_at", "woken_at")),
-        *(sa.Column(name, sa.BigInteger()) for name in ("wake_key", "event_token")),
+        sa.Column("wake_key", sa.BigInteger()),
+        sa.Column("awaits", sa.Text()),
+        sa.Column("event_token", sa.BigInteger()),
         *(sa.Column(name, sa.Text()) for name in ("result", "error")),
     )
     op.create_index(f"{steps}_waiting_index", steps, ["wake_key"], **ddl.only_where("wake_key IS NOT NULL"))
@@ -191,7 +193,6 @@ def _add_steps(prefix: str) -> None:
         sa.Column("job_id", sa.BigInteger(), nullable=False),
         *(sa.Column(name, sa.Integer(), nullable=False) for name in ("step", "position")),
         sa.Column("state", sa.SmallInteger(), nullable=False),
-        sa.Column("job", sa.Text(), nullable=False),
         *(sa.Column(name, sa.Text()) for name in ("result", "error")),
     )
     op.create_index(f"{gathered}_parent_index", gathered, ["job_id", "step", "state"])

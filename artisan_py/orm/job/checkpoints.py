@@ -1,0 +1,48 @@
+"""A step's checkpoint: one commit for the job's writes, for what it has dispatched, and for a record of ours."""
+
+from collections.abc import Callable
+
+from sqlalchemy.orm import Session
+
+from artisan_py.model.scope import JobScope
+from artisan_py.orm import joining, tracking
+from artisan_py.orm.job.commit_guard import CommitGuard
+from artisan_py.storage.jobs.store import JobStore
+from artisan_py.storage.jobs.transitions import Transitions
+
+
+def has_writes(session: Session) -> bool:
+    """Those of a caller in whose transaction the job runs do not count."""
+    record = tracking.session_work.get(session)
+    own = [work for work in (record.works if record else ()) if work.session and work.session() is session]
+    return joining.has_pending_changes(session) or any(work.has_writes() for work in own)
+
+
+def is_in_block(session: Session) -> bool:
+    return tracking.is_explicit(session)
+
+
+def commit(scope: JobScope, store: JobStore, record: Callable[[Transitions], None], *, is_one_statement: bool) -> None:
+    """With no writes in the queue's database to go with, the record gets a commit of its own, right after the job's."""
+    guard = CommitGuard.of(scope.opened_session)
+    is_recorded = guard is not None and guard.commit_step(record)
+    # After a record that is stored already, these are from listeners that waited for its commit.
+    parcels = list(scope.held or ())
+
+    def write(transitions: Transitions) -> None:
+        if not is_recorded:
+            record(transitions)
+        if parcels:
+            transitions.submit(parcels)
+
+    if parcels or not is_recorded:
+        store.change(write, store.database.write_alone if is_one_statement and not parcels else None)
+    if scope.held:
+        del scope.held[: len(parcels)]
+
+
+def roll_back(scope: JobScope) -> None:
+    while scope.held:
+        scope.held.pop().is_held = False
+    if scope.opened_session:
+        scope.opened_session.rollback()

@@ -1,0 +1,82 @@
+"""The steps that jobs have finished, or are suspended at."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from sqlalchemy import BigInteger, Connection, Double, Integer, Table, Text, bindparam, delete, func, select, update
+
+from artisan_py.errors import ClaimLostError
+from artisan_py.model.job import Claim
+from artisan_py.model.steps import Step
+from artisan_py.storage.backends.statements import ForJobs, Prepared, constant
+from artisan_py.storage.database import Database
+from artisan_py.storage.jobs.settle import Settler
+
+_TYPES: dict[str, Any] = {"position": Integer, "wake_key": BigInteger, "event_token": BigInteger}
+_COLUMNS = {name: _TYPES.get(name, Double if name.endswith("_at") else Text) for name in Step._fields}
+
+
+class Journal:
+    def __init__(self, database: Database, settler: Settler) -> None:
+        self._database, self._settler = database, settler
+        self._jobs, self._steps = jobs, steps = database.tables.jobs, database.tables.job_steps
+        self._write = ForJobs(database.backend, jobs.c.id, self._writing, "worker", started=Double, **_COLUMNS)
+        self._mark = ForJobs(database.backend, jobs.c.id, self._marking, options=Text, resets=Integer)
+        self._forget = [
+            ForJobs(database.backend, table.c.job_id, partial(_deleting, table))
+            for table in (steps, database.tables.gathered_jobs)
+        ]
+        of_job = select(*steps.c[Step._fields]).where(steps.c.job_id == bindparam("job", type_=BigInteger))
+        self._read = Prepared(of_job.order_by(steps.c.position), "job")
+
+    def read(self, connection: Connection, job_id: int) -> list[Step]:
+        return list(map(Step._make, self._read.ask(connection, job_id)()))
+
+    def write(self, connection: Connection, claim: Claim, worker_id: int | None, step: Step) -> None:
+        """In one statement, which also checks that the job is still this worker's and keeps it so."""
+        if not self._write.ask(connection, [(claim.id, claim.started_at, *step)], worker_id)():
+            raise ClaimLostError("The job was taken over, cancelled or cleared, so its step is rolled back.")
+
+    def write_suspended(self, connection: Connection, steps: Sequence[tuple[Claim, Step]]) -> None:
+        """For jobs that this transaction has just put back into the queue."""
+        self._write.ask(connection, [(claim.id, claim.started_at, *step) for claim, step in steps], None)
+        self.mark(connection, [claim for claim, step in steps if step.position == 0], resets=False)
+
+    def mark(self, connection: Connection, claims: Sequence[Claim], *, resets: bool) -> None:
+        """Store the options that say that the jobs have steps. A step that is new `resets` their counts of failures."""
+        self._mark.ask(connection, [(claim.id, claim.options, int(resets)) for claim in claims])
+
+    def forget(self, connection: Connection, job_ids: Sequence[int]) -> None:
+        for forgetting in self._forget:
+            forgetting.ask(connection, [(job_id,) for job_id in job_ids])
+
+    def deadline(self, claim: Claim) -> float | None:
+        """The job's `retry_until`, moved on to count from the end of its last suspension."""
+        jobs, steps = self._jobs, self._steps
+        ended_at = func.coalesce(steps.c.woken_at, steps.c.due_at)
+        resumed_at = select(func.max(ended_at)).where(
+            steps.c.job_id == claim.id, ended_at > jobs.c.created_at, ended_at <= self._database.now
+        )
+        moved_by = func.coalesce(resumed_at.correlate(jobs).scalar_subquery() - jobs.c.created_at, 0)
+        finding = select(jobs.c.retry_until + moved_by).where(jobs.c.id == claim.id)
+        found: float | None = self._database.read(lambda connection: connection.scalar(finding))
+        return found
+
+    def _writing(self, row: Any) -> Any:
+        values = select(self._jobs.c.id, *(getattr(row, name) for name in Step._fields))
+        ours = values.where(self._settler.is_ours(row)).with_for_update(of=self._jobs)
+        upsert = self._database.backend.upsert(self._steps).from_select(["job_id", *Step._fields], ours)
+        changed = {name: upsert.excluded[name] for name in Step._fields[2:]}
+        changed["woken_at"] = func.coalesce(upsert.excluded.woken_at, self._steps.c.woken_at)
+        upsert = upsert.on_conflict_do_update(index_elements=["job_id", "position"], set_=changed)
+        return upsert.returning(self._steps.c.job_id)
+
+    def _marking(self, row: Any) -> Any:
+        jobs, kept = self._jobs, constant(1) - row.resets
+        counts = {name: jobs.c[name] * kept for name in ("exceptions", "crashes", "interruptions")}
+        return update(jobs).where(row.matches).values(options=row.options, **counts)
+
+
+def _deleting(table: Table, row: Any) -> Any:
+    return delete(table).where(row.matches)
