@@ -100,7 +100,7 @@ def test_whatever_a_row_shows_is_found(app, everywhere, artisan):
     ]
     for text in pieces:
         assert [job.state for job in app.monitor.jobs.stream(Filter("all", text=text))] == states, text
-    for text in ("code=8051", "100%off", "1__%", "Color.BLUE", "'; --", "(", "=", "ü" * 999):
+    for text in ("code=8051", "100%off", "1__%", "Color.BLUE", "'; --", "(", "=", "ü" * 9999, "\x00", "\ud800"):
         assert not {job.state for job in app.monitor.jobs.stream(Filter("all", text=text))}, text
 
 
@@ -131,7 +131,7 @@ def test_secrets_are_neither_shown_nor_found(boot, everywhere, found, artisan):
     boot(app_key=generate_key())
     states = everywhere([SecretStr("hunter2"), "order 77"])
     Bus.chain([Sealed("hunter2"), Sealed("hunter2")]).dispatch()
-    long = Mail([SecretStr("hunter2"), "x" * 5000]).dispatch()
+    long = Mail([SecretStr("hunter2"), "x" * 50_000]).dispatch()
     assert found("--search=hunter") == []
     assert found("--search='order 77'") == states
     ids = [job["id"] for job in artisan("queue:jobs --json") if job["id"]]
@@ -164,3 +164,12 @@ def test_a_summary_is_one_bounded_line():
     assert summarize('{"text":"a\\nb\\u001b\\u2028"}') == 'text="a\\nb\\u001b\\u2028"'
     assert len(summarize("[" * 900 + "]" * 900)) <= 300
     assert summarize('{"a":{"_secret_value":"hunt').endswith("**********")
+
+
+@pytest.mark.usefixtures("app")
+def test_a_job_with_long_arguments_is_shown_and_found_in_every_state(everywhere, artisan):
+    states = everywhere([Color.RED, "x" * 5000])
+    listed = artisan("queue:jobs --json --search=Color.RED")
+    assert [
+        job["state"] for job in listed if job["arguments"].replace('"', "").startswith("about=[Color.RED, xx")
+    ] == states

@@ -293,3 +293,33 @@ def test_only_the_end_of_an_awaited_job_sends_a_notification(app, work):
             wait_until(lambda wanted=notifications: connection.scalar(text("SELECT 1")) and len(heard) >= wanted)
             assert len(heard) == notifications
         connection.invalidate()
+
+
+@pytest.mark.usefixtures("app")
+def test_it_works_in_a_test_that_is_wrapped_in_a_transaction(own_engine):
+    with own_engine.connect() as connection, connection.begin(), isolated_queue(connection):
+        connection.execute(Note.__table__.insert())
+        assert Queue.result(Echo(1).dispatch(), timeout=20) == 1
+
+
+@pytest.mark.usefixtures("tables")
+def test_a_job_that_is_held_for_a_transaction_on_another_database_is_refused(boot, work, tmp_path):
+    boot(queue_database_url=f"sqlite:///{tmp_path / 'queue.sqlite'}")
+    with ThreadPoolExecutor() as pool, DB.transaction() as session:
+        session.add(Note())
+        job_id = Echo(1).dispatch()
+        assert "never end" in refusal(job_id)
+        assert "held for a transaction" in str(pool.submit(Queue.result, job_id, 0.02).exception())
+    work()
+    assert Queue.result(job_id) == 1
+
+
+@pytest.mark.only("postgres")
+def test_it_works_through_a_pooler(boot, pooled_url, work):
+    app = boot(database_url=pooled_url)
+    job_id = Echo(1).dispatch()
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(Queue.result, job_id, 30)
+        wait_until(lambda: waiters(app))
+        work()
+        assert waiting.result() == 1

@@ -56,7 +56,6 @@ def list_jobs(
 ) -> None:
     """List and search jobs in every state, from queued to long done."""
     from artisan_py.console.output.job_list import as_record, print_jobs
-    from artisan_py.model.records import storable
     from artisan_py.monitor import Filter
 
     if (wanted := state.strip().lower()) not in (*LISTED, "queued", EVERY_STATE):
@@ -67,8 +66,8 @@ def list_jobs(
     chosen = Filter(
         "" if wanted == "queued" else wanted,
         "" if queues == ("*",) else queues[0],
-        storable(name.strip(), 1000),
-        text=storable(search.strip(), 1000),
+        name.strip(),
+        text=search.strip(),
         since=None if since is None else moment_meant(since, "--since", monitor().now()),
         parent_id=parent,
     )

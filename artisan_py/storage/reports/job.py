@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Table, Text, case, cast, func, literal, nu
 from artisan_py.model.outcome import CANCELLATION
 from artisan_py.model.states import JobState
 from artisan_py.storage.database import Database
-from artisan_py.storage.jobs.history import worker_label
+from artisan_py.storage.jobs.history import MOST_ATTEMPTS, worker_label
 from artisan_py.storage.schema import PARKED, State
 
 LARGEST_ID = 2**63 - 1
@@ -111,8 +111,9 @@ def find_job(database: Database, job_id: int) -> StoredJob | None:
 def attempts_of(database: Database, job: StoredJob) -> list[Attempt]:
     """Oldest first. The one that is running, or that ended the job well, is on the job's own row."""
     attempts = database.tables.job_attempts
-    earlier = select(*attempts.c[Attempt._fields]).where(attempts.c.job_id == job.id).order_by(attempts.c.position)
-    found = database.read(lambda connection: list(map(Attempt._make, connection.execute(earlier))))
+    earlier = select(*attempts.c[Attempt._fields]).where(attempts.c.job_id == job.id)
+    earlier = earlier.order_by(attempts.c.position.desc()).limit(MOST_ATTEMPTS)
+    found = database.read(lambda connection: list(map(Attempt._make, connection.execute(earlier))))[::-1]
     if job.started_at is not None and (job.state == "running" or job.ended_at is not None):
         reason = None if job.state == "running" else job.waiting_for
         found.append(Attempt(job.started_at, job.ended_at, job.state, job.worker, reason=reason))

@@ -4,17 +4,19 @@ A listing walks stretches of an index, its lanes, from a position. What no index
 tried on one step of rows after another until the time is up, and the page then says where to go on.
 """
 
+import json
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, func, null, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, case, func, null, or_, select, true, tuple_
 
 from artisan_py.model.flows import BATCH_BEGINS, BATCH_ENDS
 from artisan_py.model.job import NewJob
+from artisan_py.model.records import storable
 from artisan_py.model.states import EVERY_STATE, IN_HISTORY, LISTED, QUEUED
-from artisan_py.payload import summarize
+from artisan_py.payload import describe, summarize
 from artisan_py.payload.describing import SECRET
 from artisan_py.storage.backends.statements import first
 from artisan_py.storage.database import Database
@@ -25,6 +27,9 @@ from artisan_py.storage.schema import CLAIMABLE, PARKED, State
 
 PAGE_SIZE = 50
 SEARCHED_CHARACTERS = 2000
+_READ_CHARACTERS = 16_000
+"""Of a payload. Only a whole one can be described."""
+_STREAMED = 500
 _STEP, _HISTORY_STEP = 2000, 25_000
 _LEAST_LANES = 20
 _PATIENCE = 0.08
@@ -126,7 +131,7 @@ def stream(database: Database, wanted: Filter, size: int | None = None) -> Itera
     """Every page. No transaction stays open while the reader takes its time."""
     listing, after = _Listing(database, wanted), None
     while True:
-        jobs, after, *_ = listing.page(after, _PATIENCE, min(size or _STEP, _STEP))
+        jobs, after, *_ = listing.page(after, _PATIENCE, min(size or _STREAMED, _STREAMED))
         yield from jobs
         if after is None:
             return
@@ -152,6 +157,8 @@ def listed_queues(database: Database, state: str) -> list[str]:
 
 class _Listing:
     def __init__(self, database: Database, wanted: Filter) -> None:
+        queue, name, exception, text = (storable(one, SEARCHED_CHARACTERS) for one in wanted[1:5])
+        wanted = wanted._replace(queue=queue, name=name, exception=exception, text=text)
         self._database, self._wanted = database, wanted
         states = LISTED if wanted.state == EVERY_STATE else (wanted.state,) if wanted.state else QUEUED
         self._sources = [
@@ -246,7 +253,8 @@ class _Source:
         """A search that matched inside a secret would give it away, letter by letter."""
         if not (self.wanted.text and job.payload and SECRET in job.payload):
             return True
-        shown = (job.id, job.name, job.arguments, job.error, job.batch_id, job.chain_id)
+        masked = json.dumps(describe(job.payload), ensure_ascii=False)
+        shown = (job.id, job.name, job.arguments, masked, job.error, job.batch_id, job.chain_id)
         return any(self.wanted.text.lower() in str(part).lower() for part in shown if part)
 
     def readable(self, table: Table) -> tuple[Any, Any]:
@@ -280,7 +288,7 @@ class _Queued(_Source):
             func.substr(row.last_error, 1, 300),
             row.batch_id,
             row.chain_id,
-            _only_if(jobs, is_clear, payload),
+            _payload_if(jobs, is_clear),
         ]
         self.narrow(jobs, payload, is_clear, row.last_error)
 
@@ -338,7 +346,7 @@ class _Linked(_Source):
             return None
         if wanted.queue not in ("", job.queue) or wanted.name.lower() not in job.name.lower():
             return None
-        payload = None if '"encrypted"' in (job.options or "") else job.payload[:SEARCHED_CHARACTERS]
+        payload = None if '"encrypted"' in (job.options or "") else job.payload[:_READ_CHARACTERS]
         link = ListedJob(
             lane.state, None, None, job.queue, job.name, 0, None, None, None, None, job.batch_id, row.chain_id, payload
         )
@@ -355,7 +363,7 @@ class _Failed(_Source):
         row, (payload, is_clear) = failed.c, self.readable(failed)
         self.place = [row.failed_at, row.id]
         self.shown = [row.queue, row.name, row.attempts, null(), null(), row.exception, row.message]
-        self.shown += [row.batch_id, row.chain_id, _only_if(failed, is_clear, payload)]
+        self.shown += [row.batch_id, row.chain_id, _payload_if(failed, is_clear)]
         self.tests += [matching(self.database, **wanted.selectors)] if wanted.selectors else []
         self.tests += [row.queue == wanted.queue] if wanted.queue else []
         self.narrow(failed, payload, is_clear, row.exception + ": " + row.message, by_name=not wanted.exception)
@@ -409,5 +417,5 @@ class _Ended(_Source):
         return ListedJob(*row[1:])
 
 
-def _only_if(table: Table, condition: Any, value: Any) -> Any:
-    return select(value).where(condition).correlate(table).scalar_subquery()
+def _payload_if(table: Table, is_clear: Any) -> Any:
+    return case((is_clear, func.substr(table.c.payload, 1, _READ_CHARACTERS)))
