@@ -60,16 +60,26 @@ def upgrade(app, artisan, committed):
     return upgrade
 
 
-def test_every_job_of_the_release_is_worked_to_its_end(app, jobs, upgrade, work, artisan, committed):
+@pytest.fixture
+def work_later(app, work):
+    """Work once the lease of the dump's worker has lapsed, which a worker would otherwise wait for."""
+
+    def work_later():
+        Queue.pause("commands")
+        time_travel.advance(app.database, 3600)
+        work()
+
+    return work_later
+
+
+def test_every_job_of_the_release_is_worked_to_its_end(app, jobs, upgrade, work, work_later, artisan, committed):
     upgrade()
     assert set(committed("SELECT verdict FROM jobs")) == {None, CANCELLED.dump(), BATCH_CANCELLED.dump()}
     assert (Queue.find(3).progress, Queue.find(4).state) == (Progress(1, 4, "a quarter"), "waiting")
     assert jobs.Unique("unique").dispatch() is None
     assert {batch.name: batch.total_jobs for batch in Bus.batches()} == {"Empty": 0, "Import": 4, "Stopped": 2}
     artisan("queue:retry 10 15")
-    Queue.pause("commands")
-    time_travel.advance(app.database, 3600)
-    work()
+    work_later()
 
     said = list(jobs.said)
     expected = [
@@ -99,11 +109,11 @@ def test_every_job_of_the_release_is_worked_to_its_end(app, jobs, upgrade, work,
 
 @pytest.mark.parametrize("lost", [0, 1])
 def test_a_cancelled_batch_succeeds_on_retry_unless_the_release_dropped_members(
-    database_url, jobs, upgrade, work, artisan, lost
+    database_url, jobs, upgrade, work, work_later, artisan, lost
 ):
     run_script(database_url, f"UPDATE job_batches SET total_jobs = {2 + lost} WHERE name = 'Stopped'")
     upgrade()
-    work()
+    work_later()
     [batch] = (batch for batch in Bus.batches() if batch.name == "Stopped")
     jobs.said.clear()
     artisan(f"queue:retry-batch {batch.id}")
@@ -111,14 +121,14 @@ def test_a_cancelled_batch_succeeds_on_retry_unless_the_release_dropped_members(
     assert (jobs.said, batch.fresh().finished, batch.fresh().cancelled) == (["skipped", "dropped"], True, bool(lost))
 
 
-def test_a_member_that_was_retried_in_a_cancelled_batch_still_runs(database_url, jobs, upgrade, work):
+def test_a_member_that_was_retried_in_a_cancelled_batch_still_runs(database_url, jobs, upgrade, work_later):
     run_script(
         database_url,
         """UPDATE job_batches SET options = replace(options, '"stragglers": null', '"stragglers": []');
         UPDATE jobs SET verdict = NULL, created_at = created_at + 0.1 WHERE verdict LIKE '%batch was cancelled%'""",
     )
     upgrade()
-    work()
+    work_later()
     assert jobs.said.index("skipped") < jobs.said.index("dropped")
 
 
