@@ -64,13 +64,14 @@ class RateLimits(NamedTuple):
     line: int | None
     """The same for jobs that wait together, if they are in one queue. None for a job that does not wait."""
     reason: str
+    priority: int = 0
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "RateLimits":
         quotas = tuple(records.read(Quota, quota) for quota in stored["quotas"])
         if not all(0 < quota.allow < 2**53 and 0 < quota.seconds < math.inf for quota in quotas):
             raise ValueError("a rate limit is out of range")
-        return cls(quotas, stored["line"] and int(stored["line"]), str(stored["reason"]))
+        return cls(quotas, stored["line"] and int(stored["line"]), str(stored["reason"]), int(stored["priority"]))
 
     def line_in(self, queue: str) -> int | None:
         return self.line and _line_number(self.line, queue)

@@ -62,10 +62,16 @@ def _refusal(job: StoredJob) -> list[Reason]:
 
 
 def _delay(job: StoredJob) -> Iterator[Reason]:
+    limits = Guards.load(job.guards).limits
+    is_limited = limits is not None and job.waiting_for == limits.reason
+    if job.state == "waiting" and is_limited:
+        yield Reason(f"It is {job.waiting_for}, and waits in line for a window with room.")
     if job.state != "delayed" or job.available_at is None:
         return
     until = f"for another {duration(job.available_at - job.now)}, until {moment(job.available_at)}"
-    if job.waiting_for:
+    if is_limited:
+        yield Reason(f"It is {job.waiting_for} {until}.")
+    elif job.waiting_for:
         yield Reason(f"It was released {until}: {job.waiting_for.rstrip('.')}.")
     elif job.exceptions:
         yield Reason(f"It raised an exception, and backs off {until}.")

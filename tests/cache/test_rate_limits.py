@@ -107,3 +107,14 @@ def test_the_loop_goes_on_while_a_throttle_waits(limiter):
             await asyncio.wait_for(enter(), 0.1)
 
     asyncio.run(main())
+
+
+def test_hits_are_counted_on_a_list_and_given_back_only_to_their_own_window(store, database):
+    overall, limits = Limit.per_hour(3).window("all"), store.limits
+    wanted = [[overall, Limit.per_minute(2).by(tenant).window("each")] for tenant in "AAABB"]
+    waits = database.write(lambda connection: limits.charge_each(connection, wanted))
+    assert [(wait > 0, wait > 60.001) for wait in waits] == [(0, 0), (0, 0), (1, 0), (0, 0), (1, 1)]
+    limits.refund([overall], age=600)
+    assert limits.available_in([overall]) > 0
+    limits.refund([overall], age=-0.002)
+    assert [bool(limits.charge(wanted[-1])) for _ in range(2)] == [False, True]

@@ -183,10 +183,21 @@ def test_a_job_says_that_it_is_delayed_paused_and_without_a_worker(visitor, jobs
 def test_a_job_says_that_it_backs_off_or_is_rate_limited(visitor, jobs, work):
     RateLimiter.define("mail", lambda job: Limit.per_hour(1))
     retried, _, limited = jobs.Retried().dispatch(), jobs.Limited().dispatch(), jobs.Limited().dispatch()
+    behind = jobs.Limited().dispatch()
     work()
+    assert "It is over the rate limit [mail], and waits in line" in visitor.read(f"/jobs/{behind}")
     assert "It raised an exception, and backs off" in visitor.read(f"/jobs/{retried}")
     assert "Last error ValueError: out of paper Traceback" in visitor.read(f"/jobs/{retried}")
     assert "over the rate limit [mail]" in visitor.read(f"/jobs/{limited}")
+
+
+def test_a_job_shows_its_priority_and_group(visitor, jobs):
+    class Fair(jobs.Limited):
+        def fair_by(self):
+            return "<acme>"
+
+    RateLimiter.define("mail", lambda job: None)
+    assert "Priority 7 Group <acme>" in visitor.read(f"/jobs/{Fair().dispatch(priority=7)}")
 
 
 def test_a_job_names_the_jobs_in_its_way_and_a_worker_that_died(visitor, jobs, project, monkeypatch):

@@ -55,7 +55,7 @@ class RateLimited(Middleware):
         return runtime.application().rate_limiter.windows(self.name, subject)
 
 
-def limits_of(job: Any, stack: Sequence[Any], rank: Sequence[object]) -> RateLimits | None:
+def limits_of(job: Any, stack: Sequence[Any], rank: tuple[int | None, str | None]) -> RateLimits | None:
     """What a worker can charge before the job starts. Whatever is left out here, `handle` charges by itself."""
     # A subclass with a `handle` of its own may let the job through.
     listed = [one for one in stack if isinstance(one, RateLimited) and type(one).handle is RateLimited.handle]
@@ -67,7 +67,7 @@ def limits_of(job: Any, stack: Sequence[Any], rank: Sequence[object]) -> RateLim
         return None
     waits = not any(one._drops or one._release_after for one in listed)
     line = key_number(json.dumps([*rank, *(quota.key for quota in quotas)])) if waits else None
-    return RateLimits(quotas, line, _reason(listed)) if quotas else None
+    return RateLimits(quotas, line, _reason(listed), rank[0] or 0) if quotas else None
 
 
 def _reason(listed: Sequence[RateLimited]) -> str:

@@ -4,6 +4,7 @@ A place is a priority and a round. A job gets the round after the last one of it
 ranked, the round after the one that is being served. So each round has one job of each group.
 """
 
+import random
 from typing import Any
 
 from sqlalchemy import BigInteger, Connection, Integer, Text, bindparam, func, select, update
@@ -15,6 +16,8 @@ from artisan_py.storage.schema import State
 
 MOST_RANKED = 5000
 """In one transaction."""
+_LOTS_PER_GROUP = 4
+_lots = random.Random()
 _QUEUE = bindparam("in_queue", type_=Text)
 
 
@@ -24,7 +27,16 @@ class Ranking:
         jobs = self._jobs
         # A job that was claimed and had to wait for a key has had its round. A verdict needs none.
         goes_first = (jobs.c.started_at >= jobs.c.available_at) | jobs.c.verdict.is_not(None)
-        columns = jobs.c.id, jobs.c.priority, jobs.c.fair_group, goes_first, jobs.c.available_at, backend.now
+        was_limited = jobs.c.limit_line.is_not(None) & jobs.c.waiting_for.is_not(None)
+        columns = (
+            jobs.c.id,
+            jobs.c.priority,
+            jobs.c.fair_group,
+            goes_first,
+            was_limited,
+            jobs.c.available_at,
+            backend.now,
+        )
         due = unranked(backend, jobs, _QUEUE, *columns).limit(bindparam("most", type_=Integer))
         self._due = Prepared(due.with_for_update(key_share=True, skip_locked=True), "in_queue", "most")
         self._served = ForRows(backend, self._finding_served, "in_queue", priority=Integer)
@@ -40,12 +52,16 @@ class Ranking:
             answers = self._served.ask(connection, list({group[:1] for group in groups}), queue)
             last = {(priority, group): at for priority, group, at in self._last.ask(connection, groups, queue)()}
             served, rounds = dict(answers()), []
-            for job_id, priority, group, goes_first, *_ in due:
+            for job_id, priority, group, goes_first, was_limited, *_ in due:
                 if goes_first:
                     rounds.append((job_id, served[priority]))
-                else:
-                    last[priority, group] = (last[priority, group] or served[priority]) + 1
-                    rounds.append((job_id, last[priority, group]))
+                    continue
+                if last[priority, group] is None:
+                    # A window may have room for fewer than all groups, and the oldest must not win each time.
+                    lot = _lots.randrange(_LOTS_PER_GROUP * (len(groups) - 1) + 1) if was_limited else 0
+                    last[priority, group] = served[priority] + lot
+                last[priority, group] += 1
+                rounds.append((job_id, last[priority, group]))
             self._rank.ask(connection, rounds)
             *_, due_at, now = due[-1]
             if len(due) == MOST_RANKED and due_at <= self._began_at.setdefault(queue, now):

@@ -7,7 +7,20 @@ what it lets through, however long the line is. Nothing here waits for a row, or
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Double, Integer, Text, bindparam, case, func, select, union_all, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Double,
+    Integer,
+    Text,
+    and_,
+    bindparam,
+    case,
+    func,
+    select,
+    union_all,
+    update,
+)
 
 from artisan_py.storage.backends.statements import ForJobs, ForRows, Prepared, constant, first
 from artisan_py.storage.database import Database
@@ -15,6 +28,7 @@ from artisan_py.storage.schema import CLAIMABLE, State
 
 MOST_PARKED = 1000
 """In one statement. The first job that is left gets claimed, and parks the next ones."""
+_LINES_PER_ROUND, _BEFORE_ALL = 200, -(2**63)
 _LINE, _REASON = bindparam("line", type_=BigInteger), bindparam("reason", type_=Text)
 
 
@@ -26,7 +40,8 @@ class LimitLines:
         self._park = ForJobs(self._backend, self._jobs.c.id, self._parking, reason=Text)
         self._park_followers = Prepared(self._parking_followers(), "line", "reason")
         self._wake = Prepared(self._waking(), "line", "most", "wait")
-        self._stalled = Prepared(self._finding_stalled())
+        self._stalled = Prepared(self._finding_stalled(), "line")
+        self._checked = _BEFORE_ALL
 
     def heads(self, connection: Connection, lines: Collection[int]) -> dict[int, int]:
         """For each line that has parked jobs, the first of them."""
@@ -45,8 +60,10 @@ class LimitLines:
         self._wake.ask(connection, line, most, wait)
 
     def stalled(self, connection: Connection) -> list[int]:
-        """The lines with no job on its way to a worker, as a rollback that kept their head locked can leave them."""
-        return [line for (line,) in self._stalled.ask(connection)()]
+        """Of the next stretch of lines, those with no job on its way to a worker. A rollback can leave them so."""
+        rows = self._stalled.ask(connection, self._checked)()
+        self._checked = rows[-1][0] if len(rows) == _LINES_PER_ROUND else _BEFORE_ALL
+        return [line for line, is_stalled in rows if is_stalled]
 
     def _members(self, line: Any, state: State) -> Any:
         member = self._member
@@ -83,10 +100,11 @@ class LimitLines:
 
     def _finding_stalled(self) -> Any:
         number = self._jobs.c.limit_line
-        lines = select(first(number, number.is_not(None)).label("line")).cte("lines", recursive=True)
+        lines = select(first(number, number > _LINE).label("line")).cte("lines", recursive=True)
         lines = lines.union_all(select(first(number, number > lines.c.line)).where(lines.c.line.is_not(None)))
         parked = self._members(lines.c.line, State.LIMITED).limit(constant(1)).scalar_subquery()
         member = self._member
         is_on_its_way = (member.c.available_at <= self._now) | member.c.waiting_for.is_not(None)
         awake = (self._members(lines.c.line, state).where(is_on_its_way).limit(constant(1)) for state in CLAIMABLE)
-        return select(lines.c.line).where(parked.is_not(None), *(one.scalar_subquery().is_(None) for one in awake))
+        is_stalled = and_(parked.is_not(None), *(one.scalar_subquery().is_(None) for one in awake))
+        return select(lines.c.line, is_stalled).where(lines.c.line.is_not(None)).limit(constant(_LINES_PER_ROUND))

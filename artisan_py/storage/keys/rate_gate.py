@@ -4,9 +4,10 @@ It goes by the windows that were stored at dispatch. The middleware has the last
 uses what has been paid for its job, and tells the gate where the limiter has changed since.
 """
 
+import random
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from sqlalchemy import Connection
@@ -19,6 +20,7 @@ from artisan_py.storage.keys.limit_lines import LimitLines
 
 _MOST_CHANGES = 10_000
 _CLOCK_RESOLUTION = 0.002
+_lots = random.Random()
 
 
 class Meter(Protocol):
@@ -34,6 +36,18 @@ class Payment(NamedTuple):
     windows: dict[Quota, Window]
 
 
+class _Limited(NamedTuple):
+    id: int
+    line: int
+    """0 for a job that does not wait."""
+    limits: RateLimits
+
+    @classmethod
+    def of(cls, claim: Claim) -> "_Limited | None":
+        limits = Guards.load(claim.guards).limits
+        return limits and cls(claim.id, limits.line_in(claim.queue) or 0, limits)
+
+
 class RateGate:
     meter: Callable[[], Meter]
 
@@ -45,36 +59,24 @@ class RateGate:
         """What the limiters allow now, with 0 for a window that they no longer have."""
 
     def admit(
-        self, connection: Connection, claimed: Iterable[Claim], starting: Iterable[Claim]
+        self, connection: Connection, claimed: Sequence[Claim], starting: Sequence[Claim]
     ) -> tuple[set[int], bool]:
         """The jobs in `starting` that have to wait, and whether any line woke a job."""
-        limits = {claim.id: one for claim in claimed if (one := Guards.load(claim.guards).limits)}
-        if not limits:
+        jobs = {claim.id: job for claim in claimed if (job := _Limited.of(claim))}
+        if not jobs:
             return set(), False
-        line_of = {claim.id: limits[claim.id].line_in(claim.queue) for claim in claimed if claim.id in limits}
-        heads = self.lines.heads(connection, set(filter(None, line_of.values())))
-        wanting = sorted(claim.id for claim in starting if claim.id in limits and not claim.verdict)
-        held = {job_id: 0.0 for job_id in wanting if heads.get(line_of[job_id] or 0, job_id) < job_id}
-        waits = self._charge(connection, {job_id: limits[job_id] for job_id in wanting if job_id not in held})
-        held |= {job_id: wait for job_id, wait in waits.items() if wait and line_of[job_id]}
-
-        self.lines.park(connection, {job_id: limits[job_id].reason for job_id in held})
-        stopped = {
-            line_of[job_id]: (limits[job_id].reason, held[job_id]) for job_id in sorted(held, key=held.__getitem__)
-        }
-        # Whatever else became of a claimed job, it may have been the one that was to wake the next.
-        left = Counter(line for job_id, line in line_of.items() if job_id not in held)
-        for line in filter(None, heads.keys() | stopped.keys()):
-            reason, wait = stopped.get(line, ("", 0.0))
-            if reason:
-                self.lines.park_followers(connection, line, reason)
-            self.lines.wake(connection, line, 1 if wait else max(2 * left[line], 1), wait)
-        return set(held), bool(heads or stopped)
+        heads = self.lines.heads(connection, {job.line for job in jobs.values() if job.line})
+        wanting = _in_order([jobs[claim.id] for claim in starting if claim.id in jobs and not claim.verdict])
+        held = dict.fromkeys(_behind_parked_jobs(wanting, heads), 0.0) if heads else {}
+        waits = self._charge(connection, [job for job in wanting if job.id not in held])
+        held |= {job_id: wait for job_id, wait in waits.items() if wait and jobs[job_id].line}
+        if heads or held:
+            self._tend_lines(connection, jobs, heads, held)
+        return set(held), bool(heads or held)
 
     def pass_on(self, connection: Connection, gone: Iterable[Claim]) -> bool:
         """For jobs that leave their lines without being claimed, as a head that is cancelled does."""
-        lines = {limits.line_in(claim.queue) for claim in gone if (limits := Guards.load(claim.guards).limits)}
-        heads = self.lines.heads(connection, set(filter(None, lines)))
+        heads = self.lines.heads(connection, {job.line for job in map(_Limited.of, gone) if job and job.line})
         for line in heads:
             self.lines.wake(connection, line)
         return bool(heads)
@@ -107,23 +109,33 @@ class RateGate:
 
     def reopen(self, connection: Connection, claims: Iterable[Claim]) -> None:
         """After a refund, the heads of these jobs' lines need not wait for the window's end."""
-        lines = {
-            line: limits.reason
-            for claim in claims
-            if (limits := Guards.load(claim.guards).limits) and (line := limits.line_in(claim.queue))
-        }
+        lines = {job.line: job.limits.reason for job in map(_Limited.of, claims) if job and job.line}
         for line, reason in lines.items():
             self.lines.park_followers(connection, line, reason)
             self.lines.wake(connection, line)
 
-    def _charge(self, connection: Connection, jobs: dict[int, RateLimits]) -> dict[int, float]:
+    def _tend_lines(
+        self, connection: Connection, jobs: dict[int, _Limited], heads: dict[int, int], held: dict[int, float]
+    ) -> None:
+        """`held` has the jobs that must wait, each with the time until its windows have room."""
+        self.lines.park(connection, {job_id: jobs[job_id].limits.reason for job_id in held})
+        stopped = {jobs[job_id].line: job_id for job_id in sorted(held, key=held.__getitem__)}
+        # Whatever else became of a claimed job, it may have been the one that was to wake the next.
+        left = Counter(job.line for job in jobs.values() if job.id not in held)
+        for line in heads.keys() | stopped.keys():
+            wait = held[stopped[line]] if line in stopped else 0.0
+            if line in stopped:
+                self.lines.park_followers(connection, line, jobs[stopped[line]].limits.reason)
+            self.lines.wake(connection, line, 1 if wait else max(2 * left[line], 1), wait)
+
+    def _charge(self, connection: Connection, jobs: Sequence[_Limited]) -> dict[int, float]:
         wanted = {
-            job_id: {
+            job.id: {
                 quota: Window(quota.key, allow, quota.seconds)
-                for quota in limits.quotas
+                for quota in job.limits.quotas
                 if (allow := self._changed.get(quota, quota.allow))
             }
-            for job_id, limits in jobs.items()
+            for job in jobs
         }
         waits = self.meter().charge_each(connection, [list(windows.values()) for windows in wanted.values()])
         for (job_id, windows), wait in zip(wanted.items(), waits, strict=False):
@@ -132,3 +144,24 @@ class RateGate:
             else:
                 self.paid.pop(job_id, None)
         return dict(zip(wanted, waits, strict=False))
+
+
+def _in_order(jobs: list[_Limited]) -> list[_Limited]:
+    """By priority. Lines take turns, and lots decide which begins: a window may not have room for all."""
+    lots = {job.line: _lots.random() for job in jobs}
+    places, counts = {}, Counter[int]()
+    for job in sorted(jobs, key=lambda job: job.id):
+        places[job.id] = -job.limits.priority, counts[job.line], lots[job.line]
+        counts[job.line] += 1
+    return sorted(jobs, key=lambda job: places[job.id])
+
+
+def _behind_parked_jobs(jobs: Sequence[_Limited], heads: dict[int, int]) -> Iterator[int]:
+    """Those with an earlier job parked in their line, or in one of a higher priority for the same windows."""
+    highest: dict[tuple[Quota, ...], int] = {}
+    for job in jobs:
+        _, _, (quotas, _, _, priority) = job
+        if job.line and (heads.get(job.line, job.id) < job.id or highest.get(quotas, priority) > priority):
+            yield job.id
+        elif job.line in heads:
+            highest.setdefault(quotas, priority)

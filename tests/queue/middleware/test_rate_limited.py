@@ -176,7 +176,27 @@ def test_a_priority_or_another_group_does_not_wait_behind_the_backlog(window):
     Call(100, "small").dispatch()
     UrgentCall(200).dispatch()
     work()
-    assert window() == [200, 3, 100]
+    assert window() in ([200, 3, 100], [200, 100, 3])
+
+
+@pytest.mark.parametrize("concurrency", [1, 5])
+def test_a_higher_priority_gets_the_whole_window(window, concurrency):
+    Queue.bulk(map(Call, range(9)))
+    window()
+    Queue.bulk(map(UrgentCall, range(100, 104)))
+    work()
+    assert (window(concurrency), sorted(window(concurrency))) == ([100, 101, 102], [3, 4, 103])
+
+
+@pytest.mark.parametrize("concurrency", [1, 5])
+def test_a_window_with_room_for_one_does_not_always_go_to_the_oldest_group(window, concurrency):
+    RateLimiter.define("api", lambda job: Limit.per_hour(1))
+    Queue.bulk(Call(n, "big") for n in range(80))
+    window()
+    Call(100, "small").dispatch()
+    work()
+    # The groups draw lots, so this fails by chance once in 10**15 runs.
+    assert any(window(concurrency) == [100] for _ in range(70))
 
 
 def test_the_line_moves_on_when_its_head_is_cancelled_or_lost(app, window, sql):

@@ -8,6 +8,7 @@ from artisan_py.storage.reports.job import find_job
 from artisan_py.storage.reports.listing import Filter, stream
 from artisan_py.storage.reports.queues import jobs_ahead
 from artisan_py.storage.time_travel import advance
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("app")
 ran = []
@@ -164,3 +165,27 @@ def test_any_text_is_a_group_and_a_secret_one_is_not_stored(boot, work, committe
 def test_a_group_must_be_like_a_key():
     with pytest.raises(DispatchError, match=r"Export\.fair_by must be a string, a number or a tuple of them, not list"):
         Export([1]).dispatch()
+
+
+def test_workers_that_rank_side_by_side_run_each_job_once(project, committed):
+    project.write(
+        "app/jobs/count.py",
+        """
+        from artisan_py import Limit, RateLimited, RateLimiter, WithoutOverlapping, job
+
+        RateLimiter.define("api", lambda job: Limit.per_second(100, seconds=0.1))
+
+        def middleware(job):
+            return [WithoutOverlapping(job.n % 4), RateLimited("api")][: job.n % 3]
+
+        @job(priority=lambda job: job.n % 5 - 2, fair_by=lambda job: job.n % 7, middleware=middleware)
+        def count(n): ...
+        """,
+    )
+    project.python(
+        "from artisan_py import Queue; from app.jobs.count import count; Queue.bulk(map(count.job, range(300)))"
+    )
+    for _ in range(2):
+        project.start("queue:work", "--concurrency=5")
+    wait_until(lambda: Queue.size() == 0)
+    assert committed("SELECT count(*) FROM job_history WHERE state = 'done' AND attempts = 1") == [300]
