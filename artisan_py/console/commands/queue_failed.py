@@ -68,7 +68,9 @@ def list_failed(
 
 @commands.command("queue:retry")
 def retry(
-    ids: Annotated[list[str] | None, typer.Argument(help="The ids of failed jobs, or 'all'.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(help="The ids of failed or cancelled jobs, or 'all' that failed.")
+    ] = None,
     queue: OnQueue = None,
     ranges: Annotated[list[str] | None, typer.Option("--range", help="Ids such as 1-5. May be repeated.")] = None,
     name: OfClass = None,
@@ -80,9 +82,11 @@ def retry(
     if not (given or ranges or selectors):
         raise ArtisanError("Say which jobs to retry: their ids, `all`, --queue, --range, --class or --exception.")
     named, spans = [_id(word) for word in given if word != "all"], [_range(text) for text in ranges or []]
+    if "all" in given:
+        spans = [range(1, 2**63)] if named else []  # A cancelled job may be named beside all the failed ones.
     found = monitor().jobs.failed_ids(named, spans)
     missing = [job_id for job_id in dict.fromkeys(named) if job_id not in found]
-    means_all = "all" in given or not (named or spans)
+    means_all = not (named or spans)
     with heard_by_listeners():
         report = monitor().control.retry(None if means_all else found, fresh, **selectors)
     _tell(report, missing)

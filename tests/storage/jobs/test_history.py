@@ -235,3 +235,12 @@ def test_turning_history_off_deletes_what_it_had_kept(boot, work):
 def test_hours_that_are_no_number_are_refused(boot, value):
     with pytest.raises(ConfigurationError, match="a number of hours, or 0"):
         boot(queue_history=value)
+
+
+@pytest.mark.usefixtures("app")
+def test_a_cancelled_job_can_be_named_beside_all_the_failed_ones(work, artisan):
+    ids = [Flaky(9, 1).dispatch(), Quiet().dispatch(), Quiet().dispatch()]
+    assert all(map(Queue.cancel, ids[1:]))
+    work()
+    artisan(f"queue:retry all {ids[1]}")
+    assert [Queue.find(one).state for one in ids] == ["ready", "ready", "cancelled"]
