@@ -100,6 +100,12 @@ def export_env_file(settings: Settings) -> None:
         os.environ.setdefault(name, value)
 
 
+def variable(settings: Settings, name: str) -> str | None:
+    """One that is no setting, from the environment or else from `.env`."""
+    value = _clean(os.environ.get(name)) or _clean(_read_env_file(settings.env_file).get(name))
+    return None if value is None else str(value)
+
+
 def _read_env_file(file: Path) -> dict[str, str]:
     # A folder called .env is a virtual environment.
     if not file.exists() or file.is_dir():

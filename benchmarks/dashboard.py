@@ -1,9 +1,10 @@
-"""How long the dashboard's pages take with a million jobs, and what metrics cost a job.
+"""How long the dashboard's pages take with a million jobs and as many records, and what metrics cost a job.
 
     python -m benchmarks.dashboard [--jobs N] [--only sqlite|postgres]
     python -m benchmarks.dashboard --drain [--jobs N] [--rounds N] [--only sqlite|postgres]
 
-Each page is fetched over HTTP from a real `queue:dashboard`. Exits with 1 if a page ever took over 300 ms.
+Each page is fetched over HTTP from a real `queue:dashboard`. Exits with 1 if a page ever took over 300 ms, or if a
+search over every state took over 2 s or missed the oldest record.
 /metrics is judged by its median, because its first answer waits for a full count.
 
 --drain works off empty jobs with and without metrics instead, in turns. Exits with 1 if they cost 5% or more.
@@ -11,6 +12,7 @@ Each page is fetched over HTTP from a real `queue:dashboard`. Exits with 1 if a 
 
 import argparse
 import json
+import math
 import os
 import re
 import statistics
@@ -24,9 +26,10 @@ from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
-from sqlalchemy import text
+from sqlalchemy import insert, text
 
 from artisan_py import Application, Job
+from artisan_py.model.histogram import Histogram
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.storage.reports import metrics
@@ -35,16 +38,18 @@ from artisan_py.worker.metrics.tally import Collector, SharedTally
 from artisan_py.worker.options import WorkerOptions
 from artisan_py.worker.process import work_here
 
-LIMIT = 0.3
+LIMIT, SEARCH_LIMIT = 0.3, 2.0
+NEEDLE = "needle@example.com"
 MOST_COST = 0.05
 REPEATS = 5
 PAYLOAD = """'{"order_id":' || n || ',"email":"customer' || n || '@example.com","locale":"en-GB","express":false}'"""
 
 
 def fill(database, jobs):
-    """70% ready, 20% delayed and 10% waiting for one key, a tenth as many failed, and a day of metrics."""
+    """70% ready, 20% delayed and 10% waiting for one key, as many done, and a tenth as many failed."""
     now, failed = time.time(), jobs // 10
     queue = "CASE WHEN n % 7 < 5 THEN 'default' ELSE 'queue' || (n % 9) END"
+    ended = f"{now - 86400} + n / {jobs / 86400}"
     statements = {
         f"""INSERT INTO jobs (id, state, available_at, waiting_for, queue, name, payload, created_at)
         SELECT n, CASE WHEN n % 10 = 0 THEN 2 ELSE 1 END,
@@ -58,10 +63,13 @@ def fill(database, jobs):
             'The server said no', '{"a line of a traceback " * 50}', {queue}, 'app.jobs.orders:Job' || (n % 20),
             {PAYLOAD}, {now}
         FROM numbers""": failed,
-        f"""INSERT INTO queue_metrics
-        SELECT {int(now // 60)} - (n - 1) / 30, 'queue' || (n % 10),
-            CASE n % 3 WHEN 0 THEN 'DONE' WHEN 1 THEN 'RETRY' ELSE 'FAIL' END, 100, 5, 20
-        FROM numbers""": 1500 * 30,
+        f"""INSERT INTO job_history
+            (id, state, queue, name, arguments, parent_id, created_at, available_at, started_at, ended_at, attempts)
+        SELECT {2 * jobs} + n, 'done', {queue}, 'app.jobs.orders:Job' || (n % 20),
+            CASE WHEN n = 1 THEN '{{"email":"{NEEDLE}"}}' ELSE {PAYLOAD} END,
+            CASE WHEN n % 10 = 0 THEN {2 * jobs + 5} END,
+            {ended} - 2, {ended} - 2, {ended} - 1, {ended}, 1
+        FROM numbers""": jobs,
         f"""INSERT INTO job_batches (id, name, total_jobs, pending_jobs, options, created_at)
         SELECT 'batch' || n, 'Import', 100, n % 100, '{{}}', {now} - n FROM numbers""": jobs // 100,
     }
@@ -69,6 +77,21 @@ def fill(database, jobs):
         numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count}) "
         filling = text((numbers + statement).replace(":", r"\:"))
         database.write(lambda connection, filling=filling: connection.execute(filling))
+
+
+def fill_metrics(database):
+    """100 pairs of class and queue, of which each ran in every minute, and a tenth also raised."""
+    now, spread = int(time.time() // 60), Histogram.of_counts([0] * 30 + [5] * 20).dump()
+    periods = [(0, 0), *((1, now - ago) for ago in range(120)), *((60, now - now % 60 - 60 * ago) for ago in range(25))]
+    sums = {"runs": 100, "wait_seconds": 5, "run_seconds": 20, "waits": spread, "run_times": spread}
+    rows = [
+        {"minutes": minutes, "minute": minute, "queue": f"queue{pair % 5}", "name": f"app.jobs.orders:Job{pair // 5}"}
+        | {"outcome": outcome, **sums}
+        for minutes, minute in periods
+        for pair in range(100)
+        for outcome in (["DONE"] if pair % 10 else ["DONE", "RETRY"])
+    ]
+    database.write(lambda connection: connection.execute(insert(database.tables.queue_metrics), rows))
 
 
 def pages(jobs):
@@ -79,21 +102,29 @@ def pages(jobs):
     return {
         "Overview, last hour": "/",
         "Overview, last day": "/?span=day",
+        "Activity, last hour": "/activity",
+        "Activity, last day": "/activity?span=day",
         "Jobs": "/jobs",
         "Jobs, half-way through": query("/jobs", after=deep),
         "Jobs, delayed": "/jobs?state=delayed",
+        "Jobs, done": "/jobs?state=done",
+        "Jobs, skipped, of which none": "/jobs?state=skipped",
         "Jobs, empty queue": "/jobs?queue=nothing",
         "Jobs, class with no match": "/jobs?name=Nothing",
-        "Jobs, search with no match": "/jobs?search=nothing",
         "Failed jobs": "/jobs?state=failed",
         "Failed jobs, empty queue": "/jobs?state=failed&queue=nothing",
-        "Failed jobs, search with no match": "/jobs?state=failed&search=nothing",
+        "Search, history": query("/jobs", search=NEEDLE, state="done"),
+        "Search, every state": query("/jobs", search=NEEDLE),
+        "The oldest record": f"/jobs/{2 * jobs + 1}",
+        "A record with many children": f"/jobs/{2 * jobs + 5}",
         "The last ready job": f"/jobs/{jobs - 9}",
         "The last waiting job": f"/jobs/{jobs}",
         "Failures": "/failures",
         "A large group of failures": query("/failures/group", name="app.jobs.orders:Job1", exception="Error1"),
         "A small, old group": query("/failures/group", name="app.jobs.orders:Job1", exception="RareError"),
         "Batches": "/batches",
+        "A batch": "/batches/batch1",
+        "Asking to forget a group": query("/confirm/forget", name="app.jobs.orders:Job1", exception="Error1"),
         "Schedule": "/schedule",
         "Events": "/events",
         "/metrics": "/metrics",
@@ -120,7 +151,9 @@ def measure(address, jobs):
     def fetch(path):
         started = time.perf_counter()
         with opener.open(address + path) as response:
-            response.read()
+            page = response.read().decode()
+        if "search=" in path and f'id="job-{2 * jobs + 1}"' not in page:
+            return math.inf  # It gave up before it came to the oldest record.
         return time.perf_counter() - started
 
     fetch("/static/icon.svg")  # Until the server has started.
@@ -159,6 +192,7 @@ def fresh_application(dialect):
 def run(dialect, jobs):
     with fresh_application(dialect) as (app, root, url):
         fill(app.database, jobs)
+        fill_metrics(app.database)
         with serving(root, url) as address:
             fresh = measure(address, jobs)
         if dialect == "sqlite":
@@ -220,7 +254,7 @@ def compare_drains(dialect, jobs, rounds):
 
 def collector_cost():
     """Seconds that the collector adds to a job's three calls to its reporter."""
-    claim = Claim(*[None] * len(Claim._fields))._replace(queue="default", available_at=1.0, started_at=2.0)
+    claim = Claim(*[None] * len(Claim._fields))._replace(queue="default", name="Job", available_at=1.0, started_at=2.0)
     names = {"claim": claim, "settlement": Settlement(claim, Outcome.DONE)}
     job = "reporter.started([claim]); reporter.flush(); reporter.ended(settlement, 0.001)"
     with shared_tally() as tally:
@@ -245,14 +279,20 @@ def main():
     results = {}
     for dialect in dialects:
         results |= run(dialect, arguments.jobs)
-    print(f"{arguments.jobs:,} jobs and {arguments.jobs // 10:,} failed. Median / slowest of {REPEATS}, in ms.\n")
+    print(
+        f"{arguments.jobs:,} jobs, as many records, and {arguments.jobs // 10:,} failed."
+        f"\nMedian / slowest of {REPEATS}, in ms.\n"
+    )
     print(f"{'':36}" + "".join(f"{column:>18}" for column in results))
     for page in next(iter(results.values())):
         cells = (" / ".join(f"{seconds * 1000:3.0f}" for seconds in column[page]) for column in results.values())
         print(f"{page:36}" + "".join(f"{cell:>18}" for cell in cells))
     print(f"\nMetrics cost a job {collector_cost() * 1e6:.2f} microseconds.")
-    judged = [times[0] if page == "/metrics" else times[1] for one in results.values() for page, times in one.items()]
-    return max(judged) > LIMIT
+    return any(
+        times[0 if page == "/metrics" else 1] > (SEARCH_LIMIT if page.startswith("Search") else LIMIT)
+        for one in results.values()
+        for page, times in one.items()
+    )
 
 
 if __name__ == "__main__":

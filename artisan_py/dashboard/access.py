@@ -3,7 +3,6 @@
 import base64
 import inspect
 import ipaddress
-import os
 import re
 import secrets
 from collections.abc import Awaitable, Callable
@@ -15,6 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from artisan_py.dashboard.guesses import PAUSE, Guesses
 
 Authorize = Callable[[Request], bool | Awaitable[bool]]
 
@@ -34,10 +35,6 @@ _HEADERS = {
 }
 
 
-def password_from_environment() -> str | None:
-    return os.environ.get(PASSWORD_VARIABLE, "").strip() or None
-
-
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
@@ -50,6 +47,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, password: str | None, authorize: Authorize | None) -> None:
         self._app, self._password, self._authorize = app, password, authorize
+        self._guesses = Guesses()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -68,15 +66,28 @@ class Guard:
         if not self._password and not self._authorize and not _is_local(request):
             advice = f"Without a password the dashboard answers only at localhost. Set {PASSWORD_VARIABLE}."
             return PlainTextResponse(advice, 403)
-        if self._password and not secrets.compare_digest(_given_password(request), self._password.encode()):
-            challenge = {"WWW-Authenticate": 'Basic realm="Queue dashboard", charset="UTF-8"'}
-            return PlainTextResponse("Give the dashboard's password, with any user name.", 401, challenge)
+        if self._password and (refusal := self._check_password(request, self._password)):
+            return refusal
         if self._authorize:
             answer = await run_in_threadpool(self._authorize, request)
             # Only True counts: a callback that returns a redirect or an error page means no.
             if (await answer if inspect.isawaitable(answer) else answer) is not True:
                 return PlainTextResponse("You may not use this dashboard.", 403)
         return None
+
+    def _check_password(self, request: Request, password: str) -> Response | None:
+        if given := _given_password(request):
+            address, browser = request.client.host if request.client else "", request.cookies.get(TOKEN_COOKIE, "")[:32]
+            # Unread, or a quick answer would give the right one away.
+            if self._guesses.must_wait(address, browser):
+                advice = f"Too many wrong passwords came from this address. Try again in {PAUSE} s."
+                return PlainTextResponse(advice, 429, {"Retry-After": str(PAUSE)})
+            if secrets.compare_digest(given, password.encode()):
+                self._guesses.note_right(browser)
+                return None
+            self._guesses.note_wrong(address, browser)
+        challenge = {"WWW-Authenticate": 'Basic realm="Queue dashboard", charset="UTF-8"'}
+        return PlainTextResponse("Give the dashboard's password, with any user name.", 401, challenge)
 
 
 def token_of(request: Request) -> str:

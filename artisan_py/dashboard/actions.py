@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 from urllib.parse import quote
 
 from starlette.concurrency import run_in_threadpool
@@ -11,57 +11,94 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from artisan_py.dashboard import access, rendering
+from artisan_py.dashboard import access, questions, rendering
 from artisan_py.dashboard.application import Source
+from artisan_py.dashboard.questions import Form, chosen, field
 from artisan_py.errors import DiscoveryError, DispatchError
-from artisan_py.monitor import Control
+from artisan_py.model.records import storable
+from artisan_py.monitor import Control, RetryReport, WriteLockError
+from artisan_py.monitor.write_lock import HELD_ELSEWHERE
 from artisan_py.wording import counted, queues_named
 
-Form = dict[str, str]
+Action = Callable[[Control, Form], str]
 
 _OWN_PAGE = re.compile(r"(/|(/[\w-]+)+)(\?[\w%+=&.~-]*)?", re.ASCII)
 _GONE = "Nothing was changed: there is no such failed job any more."
+_PATIENCE, _PATIENCE_WITH_THE_HOLDER = 2.0, 15.0
+_SUBJECTS = ("job", "batch", "name", "exception")
 
 
 def routes(source: Source) -> list[Route]:
-    return [_route(source, action) for action in (pause, resume, cancel, retry, forget)]
+    actions = (pause, resume, cancel, retry, forget, cancel_batch, retry_batch)
+    return [*(_route(source, action) for action in actions), Route("/confirm/{action}", partial(_ask, source))]
 
 
 def pause(control: Control, form: Form) -> str:
-    control.pause(queue := _field(form, "queue"))
+    control.pause(queue := field(form, "queue"))
     return f"Paused {queues_named(queue)}. Jobs that are running will finish."
 
 
 def resume(control: Control, form: Form) -> str:
-    control.resume(queue := _field(form, "queue"))
+    control.resume(queue := field(form, "queue"))
     return f"Resumed {queues_named(queue)}."
 
 
 def cancel(control: Control, form: Form) -> str:
-    job_id = _job_id(form)
+    job_id = questions.job_id(form)
     return {
-        "cancelled": f"Cancelled job {job_id}. It is among the failures, and can be retried from there.",
+        "cancelled": f"Cancelled job {job_id}. It is kept, and can be retried.",
         "stopping": f"Asked its worker to stop job {job_id}.",
         None: f"Nothing was changed: job {job_id} has already ended.",
     }[control.cancel(job_id)]
 
 
 def retry(control: Control, form: Form) -> str:
-    report = control.retry(**_chosen(form))
-    sentences = [f"Queued {counted(report.retried, 'job')} again."] if report.retried else []
+    ids, selectors = chosen(form)
+    return _retried(control.retry(ids, **selectors)) or _GONE
+
+
+def forget(control: Control, form: Form) -> str:
+    ids, selectors = chosen(form)
+    count = control.forget(ids, older_than=0, **selectors)
+    return f"Forgot {counted(count, 'job')}." if count else _GONE
+
+
+def retry_batch(control: Control, form: Form) -> str:
+    report = control.retry_batch(field(form, "batch"))
+    return _retried(report) or ("The batch goes on." if report.reopened else "The batch has nothing to retry.")
+
+
+def cancel_batch(control: Control, form: Form) -> str:
+    if control.cancel_batch(field(form, "batch")):
+        return "Cancelled the batch. Jobs that are running will finish."
+    return "Nothing was changed: the batch has already ended."
+
+
+def _retried(report: RetryReport) -> str:
+    queued = report.retried + report.skipped
+    sentences = [f"Queued {counted(queued, 'job')} again."] if queued else []
     if twins := len(report.duplicates):
         sentences.append(f"Left {counted(twins, 'job')} failed: a unique job's twin is already queued.")
     if reasons := list(report.refused.values()):
         sentences.append(f"Left {counted(len(reasons), 'job')} failed: {reasons[0]:.200}")
-    return " ".join(sentences) or _GONE
+    return " ".join(sentences)
 
 
-def forget(control: Control, form: Form) -> str:
-    count = control.forget(**_chosen(form))
-    return f"Forgot {counted(count, 'job')}." if count else _GONE
+def _ask(source: Source, request: Request) -> Response:
+    if (action := request.path_params["action"]) not in questions.BY_ACTION:
+        raise HTTPException(404)
+    given = {name: storable(text, 10_000) for name, text in request.query_params.items()}
+    form = {name: given[name] for name in _SUBJECTS if name in given}
+    question = questions.BY_ACTION[action](source.app.monitor, form)
+    if question and question.impact.until and "job" not in form:
+        form["until"] = repr(question.impact.until)
+    back, then = _back(given), _back(given, "then")
+    return rendering.render(
+        request, "question.html", question=question, action=action, fields=form, back=back, then=then
+    )
 
 
-def _route(source: Source, action: Callable[[Control, Form], str]) -> Route:
+def _route(source: Source, action: Action) -> Route:
     async def endpoint(request: Request) -> Response:
         form = await access.trusted_form(request)
         try:
@@ -69,17 +106,38 @@ def _route(source: Source, action: Callable[[Control, Form], str]) -> Route:
         except DispatchError as error:
             raise HTTPException(400, str(error)) from None
         source.counts.expire()
-        back = form.get("back", "/")
-        response = RedirectResponse(rendering.root_of(request) + (back if _OWN_PAGE.fullmatch(back) else "/"), 303)
+        response = RedirectResponse(rendering.root_of(request) + _back(form), 303)
         rendering.set_cookie(request, response, rendering.NOTICE_COOKIE, quote(notice), max_age=30)
         return response
 
     return Route(f"/actions/{action.__name__}", endpoint, methods=["POST"])
 
 
-def _perform(source: Source, action: Callable[[Control, Form], str], form: Form) -> str:
+def _back(form: Form, name: str = "back") -> str:
+    page = form.get(name) or form.get("back", "/")
+    return page if _OWN_PAGE.fullmatch(page) else "/"
+
+
+def _perform(source: Source, action: Action, form: Form) -> str:
+    monitor = source.app.monitor
+    if "at_most" in form and (ask := questions.BY_ACTION.get(action.__name__)):
+        question = ask(monitor, form)
+        if question and question.impact.total > questions.number(form, "at_most"):
+            return f"Nothing was changed: by now this would touch {counted(question.impact.total, 'job')}. Ask again."
+    lock = monitor.write_lock()
+    stops_holder = action is cancel and lock is not None and lock.job_id == questions.job_id(form)
+    try:
+        with monitor.control.waiting_at_most(_PATIENCE_WITH_THE_HOLDER if stops_holder else _PATIENCE):
+            return _with_listeners(source, action, form)
+    except WriteLockError:
+        return (
+            f"This could not be completed. {(monitor.write_lock() or HELD_ELSEWHERE).text} Try again once it is free."
+        )
+
+
+def _with_listeners(source: Source, action: Action, form: Form) -> str:
     """Cancelling and retrying raise events, so they boot the project. They must also work while that is broken."""
-    if action not in (cancel, retry):
+    if action in (pause, resume, forget):
         return action(source.app.monitor.control, form)
     warning = ""
     try:
@@ -88,22 +146,3 @@ def _perform(source: Source, action: Callable[[Control, Form], str], form: Form)
         warning = f" No listener will hear of this. {error!s:.200}"
     with source.app.surroundings():
         return action(source.app.monitor.control, form) + warning
-
-
-def _field(form: Form, name: str) -> str:
-    if name not in form:
-        raise HTTPException(400, f"The form has no [{name}].")
-    return form[name]
-
-
-def _job_id(form: Form) -> int:
-    if not re.fullmatch(r"[0-9]{1,19}", text := _field(form, "job")):
-        raise HTTPException(400, "A job's id is a whole number.")
-    return int(text)
-
-
-def _chosen(form: Form) -> dict[str, Any]:
-    """One job or one group. A form that names neither must never mean every job."""
-    if "job" in form:
-        return {"ids": [_job_id(form)]}
-    return {"name": _field(form, "name"), "exception": _field(form, "exception")}

@@ -5,9 +5,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cached_property
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
 
 from artisan_py import runtime
 from artisan_py.application import Application
+from artisan_py.dashboard import rendering
 from artisan_py.errors import DiscoveryError
 from artisan_py.monitor.queues import Counts
 
@@ -79,3 +84,7 @@ class Source:
             return runtime.application()
         except (Exception, SystemExit) as error:
             raise DiscoveryError(f"The project's code cannot be loaded. {type(error).__name__}: {error}") from error
+
+    def render(self, request: Request, template: str, status: int = 200, **values: Any) -> Response:
+        """With what every page warns of."""
+        return rendering.render(request, template, status, lock=self.app.monitor.write_lock(), **values)

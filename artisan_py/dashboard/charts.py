@@ -41,8 +41,10 @@ def charts(series: Series, span: Span) -> list[Chart]:
             Bar(median / top * 100, (tail - median) / top * 100, f"{moment}: {_spread(median, tail)}")
             for (median, tail), moment in zip(pairs, moments, strict=True)
         ]
-        note = f"median, {roughly(overall.percentile(95))} at the 95th percentile"
-        return Chart(title, roughly(overall.percentile(50)), note, duration(top) if overall else "", "tail", bars)
+        note = f"median, {roughly(overall.percentile(95))} at the 95th"
+        return Chart(
+            title, roughly(overall.percentile(50)), note, duration(top) if overall.packed else "", "tail", bars
+        )
 
     most = _round_up(max(period.runs for period in periods) / span.minutes_each or 1)
     unit = 100 / most / span.minutes_each

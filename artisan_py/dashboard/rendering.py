@@ -13,6 +13,7 @@ from artisan_py import payload
 from artisan_py.dashboard import access
 from artisan_py.dashboard.charts import sparkline
 from artisan_py.model.histogram import roughly
+from artisan_py.model.states import QUEUED
 from artisan_py.queue.status import Progress
 from artisan_py.wording import counted, duration, moment
 
@@ -70,16 +71,6 @@ def _readable(stored: str) -> str:
     return stored if described is stored else json.dumps(described, indent=2, ensure_ascii=False)
 
 
-def _in_brief(stored: str) -> str:
-    described = payload.describe(stored)
-    if described is stored:
-        return stored[:160]
-    if isinstance(described, list) and len(described) == 1:
-        described = described[0]
-    text = json.dumps(described, ensure_ascii=False)
-    return (text[1:-1] if isinstance(described, dict) else text)[:160]
-
-
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("artisan_py.dashboard"),
     autoescape=True,
@@ -97,6 +88,6 @@ _templates.filters |= {
     "moment": moment,
     "class_name": payload.display_name,
     "readable": _readable,
-    "in_brief": _in_brief,
     "progress": Progress.load,
 }
+_templates.tests["queued"] = QUEUED.__contains__

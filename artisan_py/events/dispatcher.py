@@ -13,7 +13,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.deferral import Deferral, HeldEvent
 from artisan_py.events.listener import Listener, describe, dotted_name, has_method
-from artisan_py.events.listing import EventListing, list_listener
+from artisan_py.events.listing import EventListing, list_listener, with_subclasses
 from artisan_py.events.registry import EventKey, Registration, Registry, event_keys, event_name, without_jobs
 from artisan_py.hints import is_function, is_union
 from artisan_py.queue.job import Job
@@ -168,9 +168,12 @@ class Dispatcher:
             return list(self._registry)
 
     def listing(self) -> list[EventListing]:
-        """Every class, name and wildcard that is listened to, sorted by name, with its listeners in call order."""
-        events = sorted({registration.event for registration in self.registrations()}, key=event_name)
-        return [EventListing(event_name(one), tuple(map(list_listener, self.listeners_for(one)))) for one in events]
+        """Every class, name and wildcard that reaches a listener, sorted by name, with its listeners in call order."""
+        events = sorted(with_subclasses(registration.event for registration in self.registrations()), key=event_name)
+        return [
+            EventListing(event_name(event), tuple(list_listener(one, plan.after_commit) for one in plan.listeners))
+            for event, plan in zip(events, map(self._plan, events), strict=True)
+        ]
 
     def reserve_place(self) -> Callable[[list[Any], Listener], None]:
         """For discovery: a function that registers listeners at this point of the order, whenever it is called."""

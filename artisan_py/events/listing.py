@@ -1,11 +1,13 @@
 """The map of events to listeners, for `event:list` and the dashboard."""
 
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
 from artisan_py.events.listener import Listener
+from artisan_py.events.registry import EventKey
 from artisan_py.queue.options import queue_name
 
 
@@ -39,13 +41,28 @@ def mermaid(events: Iterable[EventListing]) -> str:
     return "\n".join(lines)
 
 
-def list_listener(listener: Listener) -> ListenerListing:
+def with_subclasses(events: Iterable[EventKey]) -> set[EventKey]:
+    """A subclass reaches its bases' listeners, though none names it. Those of `object` and its like are left out."""
+    found = set(events)
+    bases = [
+        one
+        for one in found
+        if isinstance(one, type) and one.__module__.partition(".")[0] not in sys.stdlib_module_names
+    ]
+    while bases:
+        subclasses = set[type](type.__subclasses__(bases.pop())) - found
+        found |= subclasses
+        bases += subclasses
+    return found
+
+
+def list_listener(listener: Listener, waits_for_commit: bool = False) -> ListenerListing:
     queue = getattr(listener.owner, "queue", None) if listener.queued else None
     shown = queue_name(queue) if isinstance(queue, Enum) else queue if isinstance(queue, str) else None
     name = listener.name
     if name.endswith("<lambda>") and (code := getattr(listener.function, "__code__", None)):
         name += f":{code.co_firstlineno}"
-    return ListenerListing(name, listener.queued, shown, listener.after_commit)
+    return ListenerListing(name, listener.queued, shown, listener.after_commit or waits_for_commit)
 
 
 def _label(text: str) -> str:

@@ -130,6 +130,9 @@ class BatchOptions:
     """The `before` callbacks that have not ended."""
     has_lost_jobs: bool = False
     """Whether members were thrown away, so that no retry can make it a success."""
+    cancelled_because: str | None = None
+    cancelled_by: int | None = None
+    """The job whose failure cancelled it, the last time that it was."""
 
     def give(self, moment: str, occasion: Occasion) -> list[NewJob]:
         return [occasion.given_to(NewJob.load(json.dumps(job))) for job in self.callbacks.get(moment, ())]

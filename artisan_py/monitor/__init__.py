@@ -6,12 +6,20 @@ from artisan_py.monitor.explain import explain
 from artisan_py.monitor.jobs import Jobs
 from artisan_py.monitor.queues import Queues
 from artisan_py.monitor.workers import workers
+from artisan_py.monitor.write_lock import write_lock
 from artisan_py.queue.flows.stored_batches import StoredBatches
 from artisan_py.queue.manager import QueueManager
+from artisan_py.storage.backends.patience import WriteLockError as WriteLockError
+from artisan_py.storage.backends.patience import waiting_at_most
 from artisan_py.storage.flows.pruning import prune_batches
 from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.jobs.failed import RetryReport as RetryReport
+from artisan_py.storage.reports.batches import BatchList
 from artisan_py.storage.reports.causes import Node as Node
+from artisan_py.storage.reports.fates import Fate as Fate
+from artisan_py.storage.reports.fates import fates
+from artisan_py.storage.reports.impact import Impact as Impact
+from artisan_py.storage.reports.impact import Impacts
 from artisan_py.storage.reports.job import LARGEST_ID as LARGEST_ID
 from artisan_py.storage.reports.job import Attempt as Attempt
 from artisan_py.storage.reports.job import StoredJob as StoredJob
@@ -27,6 +35,7 @@ from artisan_py.storage.reports.metrics import Sums as Sums
 from artisan_py.storage.reports.migrations import migrations
 from artisan_py.storage.reports.queues import QueueBacklog as QueueBacklog
 from artisan_py.storage.reports.workers import RunningJob as RunningJob
+from artisan_py.storage.schedule import TaskRun as TaskRun
 from artisan_py.storage.workers.register import WorkerStore
 
 
@@ -38,7 +47,7 @@ class Control:
         self.pause, self.resume, self.clear = queue.pause, queue.resume, queue.operations.clear
         self.cancel, self.retry, self.forget = queue.operations.cancel, failed.retry, failed.forget
         self.retry_batch, self.prune_batches = failed.retry_batch, partial(prune_batches, queue.store)
-        self.restart_workers = register.request_restart
+        self.restart_workers, self.waiting_at_most = register.request_restart, waiting_at_most
 
     def cancel_batch(self, batch_id: str) -> bool:
         """False if the batch had nothing left to cancel."""
@@ -54,7 +63,11 @@ class Monitor:
         self.dead_workers = register.deaths.recent
         self.queues = Queues(database, queue.operations, self.workers)
         self.jobs = Jobs(database)
-        self.explain = partial(explain, database, queue.is_paused)
+        self.write_lock = partial(write_lock, database, register)
+        self.explain = partial(explain, database, queue.is_paused, self.write_lock)
+        self.batch_details = BatchList(database).details
+        self.fates = partial(fates, database)
+        self.impact = Impacts(database)
         self.control = Control(queue, register)
         self.migrations = partial(migrations, database)
         self.now = database.current_time

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from artisan_py.model.guards import Guards
 from artisan_py.model.states import QUEUED
 from artisan_py.monitor.workers import Worker
+from artisan_py.monitor.write_lock import WriteLock
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs import refused
 from artisan_py.storage.reports.job import StoredJob
@@ -24,7 +25,11 @@ class Reason(NamedTuple):
 
 
 def explain(
-    database: Database, is_paused: Callable[[str], bool], job: StoredJob, workers: list[Worker]
+    database: Database,
+    is_paused: Callable[[str], bool],
+    write_lock: Callable[[], WriteLock | None],
+    job: StoredJob,
+    workers: list[Worker],
 ) -> list[Reason]:
     """Everything that holds the job back. Empty for one that has ended, or is running on a live worker."""
     if job.state == "running":
@@ -38,6 +43,8 @@ def explain(
             reasons.append(Reason("All queues are paused.", command="artisan-py queue:resume --all"))
         else:
             reasons.append(Reason(f"The [{job.queue}] queue is paused.", command=f"artisan-py queue:resume {name}"))
+    if job.state != "delayed" and (lock := write_lock()):
+        reasons.append(Reason(f"{lock.text} No job can start meanwhile.", (lock.job_id,) if lock.job_id else ()))
     takers = [worker for worker in workers if worker.takes_from(job.queue)]
     if not takers:
         command = f"artisan-py queue:work --queue={name}"

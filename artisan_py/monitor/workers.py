@@ -9,7 +9,7 @@ from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.storage.workers.register import WorkerRow, WorkerStore
 from artisan_py.wording import duration
 
-Condition = Literal["working", "idle", "stopping", "stalled", "silent", "dead"]
+Condition = Literal["working", "idle", "stopping", "stalled", "blocked", "silent", "dead"]
 
 
 class Worker(NamedTuple):
@@ -24,22 +24,24 @@ class Worker(NamedTuple):
             return f"{self.row.failing_step} keeps failing"
         if self.condition in ("stopping", "stalled"):
             return "stopping" if self.row.stopping else "not taking jobs"
+        if self.condition == "blocked":
+            return "waits for SQLite's write lock"
         return {"dead": "dead", "silent": f"silent for {duration(self.row.silent_for)}"}.get(self.condition)
 
     def takes_from(self, queue: str) -> bool:
-        return self.condition in ("working", "idle") and not {queue, ALL_QUEUES}.isdisjoint(self.row.queues)
+        return self.condition in ("working", "idle", "blocked") and not {queue, ALL_QUEUES}.isdisjoint(self.row.queues)
 
 
 def workers(database: Database, register: WorkerStore) -> list[Worker]:
     running, rows, locks = running_jobs(database), database.read(register.all), LifeLocks(database)
-    # A job that has written holds SQLite's lock to its end, and so keeps its own worker's heartbeats out.
+    # A job that has written holds SQLite's lock to its end, and so keeps every worker's heartbeats out.
     is_locked = any(row.lapsed for row in rows) and database.is_write_locked()
 
     def condition(row: WorkerRow, has_jobs: bool) -> Condition:
-        if locks.probe(row.id) == "dead":
+        if (life := locks.probe(row.id)) == "dead":
             return "dead"
         if row.lapsed and not (is_locked and has_jobs):
-            return "silent"
+            return "blocked" if is_locked and life == "alive" and not row.stopping else "silent"
         if row.consuming and not row.stopping:
             return "working" if has_jobs else "idle"
         return "stopping" if row.stopping or has_jobs else "stalled"

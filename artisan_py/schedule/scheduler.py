@@ -15,7 +15,7 @@ from artisan_py.errors import ArtisanError, DatabaseUnavailableError
 from artisan_py.queue.dispatch.submission import Submission
 from artisan_py.queue.flows.pending import PendingBatch
 from artisan_py.schedule.task import Condition, Task
-from artisan_py.storage.schedule import Advance, ScheduleStore, TickJob, Ticks
+from artisan_py.storage.schedule import Advance, ScheduleStore, TaskRun, TickJob, Ticks
 
 if TYPE_CHECKING:
     from artisan_py.application import Application
@@ -89,6 +89,21 @@ class Scheduler:
                     logger.warning("%s. The scheduler keeps trying, and then runs what it has missed.", cause)
                 pause, in_outage = _OUTAGE_SLEEP, True
 
+    def silent_for(self) -> float | None:
+        """Seconds since a scheduler last showed that it runs, if one ever has."""
+        ticks = self._store.ticks()
+        return None if ticks.last_round is None else ticks.now - ticks.last_round
+
+    def last_runs(self) -> list[list[TaskRun]]:
+        """For each task of the listing, the latest first."""
+        ticks, identify, found = self._store.ticks(), self._schedule.identifier(), []
+        for task in self._schedule.tasks:
+            row = None
+            with suppress(ArtisanError):  # The listing reports it.
+                row = ticks.of(identify(task))
+            found.append(TaskRun.list_of(row.last_runs if row else None))
+        return found
+
     def listing(self) -> list[TaskListing]:
         ticks, identify = self._store.ticks(), self._schedule.identifier()
         return [self._describe(task, ticks, identify) for task in self._schedule.tasks]
@@ -123,9 +138,15 @@ class Scheduler:
         tick = task.timing.latest(self._store.enrol(ticks, identities, _before_this_minute(ticks.now)), ticks.now)
         if tick is None:
             return None
-        excuse = self._excuse(task, tick, ticks)
-        job = self._prepare(task) if not excuse and queue.receiver.stores_jobs else None
-        advance, job_id = self._store.advance(identities, tick, job, task.may_overlap)
+        try:
+            excuse = self._excuse(task, tick, ticks)
+            job = self._prepare(task) if not excuse and queue.receiver.stores_jobs else None
+        except DatabaseUnavailableError:
+            raise
+        except (Exception, SystemExit) as error:
+            self._store.note_error(ticks, identities, tick, f"{type(error).__name__}: {error}")
+            raise
+        advance, job_id = self._store.advance(identities, tick, job, task.may_overlap, excuse)
         if advance is Advance.TAKEN:
             return None
         if excuse or advance is not Advance.ADVANCED:

@@ -20,6 +20,7 @@ from artisan_py.queue.run.handler import Handler, handler_for
 from artisan_py.storage.jobs import refused
 from artisan_py.storage.jobs.claim import Claims, Turn
 from artisan_py.storage.jobs.next_due import Outlook
+from artisan_py.storage.workers.lock_notes import LockNotes
 from artisan_py.storage.workers.register import WorkerStore
 from artisan_py.worker import recovery
 from artisan_py.worker.board import Board, Slot
@@ -94,7 +95,8 @@ class Loop:
             for job_id in conclude:
                 self._conclude(job_id)
             self._ask_for_refused_jobs()
-            with watching_write_lock(self._board) if database.backend.has_one_writer else nullcontext():
+            watching = watching_write_lock(self._board, LockNotes(database), self._worker_id)
+            with watching if database.backend.has_one_writer else nullcontext():
                 while not (self._has_reason_to_stop() and not self._is_busy()):
                     self._step()
         except GaveUp:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.outcome import Settlement
+from artisan_py.storage.workers.deaths import Death
 from artisan_py.worker.child import Child
 from artisan_py.worker.launcher import Launcher
 from artisan_py.worker.loop import Reporter
@@ -119,7 +120,8 @@ class Supervisor:
                 child.close()
                 if child.board.fenced:
                     logger.warning("No heartbeat got through for nearly a lease, so a job that held a key was stopped.")
-                self._retiring[child] = self._upkeep.retire(child.worker_id, child.judge, child.overran), now
+                death = None if child.stop_reason or child.was_killed else Death(child.describe_end(), was_seen=True)
+                self._retiring[child] = self._upkeep.retire(child.worker_id, child.judge, child.overran, death), now
             elif self._hands_back:
                 child.kill()
             else:

@@ -20,6 +20,7 @@ from artisan_py.storage.jobs.history_pruning import prune_history
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.keys.expiry import expire_holds
 from artisan_py.storage.keys.lost_wakeups import LostWakeUps
+from artisan_py.storage.workers.deaths import Death
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.storage.workers.register import ClaimToken, WorkerRow, WorkerStore
 from artisan_py.worker import recovery
@@ -102,12 +103,14 @@ class Upkeep:
         """At once. Each round does it again, for as long as the job runs on."""
         self._request_once(partial(self._end_stuck_transactions, worker_id, self._members[worker_id][0]))
 
-    def retire(self, worker_id: int, judge: Judge, overran: Collection[int] = ()) -> Future[list[Settlement]]:
+    def retire(
+        self, worker_id: int, judge: Judge, overran: Collection[int] = (), death: Death | None = None
+    ) -> Future[list[Settlement]]:
         """Strike off a loop of ours that has ended, as soon as the database allows."""
         settled: Future[list[Settlement]] = Future()
 
         def strike_off() -> None:
-            settlements = [] if self.fatal else self._store.retire(worker_id, judge, overran=overran)
+            settlements = [] if self.fatal else self._store.retire(worker_id, judge, overran=overran, death=death)
             self._members.pop(worker_id)[1]()
             self._locks.remove(worker_id)
             settled.set_result(settlements)
@@ -250,7 +253,9 @@ class Upkeep:
             self._recover(row.id, f"sent no heartbeat for {row.lease:g} s ({row.host}, pid {row.pid})", if_lapsed=True)
 
     def _recover(self, worker_id: int, cause: str, *, if_lapsed: bool = False) -> None:
-        settlements = self._store.retire(worker_id, partial(recovery.crashed, cause=cause), if_lapsed=if_lapsed)
+        death = Death("sent no heartbeat for a whole lease" if if_lapsed else "was killed, or lost its supervisor")
+        judge = partial(recovery.crashed, cause=cause)
+        settlements = self._store.retire(worker_id, judge, if_lapsed=if_lapsed, death=death)
         if not if_lapsed:
             self._locks.remove(worker_id)
         for settlement in settlements:

@@ -1,6 +1,7 @@
 import html
 import importlib
 import re
+import tempfile
 
 import pytest
 from starlette.testclient import TestClient
@@ -14,7 +15,9 @@ JOBS = """
     from dataclasses import dataclass
     from pathlib import Path
 
-    from artisan_py import Job, RateLimited, ShouldBeEncrypted, WithoutOverlapping
+    from sqlalchemy import text
+
+    from artisan_py import DB, Job, RateLimited, ShouldBeEncrypted, Steps, WithoutOverlapping
 
 
     @dataclass
@@ -82,6 +85,23 @@ JOBS = """
 
 
     @dataclass
+    class Gathering(Job):
+        levels: int
+
+        def handle(self, steps: Steps):
+            steps.gather("parts", [Gathering(self.levels - 1) if self.levels else Retried(), Retried()])
+
+
+    class Writing(Job):
+        timeout = 600
+
+        def handle(self):
+            DB.session().execute(text("INSERT INTO writes VALUES ('job')"))
+            while not Path(__file__).with_name("go").exists():
+                time.sleep(0.01)
+
+
+    @dataclass
     class Import(Job):
         def middleware(self):
             return [WithoutOverlapping("catalog").shared()]
@@ -107,6 +127,12 @@ class Visitor(TestClient):
         assert response.status_code == 200, response.text
         return self.text_of(response.text)
 
+    def ask(self, action, **fields):
+        """Press a button that asks first. Gives the question, and a function that answers yes."""
+        page = self.get(f"/confirm/{action}", params=fields).text.partition("<main")[2].partition(">")[2]
+        form = {name: html.unescape(value) for name, value in re.findall(r'name="(\w+)" value="([^"]*)"', page)}
+        return self.text_of(page), lambda: self.press(action, **form)
+
     @staticmethod
     def text_of(markup):
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
@@ -127,3 +153,9 @@ def visitor(app):
     with Visitor(build(source), "http://localhost", client=("127.0.0.1", 1)) as client:
         client.event_hooks["request"].append(lambda request: source.counts.expire())
         yield client
+
+
+@pytest.fixture
+def sees_workers(project, monkeypatch):
+    """On Postgres a worker keeps the lock that proves it alive in its temporary folder."""
+    monkeypatch.setattr(tempfile, "tempdir", project.environment["TMPDIR"])

@@ -1,14 +1,16 @@
+import html
 import re
 import socket
+from pathlib import Path
 
 import httpx
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from starlette.responses import RedirectResponse
 from starlette.testclient import TestClient
 
 from artisan_py import ConfigurationError, Queue
-from artisan_py.dashboard import dashboard
+from artisan_py.dashboard import dashboard, guesses
 from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.site import build
 
@@ -49,10 +51,46 @@ def test_mounting_needs_a_password_or_a_callback(app, password):
 def test_a_password_guards_every_path(app, monkeypatch):
     monkeypatch.setenv("QUEUE_DASHBOARD_PASSWORD", "größe: 9")
     client = mounted()
+    monkeypatch.setattr(guesses, "PAUSE", 0)
     for auth in (None, ("", ""), ("größe: 9", "wrong")):
         assert {client.get(f"/admin/queue{path}", auth=auth).status_code for path in PATHS} == {401}
     assert client.get("/admin/queue/", headers={"Authorization": "Basic ?"}).status_code == 401
     assert client.get("/admin/queue/", auth=("anyone", "größe: 9")).status_code == 200
+
+
+def test_a_mounted_dashboard_takes_its_password_from_the_env_file(app, project):
+    project.write(".env", "\ufeffQUEUE_DASHBOARD_PASSWORD='open sesame'\r\n")
+    client = mounted()
+    assert [client.get("/admin/queue/", auth=("", one)).status_code for one in ("open", "open sesame")] == [401, 200]
+
+
+def test_wrong_passwords_are_slowed_and_logged_and_lock_no_operator_out(app, monkeypatch, caplog):
+    monkeypatch.setattr(guesses, "PAUSE", 500)
+    operator = mounted(password="sesame")
+    guesser, elsewhere = TestClient(operator.app), TestClient(operator.app, client=("192.0.2.1", 1))
+
+    def status(client, password):
+        return client.get("/admin/queue/batches", auth=("", password)).status_code
+
+    assert [status(operator, "sesame") for _ in range(2)] == [200, 200]
+    assert [status(guesser, f"guess-{number}") for number in range(200)] == [401] * 5 + [429] * 195
+    assert [status(client, "sesame") for client in (guesser, operator, elsewhere)] == [429, 200, 200]
+    assert "Wrong dashboard password number 5 from 'testclient'. It now gets one guess" in caplog.text
+    assert "guess-" not in caplog.text
+    monkeypatch.setattr(guesses, "PAUSE", 0)
+    assert status(guesser, "sesame") == 200
+
+
+def test_the_example_in_the_docs_lets_only_an_admin_in(app):
+    page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    exec(re.search(r"```python\n(from fastapi.*?)```", page, re.DOTALL)[1], example := {})
+
+    @example["api"].get("/sign-in")
+    def sign_in(request: Request):
+        request.session["role"] = "admin"
+
+    client = TestClient(example["api"])
+    assert [client.get(path).status_code for path in ("/admin/queue/", "/sign-in", "/admin/queue/")] == [403, 200, 200]
 
 
 def test_a_callback_lets_through_only_what_it_answers_with_true(app):
@@ -72,7 +110,8 @@ def test_links_and_buttons_keep_to_the_prefix(jobs):
     page = client.get("/admin/queue/jobs?state=ready").text
     for link in set(re.findall(r'(?:href|src)="([^"#]+)"', page)):
         assert link.startswith("/admin/queue/")
-        assert client.get(link).status_code == 200
+        assert client.get(html.unescape(link)).status_code == 200
+    page = client.get(html.unescape(re.search(r'data-asks href="([^"]+)"', page)[1])).text
     form = dict(re.findall(r'name="(token|back|job)" value="([^"]*)"', page))
     response = client.post(re.search(r'method="post" action="([^"]+)"', page)[1], data=form)
     assert response.url == "http://testserver/admin/queue/jobs?state=ready"
@@ -128,5 +167,5 @@ def test_the_command_reads_its_password_from_env_and_works_while_the_project_is_
     with httpx.Client(base_url=address, trust_env=False, timeout=30) as client:
         assert client.get("/").status_code == 401
         client.auth = ("", "open sesame")
-        assert "No queued jobs" in client.get("/jobs").text
+        assert "No jobs" in client.get("/jobs").text
         assert "division by zero" in client.get("/events").text

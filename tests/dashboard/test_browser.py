@@ -72,16 +72,18 @@ def test_an_operator_follows_a_job_finds_what_holds_up_another_and_cancels_it(pr
     page.get_by_role("link", name=f"Import #{waiter}").click()
     expect(page.locator("#why")).to_contain_text("It needs the key [catalog]")
     expect(page.locator("#why").get_by_role("link", name=f"job {holder}")).to_be_visible()
-    page.once("dialog", lambda dialog: dialog.dismiss())
-    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("link", name=f"Cancel job {waiter}").click()
+    page.get_by_role("dialog").get_by_role("link", name="Back").click()
     assert Queue.find(waiter).state == "waiting"
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("link", name=f"Cancel job {waiter}").click()
+    page.get_by_role("dialog").get_by_role("button", name="Cancel 1 job").click()
     expect(page.get_by_role("status")).to_contain_text(f"Cancelled job {waiter}")
 
+    page.mouse.move(0, 0)
     page.goto(f"/jobs/{holder}")
     project.write("app/jobs/go", "")
-    shows(page, "This job is not in the queue")
+    shows(page, "after it was queued")
+    expect(page.locator("#ending")).to_contain_text(re.compile(r"Done .*, in \d"))
 
 
 def test_an_operator_pauses_retries_and_resumes_from_the_keyboard(project, jobs, page):
@@ -106,18 +108,18 @@ def test_an_operator_pauses_retries_and_resumes_from_the_keyboard(project, jobs,
     press("link", "Failures")
     expect(page.locator("#list")).to_contain_text(markup)
     assert page.locator("main img").count() == 0
-    page.once("dialog", lambda dialog: dialog.accept())
-    press("button", "Retry all")
+    page.get_by_role("link", name="Retry all").press("Enter")
+    press("button", "Retry 2 jobs")
     expect(page.get_by_role("status")).to_have_text("Queued 2 jobs again.")
     assert [Queue.find(job_id).state for job_id in failed] == ["ready", "ready"]
     press("link", "Overview")
     press("button", "Resume default")
-    refresh(page, lambda: [Queue.find(job_id) for job_id in failed] == [None, None])
+    refresh(page, lambda: [Queue.find(job_id).state for job_id in failed] == ["done", "done"])
 
 
 def test_refreshing_keeps_typed_text_focus_and_selection(jobs, server, page):
     first, second = jobs.Note("first").dispatch(queue="b"), jobs.Note("second").dispatch(queue="b")
-    page.goto("/jobs")
+    page.goto("/jobs?state=queued")
     search = page.get_by_label("Search")
     search.press_sequentially("seco")
     jobs.Note("third").dispatch(queue="c")
@@ -125,7 +127,7 @@ def test_refreshing_keeps_typed_text_focus_and_selection(jobs, server, page):
     expect(search).to_be_focused()
     expect(search).to_have_value("seco")
 
-    button = page.get_by_role("button", name=f"Cancel job {second}")
+    button = page.get_by_role("link", name=f"Cancel job {second}")
     button.focus()
     Queue.cancel(first)
     jobs.Note("fourth").dispatch(queue="a")
@@ -140,20 +142,77 @@ def test_refreshing_keeps_typed_text_focus_and_selection(jobs, server, page):
     page.evaluate("getSelection().removeAllRanges()")
     refresh(page, lambda: "second" not in page.inner_text("main"))
 
+    expect(page.locator("#stale")).to_be_hidden()
+    page.set_viewport_size({"width": 360, "height": 300})
+    page.mouse.wheel(0, 2000)
     server.kill()
     shows(page, "Offline", "#live")
     assert "fifth" in page.inner_text("main")
+    page.clock.fast_forward(300_000)
+    expect(page.locator("#stale")).to_be_in_viewport()
+    expect(page.locator("#stale")).to_have_text(
+        re.compile(r"The dashboard does not answer. What you see is \d+ min old.")
+    )
+    assert page.evaluate("getComputedStyle(document.querySelector('main').parentElement).opacity") == "0.6"
+
+
+def test_a_refresh_moves_no_target_under_the_pointer_and_a_notice_does_not_stay(jobs, page):
+    jobs.Note().dispatch(queue="mail")
+    page.goto("/")
+    shows(page, "mail", "#queues")
+    page.get_by_role("button", name="Pause mail").hover()
+    jobs.Note().dispatch(queue="mail")
+    shows(page, "2", "#total-ready")  # Figures go on changing.
+    jobs.Note().dispatch(queue="billing")
+    shows(page, "holds still while you point", "#stale")
+    with page.expect_navigation():
+        page.mouse.down()
+        page.mouse.up()
+    assert (Queue.is_paused("mail"), Queue.is_paused("billing")) == (True, False)
+
+    expect(page.get_by_role("status")).to_contain_text("Paused the [mail] queue")
+    page.mouse.move(0, 0)
+    jobs.Note().dispatch(queue="archive")
+    shows(page, "archive", "#queues")
+    page.clock.fast_forward(60_000)
+    expect(page.get_by_role("status")).to_have_count(0)
+
+
+def test_an_operator_finds_a_job_and_sees_what_cancelling_it_takes_along(jobs, page):
+    batch = Bus.batch([jobs.Note(f"order {4700 + number}") for number in range(20)]).name("Receipts").dispatch()
+    page.goto("/batches")
+    page.get_by_label("Find a job").fill("order 4711")
+    page.keyboard.press("Enter")
+    expect(page.locator("#list tbody tr")).to_have_count(1)
+    page.get_by_role("link", name="Cancel job 12").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Its batch is cancelled with it, which skips 19 other jobs.")
+    page.keyboard.press("Escape")
+    page.goto(f"/batches/{batch.id}")
+    page.get_by_role("link", name="Cancel the batch").click()
+    page.get_by_role("button", name="Cancel 20 jobs").click()
+    expect(page.locator("#why")).to_contain_text("because an operator")
 
 
 def test_no_page_is_wider_than_a_phone_and_dark_mode_is_dark(jobs, work, page):
     long = "unbroken" * 20
     failed = jobs.Broken(long).dispatch(queue=long)
     work()
-    Bus.batch([jobs.Note(long)]).name(long).dispatch()
+    batch = Bus.batch([jobs.Note(long)]).name(long).dispatch()
     queued = jobs.Note(long).dispatch(queue=long)
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
-    for path in ("", "jobs", f"jobs/{failed}", f"jobs/{queued}", "failures", "batches", "schedule", "events"):
+    for path in (
+        "",
+        "jobs",
+        f"jobs/{failed}",
+        f"jobs/{queued}",
+        "activity",
+        "failures",
+        "batches",
+        f"batches/{batch.id}",
+        "schedule",
+        "events",
+    ):
         page.goto(f"/{path}")
         refresh(page, lambda: "Counting" not in page.inner_text("main"))
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

@@ -192,3 +192,10 @@ def test_prometheus_gets_a_bounded_number_of_classes_and_keeps_those_it_has(visi
     runs = {key[1]: value for key, value in samples(visitor).items() if key[0] == "artisan_queue_runs_total"}
     assert runs == {"app:Job0": 1, "app:Job1": 2, "other": 4}
     assert "Job5" in visitor.read("/activity")
+
+
+@pytest.mark.parametrize("seconds", [0, -1, 0.25, 1e9])
+def test_a_histogram_is_stored_whole(seconds):
+    times = Histogram.of(seconds, 2**32 - 1).add(Histogram.of(3))
+    assert Histogram.load(times.dump()) == times
+    assert Histogram.load(Histogram().dump()) == Histogram.load("") == Histogram()

@@ -2,9 +2,7 @@ import html
 import importlib
 import re
 import signal
-import tempfile
 import threading
-import time
 from contextlib import closing
 from urllib.parse import parse_qsl
 
@@ -14,7 +12,7 @@ from sqlalchemy import update
 from artisan_py import Application, Bus, Context, Event, Limit, Queue, RateLimiter, Schedule, runtime
 from artisan_py.dashboard.application import Recent
 from artisan_py.queue.encryption import generate_key
-from artisan_py.schedule.scheduler import Scheduler
+from artisan_py.storage import time_travel
 from artisan_py.storage.reports import listing
 from artisan_py.storage.reports.queues import backlog
 from artisan_py.storage.schema import State
@@ -37,7 +35,8 @@ def listed(visitor, path="/jobs", **query):
 def test_every_empty_page_says_what_to_do(visitor):
     advice = {
         "/": "artisan-py queue:work",
-        "/jobs": "No queued jobs",
+        "/jobs": "No jobs",
+        "/activity": "artisan-py queue:work",
         "/failures": "No failed jobs",
         "/batches": "Bus.batch",
         "/schedule": "Schedule.job",
@@ -45,7 +44,7 @@ def test_every_empty_page_says_what_to_do(visitor):
     }
     for path, text in advice.items():
         assert text in visitor.read(path)
-    assert "not in the queue" in visitor.read("/jobs/7", 404)
+    assert "no record of this job" in visitor.read("/jobs/7", 404)
 
 
 def test_the_overview_counts_each_queue_by_state(visitor, jobs, work):
@@ -121,7 +120,7 @@ def test_an_encrypted_payload_is_neither_shown_nor_searched(visitor, jobs, boot)
 def test_text_from_jobs_stays_text_on_every_page(visitor, jobs, work, app):
     failed = jobs.Broken(MARKUP).dispatch(queue=MARKUP)
     work()
-    Bus.batch([jobs.Note(MARKUP)]).name(MARKUP).dispatch()
+    batch = Bus.batch([jobs.Note(MARKUP)]).name(MARKUP).dispatch()
     Event.listen(MARKUP.replace("*", ""), print)
     app.has_booted = False
     Schedule.call(print).name(MARKUP)
@@ -131,7 +130,10 @@ def test_text_from_jobs_stays_text_on_every_page(visitor, jobs, work, app):
         "/jobs?state=failed",
         f"/jobs/{failed}",
         "/failures",
+        "/activity",
         "/batches",
+        f"/batches/{batch.id}",
+        f"/confirm/cancel_batch?batch={batch.id}",
         "/schedule",
         "/events",
     ):
@@ -163,8 +165,12 @@ def test_a_damaged_or_huge_row_still_has_a_page(visitor, jobs, app):
         ("/jobs/seven", 404),
         ("/jobs/9999999999999999999", 404),
         ("/static/nothing.css", 404),
+        ("/batches/gone", 404),
+        ("/confirm/pause", 404),
+        ("/confirm/forget", 400),
+        ("/confirm/cancel?job=9999999999999999999", 400),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 @pytest.mark.only("sqlite")
 def test_a_bad_address_gets_a_page_that_says_so(visitor, path, status):
@@ -200,9 +206,7 @@ def test_a_job_shows_its_priority_and_group(visitor, jobs):
     assert "Priority 7 Group <acme>" in visitor.read(f"/jobs/{Fair().dispatch(priority=7)}")
 
 
-def test_a_job_names_the_jobs_in_its_way_and_a_worker_that_died(visitor, jobs, project, monkeypatch):
-    # There the worker keeps the lock that proves it alive.
-    monkeypatch.setattr(tempfile, "tempdir", project.environment["TMPDIR"])
+def test_a_job_names_the_jobs_in_its_way_and_a_worker_that_died(app, visitor, jobs, project, sees_workers):
     holder, second, third = (jobs.Import().dispatch() for _ in range(3))
     plain = jobs.Note().dispatch()
     worker = project.start("queue:work")
@@ -217,11 +221,33 @@ def test_a_job_names_the_jobs_in_its_way_and_a_worker_that_died(visitor, jobs, p
     worker.signal(signal.SIGKILL)
     wait_until(lambda: "Its worker has died" in visitor.read(f"/jobs/{holder}"))
     assert "No worker is working" in visitor.read(f"/jobs/{plain}")
+    assert "default worker died" in visitor.read("/jobs")
+    page = visitor.read("/")
+    assert "Running 1 1 of them on a dead worker" in page
+    assert "dead last heard" in page
+    assert f"Import #{holder} was cut short" in page
+
+    project.run("queue:work", "--queue=other", "--stop-when-empty")
+    died = visitor.read("/").partition("Workers that died")[2]
+    assert re.search(
+        rf"dead \S+, pid \d+ .*(ago|just now) It was killed, or lost its supervisor Import #{holder}$", died
+    )
+    assert len(app.monitor.dead_workers(10)) == 1
+    time_travel.advance(app.database, 25 * 3600)
+    assert "Workers that died" not in visitor.read("/")
+
+
+def test_a_child_that_crashes_is_listed_with_its_exit_code_and_one_that_timed_out_is_not(visitor, jobs, project):
+    crashing, _ = jobs.Crashing().dispatch(), jobs.Slow().dispatch()
+    project.run("queue:work", "--stop-when-empty")
+    died = visitor.read("/").partition("Workers that died")[2]
+    assert (died.count(f"It exited with code 1 Crashing #{crashing}"), died.count(", pid ")) == (3, 3)
 
 
 def test_failures_are_grouped_and_a_button_touches_only_its_group(visitor, jobs, work):
     first, second = jobs.Broken().dispatch(), jobs.Broken("out of ink").dispatch(queue="mail")
     others = [jobs.Broken(kind="OSError").dispatch() for _ in range(2)]
+    work("--queue=default")
     work()
     assert "Broken ValueError out of ink default, mail 2 " in visitor.read("/failures")
     name = "app.jobs.samples:Broken"
@@ -243,22 +269,6 @@ def test_a_form_that_names_no_job_forgets_none(visitor, jobs, work):
             == 400
         )
     assert Queue.find(job_id).state == "failed"
-
-
-def test_batches_show_their_progress(visitor, jobs, work):
-    batch = Bus.batch([jobs.Note(), jobs.Broken(), jobs.Retried()]).name("Photos").allow_failures().dispatch()
-    work()
-    assert f"Photos {batch.id} in progress 2 of 3 1 1 " in visitor.read("/batches")
-    assert "Photos" in visitor.read("/batches", id=batch.id)
-    assert "No batch here" in visitor.read("/batches", id="gone")
-
-
-def test_a_cancelled_batch_shows_its_skipped_jobs(visitor, jobs, work):
-    batch = Bus.batch([jobs.Note(), jobs.Broken(), jobs.Note(), [jobs.Note(), jobs.Note()]]).dispatch()
-    work()
-    page = visitor.read("/batches")
-    assert "Pending Failed Skipped" in page
-    assert f"{batch.id} cancelled 5 of 5 0 1 3 " in page
 
 
 @pytest.mark.only("sqlite")
@@ -284,26 +294,16 @@ def test_listeners_hear_of_a_button_in_a_process_that_had_not_booted(visitor, jo
     assert [booted.cache.get(name, 0) for name in ("JobFailed", "JobQueued")] == [0 if is_broken else 1] * 2
 
 
-def test_the_schedule_says_when_no_scheduler_keeps_up(visitor, jobs, app):
-    minute = (time.gmtime().tm_min + 30) % 60  # A tick of the last 90 seconds would not be overdue yet.
-    app.has_booted = False
-    Schedule.job(jobs.Note()).hourly_at(minute)
-    Scheduler(app).run_minute(lambda report: None)
-    assert f"Note {minute} * * * * UTC in " in visitor.read("/schedule")
-    assert "overdue" not in visitor.read("/schedule")
-    tasks = app.database.tables.scheduled_tasks
-    app.database.write(lambda connection: connection.execute(update(tasks).values(last_tick=tasks.c.last_tick - 7200)))
-    assert "Tasks are overdue" in visitor.read("/schedule")
-
-
 @pytest.mark.only("sqlite")
 def test_the_event_map_says_how_each_listener_is_reached(project, boot, visitor):
     project.write(
         "app/listeners/orders.py",
         """
-        from artisan_py import ShouldQueue
+        from artisan_py import ShouldDispatchAfterCommit, ShouldQueue
 
         class Paid: ...
+
+        class PaidLate(Paid, ShouldDispatchAfterCommit): ...
 
         class Count:
             def handle(self, event: Paid): ...
@@ -316,6 +316,7 @@ def test_the_event_map_says_how_each_listener_is_reached(project, boot, visitor)
     boot()
     module = "app.listeners.orders"
     assert f"Paid {module} Count {module} at once Mail {module} queued on mail" in visitor.read("/events")
+    assert f"PaidLate {module} Count {module} after commit Mail {module} queued on mail" in visitor.read("/events")
 
 
 def test_a_slow_count_holds_up_no_page():
@@ -333,8 +334,9 @@ def test_a_slow_count_holds_up_no_page():
 def test_a_search_finds_a_payload_as_the_pages_show_it(visitor, jobs):
     wanted, _ = jobs.Broken("Zoë, a: b", "OSError").dispatch(), jobs.Broken().dispatch()
     shown = '"message": "Zoë, a: b", "kind": "OSError"'
-    assert shown in visitor.read("/jobs")
-    for text in (shown, shown[3:], 'a: b", "kind": "OS', '"kind": "OSError"'):
+    in_a_row = 'message="Zoë, a: b", kind="OSError"'
+    assert (shown in visitor.read(f"/jobs/{wanted}"), in_a_row in visitor.read("/jobs")) == (True, True)
+    for text in (in_a_row, shown, shown[3:], 'a: b", "kind": "OS', '"kind": "OSError"'):
         assert listed(visitor, search=text) == [wanted]
 
 
@@ -364,12 +366,12 @@ def test_progress_that_cannot_be_shown_is_refused(visitor, jobs, work):
         assert "progress takes finite numbers" in visitor.read(f"/jobs/{job_id}")
 
 
-def test_a_batch_links_to_its_own_pending_and_failed_jobs(visitor, jobs, work):
-    Queue.bulk([jobs.Broken(), jobs.Retried()])
-    Bus.batch([jobs.Broken(), jobs.Retried()]).allow_failures().dispatch()
+def test_a_batch_links_to_its_own_jobs_in_each_state(visitor, jobs, work):
+    Queue.bulk([jobs.Broken(), jobs.Retried(), jobs.Note()])
+    batch = Bus.batch([jobs.Broken(), jobs.Retried(), jobs.Note()]).allow_failures().dispatch()
     work()
-    links = re.findall(r'href="/jobs\?([^"]*search=[^"]+)"', visitor.get("/batches").text)
-    assert [listed(visitor, **dict(parse_qsl(html.unescape(link)))) for link in links] == [[4], [3]]
+    links = re.findall(r'href="/jobs\?([^"]*search=[^"]+)"', visitor.get(f"/batches/{batch.id}").text)
+    assert [listed(visitor, **dict(parse_qsl(html.unescape(link)))) for link in links] == [[5, 4, 6], [6], [4], [], [5]]
 
 
 def test_a_jobs_page_leaves_out_hidden_context(visitor, jobs):

@@ -286,6 +286,8 @@ class Batches:
             or change.clears
             or (change.failures and not options.allow_failures and not batch.cancellation)
         ):
+            if not batch.cancellation:
+                options.cancelled_because, options.cancelled_by = _why_cancelled(change)
             batch.cancellation = new_id()
             change.spared_from.add(None)
         if options.waits_for:
@@ -313,6 +315,17 @@ class Batches:
             batch.chain_id = None
             return [chain_id]
         return []
+
+
+def _why_cancelled(change: BatchChange) -> tuple[str, int | None]:
+    if change.clears or change.cancels:
+        return (
+            "its jobs were cleared from the queue" if change.clears else "an operator or its own code asked for it",
+            None,
+        )
+    caught = change.failures[0]
+    fate = "was cancelled" if caught.exception == _CANCELLED.exception else f"failed with {caught.exception}"
+    return f"{caught.name} {fate}", caught.job_id
 
 
 def _callbacks(batch: _Row, change: BatchChange, options: BatchOptions, is_over: bool) -> list[NewJob]:

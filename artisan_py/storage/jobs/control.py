@@ -10,6 +10,7 @@ from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.schema import CLAIMABLE, PARKED, State
+from artisan_py.storage.workers.lock_notes import LockNotes
 
 _CHUNK, _MOST_READ = 500, 10_000
 _CANCELLATION = Failure(CANCELLATION, CANCELLED.message, "")
@@ -52,7 +53,10 @@ class Operations:
         return sum(iter(lambda: self._store.change(clear_some), None))
 
     def cancel(self, job_id: int) -> Literal["cancelled", "stopping"] | None:
-        answer, orphans = self._store.change(lambda changes: (self._cancel(changes, job_id), changes.orphans))
+        # A job that holds the write lock would keep this very change out until it has ended.
+        with LockNotes(self._database).asking_to_stop(job_id) as was_stopped:
+            answer, orphans = self._store.change(lambda changes: (self._cancel(changes, job_id), changes.orphans))
+            answer = answer or ("stopping" if was_stopped() else None)
         for orphan in orphans[:_CHUNK]:  # All are marked, and workers end the others.
             self.cancel(orphan)
         return answer

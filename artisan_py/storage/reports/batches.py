@@ -3,9 +3,13 @@
 import json
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, select, tuple_
+from sqlalchemy import Connection, Select, func, select, tuple_
 
+from artisan_py.model import records
+from artisan_py.model.flows import BatchOptions
 from artisan_py.storage.database import Database
+
+_MOST_FAILED = 20
 
 
 class BatchRow(NamedTuple):
@@ -25,6 +29,22 @@ class BatchRow(NamedTuple):
         return self.total_jobs - self.pending_jobs - self.done_jobs - self.failed_jobs
 
 
+class FailedMember(NamedTuple):
+    id: int
+    name: str
+    exception: str
+    message: str
+
+
+class BatchDetails(NamedTuple):
+    row: BatchRow
+    options: BatchOptions
+    chain_id: str | None
+    """Of the chain that goes on after it."""
+    failed: list[FailedMember]
+    """Some of those that are still kept."""
+
+
 class BatchList:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -38,6 +58,23 @@ class BatchList:
 
     def committed(self, batch_id: str) -> BatchRow | None:
         return self._database.read(lambda connection: self.find(connection, batch_id))
+
+    def details(self, batch_id: str) -> BatchDetails | None:
+        batches, failed = self._batches, self._database.tables.failed_jobs
+        members = select(failed.c.id, failed.c.name, failed.c.exception, func.substr(failed.c.message, 1, 300))
+
+        def read(connection: Connection) -> BatchDetails | None:
+            row, stored = self.find(connection, batch_id), select(batches.c.options, batches.c.chain_id)
+            if not row or not (rest := connection.execute(stored.where(batches.c.id == batch_id)).first()):
+                return None
+            try:
+                options = BatchOptions.load(rest.options)
+            except records.UNREADABLE:
+                options = BatchOptions()
+            some = connection.execute(members.where(failed.c.batch_id == batch_id).limit(_MOST_FAILED))
+            return BatchDetails(row, options, rest.chain_id, sorted(map(FailedMember._make, some)))
+
+        return self._database.read(read)
 
     def page(self, limit: int, before: str | None = None) -> list[BatchRow]:
         """The newest first. `before` is the id of the last batch on the page before."""

@@ -31,10 +31,17 @@ def has_failed(database: Database) -> ColumnElement[bool]:
     return ~was_cancelled(database)
 
 
-def matching(database: Database, *, name: str | None = None, **columns: str | None) -> ColumnElement[bool]:
-    """Selectors narrow each other, and with none every failed job is meant. `name` is a class's stored or bare name."""
+def matching(
+    database: Database, *, name: str | None = None, until: str | None = None, **columns: str | None
+) -> ColumnElement[bool]:
+    """Selectors narrow each other, and with none every failed job is meant. `name` is a class's stored or bare name.
+
+    `until` is a time in seconds, and leaves out the jobs that failed after it.
+    """
     failed = database.tables.failed_jobs
     conditions = [failed.c[key] == storable(text, 10_000) for key, text in columns.items() if text is not None]
+    if until is not None:
+        conditions.append(failed.c.failed_at <= float(until))
     if name is not None:
         stored = database.read(lambda connection: connection.scalars(select(failed.c.name).distinct()).all())
         names = [one for one in stored if name in (one, display_name(one))]

@@ -1,6 +1,5 @@
 """Sums of the runs that workers ended, by queue, class and outcome: for each minute, each hour, and all time."""
 
-import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -13,6 +12,8 @@ from artisan_py.storage.database import Database
 
 KILLED = "KILLED"
 """The outcome of a run that ended its process. Only the job's own code can tell later whether it is retried."""
+CANCELLED = "CANCELLED"
+"""The outcome of a run that somebody stopped. It is no error."""
 OTHER = ""
 """In place of a class that is not told apart."""
 MOST_TOTALS = 500
@@ -110,7 +111,7 @@ def record(database: Database, added: Mapping[Row, Runs]) -> None:
             for key in (*keys, (_ALL_TIME, 0, queue, name if (queue, name) in known else OTHER, outcome)):
                 rows.setdefault(key, Runs()).add(runs)
         # In one order for all workers, so that two of them cannot deadlock. From here on the rows are locked.
-        sums = [(*key, one.runs, one.wait_seconds, one.run_seconds, "{}", "{}") for key, one in sorted(rows.items())]
+        sums = [(*key, one.runs, one.wait_seconds, one.run_seconds, "", "") for key, one in sorted(rows.items())]
         connection.execute(adding, [dict(zip((*_KEY, *_SUMS, "waits", "run_times"), row, strict=True)) for row in sums])
         for minutes, start in starts.items():
             stored = select(*metrics.c[(*_KEY, "waits", "run_times")]).where(metrics.c.minutes == minutes)
@@ -147,17 +148,12 @@ def readings(database: Database, span: Span = HOUR, queue: str = "", name: str =
         return first, connection.execute(query.where(metrics.c.minute.between(first, now))).all()
 
     first, rows = database.read(read)
-    # Parsed in one go, which takes a third of the time.
-    counts = iter(map(Histogram, json.loads(f"[{','.join(text for row in rows for text in row[-2:])}]")))
-    return [
-        Reading(
-            (minute - first) // minutes,
-            on,
-            of,
-            Runs(runs, waited, ran, next(counts), next(counts), runs * (outcome != "DONE"), runs * (outcome == "FAIL")),
-        )
-        for minute, on, of, outcome, runs, waited, ran, _, _ in rows
-    ]
+    found = []
+    for minute, on, of, outcome, runs, waited, ran, waits, run_times in rows:
+        errors, failures = runs * (outcome != "DONE"), runs * (outcome == "FAIL")
+        sums = Runs(runs, waited, ran, Histogram.load(waits), Histogram.load(run_times), errors, failures)
+        found.append(Reading((minute - first) // minutes, on, of, sums))
+    return found
 
 
 def _merged(stored: str, added: Histogram) -> str:

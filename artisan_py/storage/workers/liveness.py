@@ -50,7 +50,8 @@ class LifeLocks:
 
     def remove(self, worker_id: int) -> None:
         with suppress(OSError):
-            self._path(worker_id).unlink()
+            for file in self._folder.glob(f"{worker_id}.*"):  # with its notes about the write lock
+                file.unlink()
 
     def prune(self) -> None:
         """Remove the old files of dead workers that another host has struck off."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from artisan_py.errors import DatabaseUnavailableError
 from artisan_py.model.histogram import Histogram
-from artisan_py.model.outcome import Outcome, Settlement
+from artisan_py.model.outcome import CANCELLED, Outcome, Settlement
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import metrics
 from artisan_py.storage.reports.metrics import Row, Runs
@@ -79,11 +79,10 @@ class MetricsRecorder:
             offset = self._database.current_time() - time.monotonic()
             settlement, ended_at = self._cut_short.pop()
             claim = settlement.claim
-            outcome = metrics.KILLED if settlement.crashed or settlement.verdict else settlement.outcome.value
             waited, ran = claim.started_at - claim.available_at, ended_at + offset - claim.started_at
             run = Runs(1, max(waited, 0.0), max(ran, 0.0), Histogram.of(waited), Histogram.of(ran))
             with self._lock:
-                self._count((claim.queue, claim.name, outcome), run)
+                self._count((claim.queue, claim.name, _outcome_of(settlement)), run)
 
     def _gather(self) -> None:
         for tally in self._tallies:
@@ -94,6 +93,12 @@ class MetricsRecorder:
         self._unwritten.setdefault(row, Runs()).add(runs)
         if row[2] != Outcome.RELEASED.value:
             self._runs += runs.runs
+
+
+def _outcome_of(cut_short: Settlement) -> str:
+    if cut_short.verdict == CANCELLED.dump():
+        return metrics.CANCELLED
+    return metrics.KILLED if cut_short.crashed or cut_short.verdict else cut_short.outcome.value
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 from artisan_py.model.histogram import BOUNDS, BUCKETS, Histogram
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
-from artisan_py.storage.reports.metrics import Row, Runs
+from artisan_py.storage.reports.metrics import CANCELLED, Row, Runs
 from artisan_py.worker.loop import Reporter
 
 _WAITS, _RUN_TIMES, _CELLS_A_ROW = 3, 3 + BUCKETS, 3 + 2 * BUCKETS
@@ -33,8 +33,8 @@ class Tally:
             if cells[0] != (seen := self._seen[row])[0]:
                 self._seen[row] = cells.tolist()
                 added = [now - then for now, then in zip(self._seen[row], seen, strict=True)]
-                histograms = _histogram(added[_WAITS:_RUN_TIMES]), _histogram(added[_RUN_TIMES:])
-                news[row] = Runs(int(added[0]), max(added[1], 0.0), max(added[2], 0.0), *histograms)
+                waits, run_times = map(Histogram.of_counts, (added[_WAITS:_RUN_TIMES], added[_RUN_TIMES:]))
+                news[row] = Runs(int(added[0]), max(added[1], 0.0), max(added[2], 0.0), waits, run_times)
         return news
 
 
@@ -101,7 +101,8 @@ class Collector:
         # Carrying out a verdict is no run. The supervisor has counted the one that was killed.
         if seconds is not None or claim.verdict is None:
             # `_value_` is a plain attribute. `value` and an enum's hash would each cost a call.
-            sums = self._sums[claim.queue, claim.name, settlement.outcome._value_]
+            outcome = CANCELLED if settlement.failure and settlement.is_cancelled else settlement.outcome._value_
+            sums = self._sums[claim.queue, claim.name, outcome]
             waited, ran = claim.started_at - claim.available_at, seconds or 0.0
             sums[_WAITS + bisect(BOUNDS, waited)] += 1.0
             sums[_RUN_TIMES + bisect(BOUNDS, ran)] += 1.0
@@ -116,7 +117,3 @@ class Collector:
 
 def _cells() -> Any:
     return array("d", _EMPTY_ROW)
-
-
-def _histogram(counts: list[float]) -> Histogram:
-    return Histogram({str(bucket): int(count) for bucket, count in enumerate(counts) if count})

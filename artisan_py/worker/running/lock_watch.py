@@ -1,4 +1,4 @@
-"""Names a job that keeps all other SQLite writers waiting, and takes the lock from one that is stuck."""
+"""Names a job that keeps all other SQLite writers waiting, and takes the lock from one that is stuck or cancelled."""
 
 import logging
 import threading
@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from artisan_py.orm.job.commit_guard import break_off, write_lock_of
 from artisan_py.queue.run.run import active_runs
+from artisan_py.storage.workers.lock_notes import LockNotes
 from artisan_py.worker.board import Board, stuck
 
 logger = logging.getLogger("artisan_py.worker")
@@ -16,23 +17,30 @@ _TOO_LONG, _INTERVAL = 2.0, 0.5
 
 
 @contextmanager
-def watching_write_lock(board: Board) -> Iterator[None]:
+def watching_write_lock(board: Board, notes: LockNotes, worker_id: int) -> Iterator[None]:
     stop = threading.Event()
-    threading.Thread(target=_watch, args=[board, stop], name="artisan-lock-watch", daemon=True).start()
+    threading.Thread(
+        target=_watch, args=[board, notes, worker_id, stop], name="artisan-lock-watch", daemon=True
+    ).start()
     try:
         yield
     finally:
         stop.set()
 
 
-def _watch(board: Board, stop: threading.Event) -> None:
+def _watch(board: Board, notes: LockNotes, worker_id: int, stop: threading.Event) -> None:
     warn_at: dict[object, float | None] = {}
     while not stop.wait(_INTERVAL):
         now = time.monotonic()
         holders = {lock: run for run in active_runs.copy().values() if (lock := write_lock_of(run.opened_session))}
+        notes.show_holders(worker_id, [run.claim.id for lock, run in holders.items() if lock in warn_at])
         warn_at = {lock: warn_at.get(lock, now + _TOO_LONG) for lock in holders}
         stuck_jobs = {reading.job_id for reading in stuck(board.readings(), now)} if board.is_draining else ()
         for lock, run in holders.items():
+            if notes.take_request_to_stop(run.claim):
+                for reading in board.readings():
+                    if reading.job_id == run.claim.id:
+                        reading.slot.cancel(reading.job_id)
             if run.claim.id in stuck_jobs:
                 with suppress(Exception):  # The job's thread may be doing anything. The next round tries again.
                     if break_off(run.opened_session):
@@ -45,3 +53,4 @@ def _watch(board: Board, stop: threading.Event) -> None:
                     *(run.name, run.claim.id, _TOO_LONG),
                 )
         del holders
+    notes.show_holders(worker_id, [])

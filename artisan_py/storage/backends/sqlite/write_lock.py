@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py import bridge
-from artisan_py.errors import DatabaseBusyError
 from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.patience import WriteLockError, patience
 
 T = TypeVar("T")
 
@@ -74,9 +74,9 @@ def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = l
                     raise
             before_waiting()
             waited = time.monotonic() - started
-            if waited > LOCK_PATIENCE:
-                raise DatabaseBusyError(
-                    f"Another connection has held SQLite's write lock for over {LOCK_PATIENCE:.0f} s. "
+            if waited > (limit := patience.get() or LOCK_PATIENCE):
+                raise WriteLockError(
+                    f"Another connection has held SQLite's write lock for over {limit:.0f} s. "
                     "Commit or roll back the transaction that holds it."
                 )
             if waited > _WARN_AFTER and not warned:

@@ -158,7 +158,7 @@ def _count_by_class(name: str) -> None:
         *(sa.Column(part, sa.Double, nullable=False) for part in ("wait_seconds", "run_seconds")),
         *(sa.Column(part, sa.Text, nullable=False) for part in ("waits", "run_times")),
     )
-    op.bulk_insert(new, [dict(zip(new.c.keys(), (*key, *row, "{}", "{}"), strict=True)) for key, row in sums.items()])
+    op.bulk_insert(new, [dict(zip(new.c.keys(), (*key, *row, "", ""), strict=True)) for key, row in sums.items()])
 
 
 def _add_what_workers_survive_by(prefix: str) -> None:
