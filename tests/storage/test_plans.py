@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import text
 
-from artisan_py import Bus, Job, Queue, ShouldBeUnique, WithoutOverlapping
+from artisan_py import DB, Bus, Job, Queue, ShouldBeUnique, WithoutOverlapping
 from artisan_py.model.outcome import Failure, Outcome, Result, Settlement
-from artisan_py.storage.backends.postgres import turns
+from artisan_py.storage.backends.postgres import bookmark, turns
 from artisan_py.storage.jobs.claim import Claims
 from artisan_py.storage.jobs.next_due import Forecaster
 from artisan_py.storage.jobs.transitions import Transitions
@@ -205,3 +205,36 @@ def test_skipping_a_member_does_not_read_the_rest_of_its_batch_or_chain(app, sta
     claims.close()
     assert batch.fresh().skipped_jobs == BACKLOG + 5
     assert 0 < max(efforts) < BACKLOG / 10
+
+
+@pytest.mark.only("postgres")
+def test_a_busy_worker_does_not_read_what_an_open_transaction_keeps_and_still_finds_a_late_job(app, monkeypatch):
+    def turn(free=1):
+        done = [Settlement(claim, Outcome.DONE) for claim in running]
+        running[:] = claims.turn(done, ["default", "empty"], free).claims
+
+    def index_entries_read():
+        claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        return claims.connection.scalar(text("SELECT sum(idx_tup_read) FROM pg_stat_user_indexes"))
+
+    monkeypatch.setattr(bookmark, "FEWEST_DEAD_ROWS", 1000)
+    monkeypatch.setattr(bookmark, "LIFETIME", 600)
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 100, 20)
+    claims, running = Claims(app.queue.store, 1), []
+    with DB.engine().begin() as old:
+        late = Plain().dispatch(session=old)
+        for count in (2000, 100):
+            Queue.bulk([Plain()] * count, detached=True)
+        for _ in range(20):
+            turn(100)
+        index_entries_read()
+        for _ in range(bookmark.CLAIMS_BETWEEN):
+            turn()
+        before = index_entries_read()
+        for _ in range(10):
+            turn()
+        assert index_entries_read() - before < 2000
+    turn(100)
+    turn(100)
+    assert late in [claim.id for claim in running]
+    claims.close()

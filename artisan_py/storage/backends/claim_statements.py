@@ -40,9 +40,13 @@ def marking(backend: Backend, started_at: Any) -> Update:
 
 def due(backend: Backend, jobs: Any, queue: Any, *columns: Any) -> list[Select[Any]]:
     """The stretches of indexes that a claim reads, in order. Without ranked jobs all but one are empty."""
-    plain = _due(backend, jobs, queue, *columns).where(jobs.c.state == constant(State.READY), jobs.c.priority.is_(None))
     others = ranked(jobs, queue, *columns)
-    return [others.where(jobs.c.priority >= BAR), plain, others.where(jobs.c.priority < BAR)]
+    above, below = others.where(jobs.c.priority >= BAR), others.where(jobs.c.priority < BAR)
+    return [above, plain(backend, jobs, queue, *columns), below]
+
+
+def plain(backend: Backend, jobs: Any, queue: Any, *columns: Any) -> Select[Any]:
+    return _due(backend, jobs, queue, *columns).where(jobs.c.state == constant(State.READY), jobs.c.priority.is_(None))
 
 
 def ranked(jobs: Any, queue: Any, *columns: Any) -> Select[Any]:

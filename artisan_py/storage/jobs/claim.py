@@ -73,7 +73,7 @@ class Claims:
         """`queues` are in order of priority, and `meanwhile` is called before any wait. After an error, close it."""
         transitions, worker_id = Transitions(self._store, self.connection), self._worker_id
         turned_away: Sequence[Settlement] = ()
-        if not (is_plain := not data and all(map(Settlement.is_plain, finished))):
+        if not (is_plain := all(map(Settlement.is_plain, finished))):
             meanwhile()  # Settling these may have to wait.
             if self._store.rate_gate.paid:
                 self._give_back_hits(finished)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ARRAY, BigInteger, Connection, Text, any_, bindparam, cast, func, null, select, union_all
+from sqlalchemy import ARRAY, BigInteger, Connection, Double, Text, any_, bindparam, cast, func, null, select, union_all
 from sqlalchemy import literal_column as sql
 
 from artisan_py.model.guards import key_number
@@ -20,6 +20,7 @@ from artisan_py.storage.backends.claim_statements import (
     may_claim,
     needs_ranking,
 )
+from artisan_py.storage.backends.postgres.bookmark import Bookmark
 from artisan_py.storage.backends.postgres.pipeline import OneByOne, Pipeline
 from artisan_py.storage.backends.ranking import Ranking
 from artisan_py.storage.backends.statements import OwnConnection, Prepared, constant
@@ -60,10 +61,14 @@ class PostgresTurns(Turns):
 
     def begin(self, is_plain: bool) -> None:
         self._connection.collect = self._pipeline.add
+        if not is_plain:
+            self._claimer.bookmark.drop()  # The turn may put a job back in its old place.
         if self._pooled or not is_plain:
             self._begin()
 
     def be_brief(self) -> None:
+        if not self._in_transaction:
+            self._begin()
         self._pipeline.add(BE_BRIEF)
 
     def commit(self) -> None:
@@ -113,19 +118,22 @@ class Claimer:
         self, backend: Backend, connection: Connection, worker_id: int, may_rank: Callable[[str], bool]
     ) -> None:
         self._connection, self._worker_id, self._may_rank = connection, worker_id, may_rank
-        names = "worker", "queues", "free", "bar", "heeds_unranked"
+        names = "worker", "queues", "free", "since", "bar", "heeds_unranked"
         self._claiming = [Prepared(_claiming_from_queues(backend, many), *names) for many in (False, True)]
         self._ranking, self._bar = Ranking(backend, connection), 0
+        self.bookmark = Bookmark(backend, connection)
 
     def claim(self, queues: Sequence[str], free: int, *meanwhile: Callable[[], None]) -> list[Claim]:
         self._bar ^= 1
-        claiming, values = self._claiming[free > 1], (self._worker_id, ",".join(queues), free, self._bar)
+        claiming, names = self._claiming[free > 1], ",".join(queues)
+        values = self._worker_id, names, free, self.bookmark.read(names), self._bar
         answer = claiming.ask(self._connection, *values, 1)
         for call in meanwhile:
             call()
         if (rows := answer()) and rows[0][0] is None:
             unranked = filter(self._may_rank, (as_claim(row).queue for row in rows))
             rows = claiming.ask(self._connection, *values, 0)() if all(map(self._ranking.catch_up, unranked)) else []
+        self.bookmark.note_claim(is_full=len(rows) == free)
         return sorted(map(as_claim, rows))
 
 
@@ -137,6 +145,7 @@ def _claiming_from_queues(backend: Backend, many: bool) -> Any:
     # The length of a long value is stored in its row, so none is read for this.
     size = func.octet_length(candidate.c.payload) + func.coalesce(func.octet_length(candidate.c.context), constant(0))
     stretches = due(backend, candidate, queues.c.name, candidate.c.id, *[size.label("size")] * many)
+    stretches[1] = stretches[1].where(candidate.c.available_at >= bindparam("since", type_=Double))
     locked = (one.limit(FREE).with_for_update(skip_locked=True).correlate(queues).subquery() for one in stretches)
     heads = union_all(*map(select, locked)).lateral("heads")
     named = func.unnest(names).table_valued("name").render_derived("named")
