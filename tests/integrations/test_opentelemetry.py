@@ -27,6 +27,7 @@ from artisan_py import (
     ShouldDispatchAfterCommit,
     ShouldHandleEventsAfterCommit,
     ShouldQueue,
+    Steps,
     WorkerStarting,
 )
 from artisan_py.errors import DispatchError
@@ -81,6 +82,11 @@ class Renames(Job):
 
     def handle(self):
         self.note.title = "taken"
+
+
+class Gathers(Job):
+    def handle(self, steps: Steps):
+        steps.gather("parts", [Plain(), Plain()])
 
 
 @dataclass
@@ -282,6 +288,18 @@ def test_a_job_that_is_retried_by_hand_stays_in_its_trace(traces, work, artisan)
     artisan("queue:retry all")
     work()
     assert traces.paths().count("send default > process default") == 4
+
+
+def test_a_job_that_resumes_has_a_span_for_each_run_and_is_the_parent_of_what_it_gathers(traces, work):
+    Gathers().dispatch(queue="long")
+    work()
+    assert traces.paths() == [
+        "send long",
+        *["send long > process long"] * 2,
+        *["send long > process long > process default"] * 2,
+    ]
+    assert [span.attributes[OUTCOME] for span in traces.named("process long")] == ["released", "done"]
+    assert {span.status.status_code for span in traces.all()} == {StatusCode.UNSET}
 
 
 def test_a_job_that_runs_at_once_leaves_its_callers_span_current(traces):
