@@ -12,6 +12,7 @@ from artisan_py import (
     Queue,
     ShouldBeUnique,
     ShouldQueue,
+    Steps,
     WithoutOverlapping,
     job,
 )
@@ -123,6 +124,19 @@ def test_a_job_that_has_started_neither_is_replaced_nor_replaces(after, artisan)
     assert after(51) == [1]
     artisan(f"queue:retry {first}")
     assert (after(0), after(51)) == ([1], [2, 1])
+
+
+class Slow(Reindex):
+    def handle(self, steps: Steps):
+        steps.sleep("settle", 500)
+        ran.append(self.version)
+
+
+def test_a_job_that_is_suspended_between_steps_is_not_replaced(after):
+    Slow(1).dispatch()
+    after(101)
+    Slow(2).dispatch()
+    assert (after(101), after(400), after(101)) == ([], [1], [2])
 
 
 def test_a_dispatch_that_is_rolled_back_replaces_nothing(after):
