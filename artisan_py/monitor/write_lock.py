@@ -26,7 +26,8 @@ def write_lock(database: Database, register: WorkerStore) -> WriteLock | None:
     """None for a lock that only passes from one quick writer to the next."""
     if not database.backend.has_one_writer:
         return None
-    if (holder := LockNotes(database).holder()) and (job := find_job(database, holder.job_id)):
+    holder = LockNotes(database).holder()
+    if holder and (job := find_job(database, holder.job_id)) and job.state == "running":
         since = duration(max(round(holder.seconds), 1))
         return WriteLock(f"{display_name(job.name)} (job {job.id}) has held SQLite's write lock for {since}.", job.id)
     # Heartbeats come four times in a lease.

@@ -10,12 +10,14 @@ from artisan_py.dashboard.application import Recent, Source
 from artisan_py.dashboard.site import build
 
 JOBS = """
+    import asyncio
     import os
     import time
     from dataclasses import dataclass
     from pathlib import Path
 
     from sqlalchemy import text
+    from sqlalchemy.ext.asyncio import AsyncSession
 
     from artisan_py import DB, Job, RateLimited, ShouldBeEncrypted, Steps, WithoutOverlapping
 
@@ -99,6 +101,12 @@ JOBS = """
             DB.session().execute(text("INSERT INTO writes VALUES ('job')"))
             while not Path(__file__).with_name("go").exists():
                 time.sleep(0.01)
+
+
+    class WritingAsync(Writing):
+        async def handle(self, session: AsyncSession):
+            await session.execute(text("INSERT INTO writes VALUES ('job')"))
+            await asyncio.sleep(600)
 
 
     @dataclass

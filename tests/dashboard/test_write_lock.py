@@ -46,11 +46,12 @@ def test_pages_and_buttons_name_the_job_that_holds_it_and_cancel_stops_that(app,
     assert named not in visitor.read("/")
 
 
-def test_queue_cancel_stops_the_holder_beside_a_neighbour_that_goes_on(app, jobs, project, other):
+@pytest.mark.parametrize("kind", ["Writing", "WritingAsync"])
+def test_queue_cancel_stops_the_holder_beside_a_neighbour_that_goes_on(app, jobs, project, other, kind):
     neighbour = jobs.Import().dispatch()
     worker = project.start("queue:work", "--concurrency=2")
     worker.wait_until(lambda: Queue.find(neighbour).progress)
-    holder = jobs.Writing().dispatch()
+    holder = getattr(jobs, kind)().dispatch()
     worker.wait_until(lambda: (lock := app.monitor.write_lock()) and lock.job_id == holder)
     assert Queue.cancel(holder)
     project.write("app/jobs/go", "")
