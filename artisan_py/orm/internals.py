@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from sqlalchemy import Connection, Engine, NullPool, Table
+from sqlalchemy import Connection, Engine, NullPool, Pool, Table
 from sqlalchemy.engine import create
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.session import _sessions
@@ -110,7 +110,12 @@ def with_new_pool(engine: Engine, *, keeps_connections: bool = True) -> Engine:
     pool = engine.pool
     if keeps_connections:
         return with_pool(engine, pool.recreate())
-    return with_pool(engine, NullPool(pool._creator, _dispatch=pool.dispatch, dialect=engine.dialect))
+    return with_pool(engine, pool_like(pool, NullPool))
+
+
+def pool_like(pool: Pool, kind: Callable[..., Pool], **options: Any) -> Pool:
+    """A pool of another kind, which connects in the same way and has the same listeners."""
+    return kind(pool._creator, _dispatch=pool.dispatch, dialect=pool._dialect, **options)
 
 
 def with_pool(engine: Engine, pool: Any) -> Engine:
@@ -242,9 +247,3 @@ class _Modified(set[Any]):
     def _note(self, state: Any, kept_alive: object) -> None:
         state.modified = True
         set.add(self, state)
-
-
-def awaits(waiter: object, task: object) -> bool:
-    """Whether a task or future waits for `task`, directly or through `gather`."""
-    awaited = [getattr(waiter, "_fut_waiter", None), *getattr(waiter, "_children", ())]
-    return any(one is task or awaits(one, task) for one in awaited if one is not None)

@@ -1,5 +1,6 @@
 """Finds the transaction that the calling code is in, so that a job exists exactly when its data does."""
 
+import asyncio
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -73,7 +74,7 @@ class Caller(NamedTuple):
 class _Block:
     target: Target | None
     thread: int
-    task: object
+    task: "asyncio.Task[Any] | None"
     outer: "_Block | None"
     is_detached: bool
     has_raised: bool = False
@@ -172,6 +173,13 @@ def enclosing_block() -> Target | None:
     return entered.target if is_ours else None
 
 
+def inherited_block() -> _Block | None:
+    """The innermost `DB` block, if another task is in it and has started this task or thread there."""
+    entered = _block.get()
+    is_anothers = entered and entered.target and entered.task not in (None, bridge.current_task())
+    return entered if entered and is_anothers and not Sharing.of(entered.target) else None
+
+
 def binds_of(target: Target) -> list[Connection | Engine]:
     if isinstance(target, Connection):
         return [target]
@@ -249,7 +257,7 @@ def holds_lock_itself(database: object) -> bool:
 def is_in_none() -> bool:
     """The quick answer for most dispatches: no transaction, block or job is anywhere near."""
     late_import.catch_up(())
-    return _block.get() is None and job_scope.get() is None and not tracking.own_records()
+    return _block.get() is None and job_scope.get() is None and not tracking.is_any_open()
 
 
 def has_pending_changes(session: Session) -> bool:

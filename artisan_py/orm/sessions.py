@@ -20,6 +20,7 @@ from artisan_py.orm import (
     listeners,  # noqa: F401  (they feed `tracking`)
     requests,
     roles,
+    subtasks,
     tracking,
     write_lock,
 )
@@ -47,7 +48,7 @@ class Sessions:
         if database.backend.has_one_writer:
             write_lock.queue_databases.add(database.identity)
             database.through_caller = self._through_caller
-            database.is_locked_by_caller = lambda: bool(self._lock_holder(to_write=True))
+            database.is_locked_by_caller = lambda: bool(subtasks.as_owner(partial(self._lock_holder, to_write=True)))
             database.backend.before_waiting = partial(write_lock.refuse_hopeless_wait, database.identity)
 
     def engine(self) -> Engine:
@@ -77,9 +78,7 @@ class Sessions:
         """A block for code that is handed a session and so will not commit it: the caller's, or else its own."""
         if joining.enclosing_block() is not None or job_scope.get() is not None:
             return nullcontext()
-        if caller := self.data_caller():
-            return joining.block(caller.session or caller.connection())
-        return self._transaction(is_async)
+        return self._loan(is_async)
 
     def caller(self, session: Any = None, carried: Sequence[Session] = ()) -> Caller | None:
         """The transaction that a dispatch belongs to, if any: on the queue's database, or else on the application's."""
@@ -126,6 +125,15 @@ class Sessions:
 
     def after_commit(self, callback: Callable[[], object], carried: Sequence[Session] = ()) -> None:
         """Call back when the caller's transaction commits, or at once if there is none."""
+        if not subtasks.as_owner(self._leave_for_commit, callback, carried):
+            callback()
+
+    def after_settled(self, callback: Callable[[], object]) -> None:
+        """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
+        if not subtasks.as_owner(self._leave_for_end, callback):
+            callback()
+
+    def _leave_for_commit(self, callback: Callable[[], object], carried: Sequence[Session]) -> bool:
         enclosing = joining.enclosing_block()
         if enclosing is not None:
             late_import.catch_up([enclosing] if isinstance(enclosing, Session) else ())
@@ -135,26 +143,34 @@ class Sessions:
             caller = _only(joining.writers(self.source.identity, carried) or joining.writers(None, carried))
             caller = caller or joining.begun(self.source.identity) or self._running_job(None)
         if caller is None or joining.is_detached(None):
-            callback()
-        else:
-            caller.run(lambda connection: work_of(connection).after_commit(callback))
+            return False
+        caller.run(lambda connection: work_of(connection).after_commit(callback))
+        return True
 
-    def after_settled(self, callback: Callable[[], object]) -> None:
-        """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
+    def _leave_for_end(self, callback: Callable[[], object]) -> bool:
         enclosing = joining.enclosing_block()
-        for caller in joining.writers(None, [enclosing] if isinstance(enclosing, Session) else ()):
+        writers = joining.writers(None, [enclosing] if isinstance(enclosing, Session) else ())
+        for caller in writers[:1]:
             caller.work().when_settled.append(callback)
-            return
-        callback()
+        return bool(writers)
+
+    @contextmanager
+    def _loan(self, is_async: bool) -> Iterator[None]:
+        with subtasks.standing_in() as stand_down:
+            if not (caller := self.data_caller()):
+                stand_down()
+            with joining.block(caller.session or caller.connection()) if caller else self._transaction(is_async):
+                yield
 
     @contextmanager
     def _transaction(self, is_async: bool) -> Iterator[Session]:
-        session = self._current()
-        if session is not None:
-            with _savepoint(session):
-                yield session
-            return
         with ExitStack() as stack:
+            if joining.inherited_block():
+                stack.enter_context(subtasks.standing_in())
+            if (session := self._current()) is not None:
+                with _savepoint(session):
+                    yield session
+                return
             session = self.source.ambient_session() or stack.enter_context(
                 self.source.new_session(self.source.async_bind if is_async else None, expire_on_commit=False)
             )
@@ -213,7 +229,9 @@ class Sessions:
 
         if joining.is_in_none():
             return otherwise(operation)
-        return self.in_turn(run) if writes else run()
+        if writes:
+            return subtasks.as_owner(lambda: self.in_turn(run))
+        return subtasks.as_owner(run) if bridge.can_suspend() else run()
 
     def _lock_holder(self, *, to_write: bool) -> tuple[Caller, Work] | None:
         for caller, work in joining.open_transactions(self._database.identity):

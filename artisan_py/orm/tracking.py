@@ -1,5 +1,6 @@
 """Which transactions a thread, task or request has open. `listeners.py` reports them here."""
 
+import asyncio
 import gc
 import logging
 import sys
@@ -7,8 +8,8 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
@@ -44,13 +45,16 @@ Record = Work | SessionWork
 class _Entry(NamedTuple):
     record: Record
     thread: int
-    task: object
+    task: "asyncio.Task[Any] | None"
 
 
 @dataclass
 class Request:
-    task: object
+    task: "asyncio.Task[Any] | None"
+    thread: int
     records: list[Record]
+    before: tuple[_Entry, ...]
+    """What its task knew of when it began."""
     before_response: list[Callback] = field(default_factory=list)
     has_responded: bool = False
 
@@ -65,7 +69,7 @@ _request: ContextVar[Request | None] = ContextVar("artisan_request", default=Non
 def enter_request() -> Request:
     task, request = bridge.current_task(), _request.get()
     if request is None or request.task is not task:
-        _request.set(request := Request(task, own_records()))
+        _request.set(request := Request(task, bridge.thread_id(), own_records(), _entries.get()))
     return request
 
 
@@ -105,6 +109,14 @@ def forget_all() -> None:
     _request.set(None)
 
 
+def is_any_open() -> bool:
+    """Whether this thread or task, or one that started it, has a transaction open."""
+    for entry in _entries.get():
+        if entry.record.open:
+            return True
+    return (request := _request.get()) is not None and any(record.open for record in request.records)
+
+
 def own_records() -> list[Record]:
     """The open transactions of this very thread or task, oldest first. Those inherited from a parent task are not."""
     entries = _entries.get()
@@ -113,6 +125,41 @@ def own_records() -> list[Record]:
     thread, task, request = bridge.thread_id(), bridge.current_task(), current_request()
     records = [entry.record for entry in entries if entry.thread == thread and entry.task in (None, task)]
     return [record for record in records + (request.records if request else []) if record.open]
+
+
+def inherited() -> list[tuple["asyncio.Task[Any]", int, Record]]:
+    """The open transactions of the tasks that started this task or thread, with their task and thread, oldest first."""
+    entries, request = _entries.get(), _request.get()
+    if not entries and not request:
+        return []
+    task = bridge.current_task()
+    if request:
+        # A request answers for itself, whoever awaits it.
+        entries = (
+            *(_Entry(record, request.thread, request.task) for record in request.records),
+            *(entry for entry in entries if entry not in request.before),
+        )
+    return [
+        (one.task, one.thread, one.record) for one in entries if one.record.open and one.task and one.task is not task
+    ]
+
+
+def request_of(task: object) -> Request | None:
+    request = _request.get()
+    return request if request and request.task is task else None
+
+
+@contextmanager
+def acting_for(records: Iterable[Record], request: Request | None) -> Iterator[None]:
+    """In this block these are the caller's transactions, and that is its request."""
+    entries, outer, thread, task = _entries.get(), _request.get(), bridge.thread_id(), bridge.current_task()
+    _entries.set(tuple(_Entry(record, thread, task) for record in dict.fromkeys(records)))
+    _request.set(request and replace(request, task=task, thread=thread))
+    try:
+        yield
+    finally:
+        _entries.set(entries)
+        _request.set(outer)
 
 
 def is_explicit(session: Session) -> bool:

@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import result as async_result
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge
-from artisan_py.orm import internals
+from artisan_py.orm import awaiting, internals
 from tests.support.models import Base, Note
 
 
@@ -206,7 +206,7 @@ def test_a_task_is_seen_to_wait_for_another():
         one, two, other = (asyncio.create_task(asyncio.Event().wait()) for _ in range(3))
         direct, gathering = asyncio.create_task(wait(one)), asyncio.create_task(wait(one, two))
         await asyncio.sleep(0)
-        return [internals.awaits(waiter, task) for waiter in (direct, gathering) for task in (one, two, other)]
+        return [awaiting.awaits(waiter, task) for waiter in (direct, gathering) for task in (one, two, other)]
 
     assert asyncio.run(check()) == [True, False, False, True, True, False]
 

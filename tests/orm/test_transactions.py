@@ -1,9 +1,11 @@
 """A job exists exactly when its data does."""
 
 import asyncio
+import contextvars
 import gc
 import logging
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
@@ -210,7 +212,9 @@ def test_a_plain_dispatch_never_waits_for_a_lock_of_its_own_event_loop(own_engin
     async def parent():
         with Session(own_engine) as session:
             add_and_flush(session)
-            await asyncio.create_task(child())
+            left_running = asyncio.create_task(child())
+            await asyncio.sleep(0)
+            await left_running
 
     with pytest.raises(DispatchError, match="adispatch"):
         asyncio.run(parent())
@@ -359,11 +363,12 @@ def test_jobs_that_go_with_a_dropped_session_are_logged(own_engine, caplog):
 
 
 @pytest.mark.only("sqlite")
-def test_a_thread_does_not_wait_for_ever_for_the_lock_of_the_code_that_awaits_it(own_engine, monkeypatch):
+def test_a_thread_does_not_wait_for_ever_for_the_lock_of_the_code_that_blocks_for_it(own_engine, monkeypatch):
     async def parent():
         with Session(own_engine) as session:
             add_and_flush(session)
-            await asyncio.to_thread(Index.dispatch)
+            with ThreadPoolExecutor() as pool:
+                pool.submit(contextvars.copy_context().run, Index.dispatch).result()
 
     monkeypatch.setattr(write_lock, "_PARENT_PATIENCE", 0.1)
     with pytest.raises(DispatchError, match="seems to be waiting"):

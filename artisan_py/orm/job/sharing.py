@@ -20,7 +20,7 @@ from artisan_py import bridge
 from artisan_py.errors import ClaimLostError, DispatchError
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import JobScope, job_scope
-from artisan_py.orm import internals
+from artisan_py.orm import awaiting, internals
 from artisan_py.orm.job.turns import Turn
 
 T = TypeVar("T")
@@ -286,7 +286,7 @@ class Sharing:
                 "Another task of this job is in a DB.transaction() block, and a plain call would wait for it for ever. "
                 "Use the async form, such as `async with DB.transaction():` or `await job.adispatch()`."
             )
-        if waited and task and holder and internals.awaits(holder, task):
+        if waited and task and holder and awaiting.awaits(holder, task):
             raise DispatchError(
                 "A DB.transaction() block awaits this task, which was started outside it and waits for the job's "
                 "session. Start the task inside the block, or await it after the block."

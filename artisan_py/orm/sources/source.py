@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_session
 from sqlalchemy.orm import Session
 
 from artisan_py.orm import internals
+from artisan_py.orm.engines import loop_pool
 from artisan_py.storage.backends import engines, urls
 
 
@@ -50,9 +51,13 @@ class SessionSource:
 
     @cached_property
     def async_bind(self) -> Engine:
-        """For async code outside a worker. It keeps no connection, since each belongs to the loop that opened it."""
-        engine = self.new_async_engine()
-        return internals.with_new_pool(engine.sync_engine, keeps_connections=False) if engine else self.engine
+        """For async code outside a worker, on any event loop."""
+        if (engine := self.new_async_engine()) is None:
+            return self.engine
+        if engine.dialect.driver == "psycopg":
+            return loop_pool.keep_connections(engine.sync_engine, self._pool_size)
+        # Each connection of aiosqlite's is a thread, and others can be closed only on the loop that opened them.
+        return internals.with_new_pool(engine.sync_engine, keeps_connections=False)
 
     def unpooled_engine(self) -> Engine | None:
         """For plain code that keeps a connection, and must not take one from the application's pool."""
@@ -92,6 +97,8 @@ class SessionSource:
     def close(self) -> None:
         if "engine" in vars(self) and not self.memory:
             self.engine.dispose()
+        if "async_bind" in vars(self):
+            loop_pool.close(self.async_bind)
 
     def _async_class(self) -> type[AsyncSession]:
         found: type[AsyncSession] = getattr(

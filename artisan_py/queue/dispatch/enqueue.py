@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from artisan_py import tracing
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import joining, requests, tracking, write_lock
+from artisan_py.orm import joining, requests, subtasks, tracking, write_lock
 from artisan_py.orm.job.sharing import hold_for_job
 from artisan_py.orm.joining import Caller
 from artisan_py.orm.transactions import Work, work_of
@@ -32,6 +32,9 @@ class DatabaseReceiver(Receiver):
 
     @tracing.as_dispatch
     def receive(self, submission: Submission) -> Receipt:
+        return subtasks.as_owner(self._receive, submission)
+
+    def _receive(self, submission: Submission) -> Receipt:
         composer = self.composer()
         parcel = composer.parcel(submission)
         if submission.session is None and not composer.references.sessions and joining.is_in_none():
@@ -167,6 +170,9 @@ class DatabaseReceiver(Receiver):
         return JobStatus(job_id, display_name(job.name), job.queue, state, 0, None, None, None)
 
     def cancel(self, job_id: int, session: Any) -> bool:
+        return subtasks.as_owner(self._cancel, job_id, session)
+
+    def _cancel(self, job_id: int, session: Any) -> bool:
         """In a transaction, a queued job is marked there, so that it cannot start. The rest follows the commit."""
         sessions, operations = self.queue.sessions, self.queue.operations
         caller = sessions.caller(session)
@@ -188,6 +194,9 @@ class DatabaseReceiver(Receiver):
         return exists
 
     def in_callers(self, operation: Callable[[Connection], T], session: Any = None) -> T | None:
+        return subtasks.as_owner(self._in_callers, operation, session)
+
+    def _in_callers(self, operation: Callable[[Connection], T], session: Any) -> T | None:
         caller = self.queue.sessions.caller(session)
         is_joinable = caller and caller.is_on(self.queue.store.database.identity)
         return self.queue.sessions.on_queue(caller, operation) if caller and is_joinable else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py.model.parcel import Parcel
+from artisan_py.orm import subtasks
 from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.submission import Composer, Submission
 from artisan_py.queue.job import Job
@@ -45,9 +46,12 @@ class Receiver(ABC):
 
     def run_now(self, job: Job, session: Any) -> Any:
         composer = self.composer()
-        [row] = composer.rows(Submission([job]))
-        caller = self.queue.sessions.data_caller(session, composer.references.sessions)
-        return self.queue.sync.run_or_raise(row, caller).result
+        with subtasks.standing_in() as stand_down:
+            [row] = composer.rows(Submission([job]))
+            caller = self.queue.sessions.data_caller(session, composer.references.sessions)
+            if caller is None or caller.is_a_job:
+                stand_down()
+            return self.queue.sync.run_or_raise(row, caller).result
 
     def in_callers(self, operation: Callable[[Connection], T], session: Any = None) -> T | None:
         """Run it in the caller's transaction on `store`, which alone can see what it has dispatched so far."""

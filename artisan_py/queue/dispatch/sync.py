@@ -16,7 +16,7 @@ from artisan_py.model.flows import batch_awaiting
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.parcel import Parcel
-from artisan_py.orm import joining
+from artisan_py.orm import joining, subtasks
 from artisan_py.orm.joining import Caller
 from artisan_py.payload import display_name
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver
@@ -54,10 +54,16 @@ class SyncReceiver(Receiver):
 
     @tracing.as_dispatch
     def receive(self, submission: Submission) -> Receipt:
-        composer = self.composer()
-        parcel = composer.parcel(submission)
+        with subtasks.standing_in() as stand_down:
+            composer = self.composer()
+            parcel = composer.parcel(submission)
+            caller = self.queue.sessions.data_caller(submission.session, composer.references.sessions)
+            if caller is None or caller.is_a_job:
+                stand_down()
+            return self._run_parcel(submission, parcel, caller)
+
+    def _run_parcel(self, submission: Submission, parcel: Parcel, caller: Caller | None) -> Receipt:
         rows = [row for chunk in parcel.chunks for row in chunk]
-        caller = self.queue.sessions.data_caller(submission.session, composer.references.sessions)
         if not submission.is_flow:
             job_id = 0
             for row in rows:
