@@ -32,16 +32,28 @@ PLAIN = Rank()
 def rank_of(job: Any, given: object, evaluate: Evaluate, cipher: Cipher) -> Rank:
     """`given` is the priority that the dispatch names."""
     priority = _own_priority(job, evaluate) if given is None else _checked(given, "The priority")
+    _refuse_field_name(job, "fair_by")
     group = _group(job, evaluate(job.fair_by), cipher)
     return Rank(priority, group) if priority or group else PLAIN
 
 
 def refuse_what_debounce_excludes(job: Any) -> None:
     name = type(job).__name__
+    _refuse_field_name(job, "debounce_id")
     if isinstance(job, ShouldBeUnique):
         raise DispatchError(f"{name} cannot be both unique, which keeps the first twin, and debounced, the last.")
     if job.delay:
         raise DispatchError(f"{name}.delay would be ignored: a debounced job waits for its `debounce_for`.")
+
+
+def _refuse_field_name(job: Any, option: str) -> None:
+    """It would be taken as a constant, the same for all jobs."""
+    value = getattr(type(job), option, None)
+    if isinstance(value, str) and hasattr(job, value):
+        raise DispatchError(
+            f"{type(job).__name__}.{option} is the text {value!r}, and not that attribute. "
+            f"Make it a method, or for @job a function: `{option}=lambda job: job.{value}`."
+        )
 
 
 def _own_priority(job: Any, evaluate: Evaluate) -> int:

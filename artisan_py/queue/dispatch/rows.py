@@ -60,8 +60,9 @@ class Preparer:
             raise DispatchError(_not_a_job(job))
         _refuse_hidden_methods(job, method or "handle")
         kind: type = type(job)
-        _refuse_ignored_options(kind, method is not None)
-        if not _LARAVEL_PROPERTIES.isdisjoint(own := getattr(job, "__dict__", ())):
+        own = getattr(job, "__dict__", ())
+        _refuse_ignored_options(kind, method is not None, "debounce_for" in own)
+        if not _LARAVEL_PROPERTIES.isdisjoint(own):
             _refuse_laravel_properties(job)
         name = payload.class_name(kind)
         text = (
@@ -183,7 +184,7 @@ def _refuse_hidden_methods(job: ShouldQueue, handler: str) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _refuse_ignored_options(cls: type, is_listener: bool) -> None:
+def _refuse_ignored_options(cls: type, is_listener: bool, sets_debounce: bool) -> None:
     """Not as the class is defined: a base may well declare them for those of its subclasses that use them."""
     # A function's defaults are static methods of its job's class.
     own = {name for name, value in vars(cls).items() if not isinstance(value, staticmethod)} - {*annotated_names(cls)}
@@ -191,7 +192,8 @@ def _refuse_ignored_options(cls: type, is_listener: bool) -> None:
         raise DispatchError(f"{cls.__name__}.should_queue would be ignored: it is for listeners. Use `dispatch_if`.")
     if "unique_for" in own and not issubclass(cls, ShouldBeUnique):
         raise DispatchError(f"{cls.__name__}.unique_for would be ignored. Add `ShouldBeUnique` to its bases.")
-    if getattr(cls, "debounce_for", True) is None and (idle := own & {"debounce_id", "debounce_max_wait"}):
+    is_debounced = sets_debounce or getattr(cls, "debounce_for", True) is not None
+    if not is_debounced and (idle := own & {"debounce_id", "debounce_max_wait"}):
         raise DispatchError(f"{cls.__name__}.{min(idle)} would be ignored. Give the job a `debounce_for`.")
 
 

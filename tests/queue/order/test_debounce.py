@@ -97,6 +97,22 @@ def test_a_delay_that_the_dispatch_names_is_the_wait(after):
     assert (after(0), Queue.size()) == ([2], 0)
 
 
+class Tuned(Job):
+    def __init__(self, version):
+        self.version, self.debounce_for = version, 100
+
+    def debounce_id(self):
+        return "all"
+
+    def handle(self):
+        ran.append(self.version)
+
+
+def test_the_wait_may_be_set_on_the_instance(after):
+    Queue.bulk([Tuned(1), Tuned(2)])
+    assert after(101) == [2]
+
+
 class Overtaken(Reindex):
     def handle(self):
         ran.append(self.version)
@@ -233,6 +249,7 @@ def test_what_could_not_take_effect_is_refused(app):
         (Unique(1), "both unique"),
         (Delayed(1), "delay would be ignored"),
         (Endless(1), "debounce_for"),
+        (job(debounce_for=5, debounce_id="page")(lambda page: None).job(1), "job: job.page"),
         (job(debounce_max_wait=5)(lambda: None), "Give the job a `debounce_for`"),
     ]:
         with pytest.raises(ArtisanError, match=message):

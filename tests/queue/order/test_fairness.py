@@ -165,6 +165,8 @@ def test_any_text_is_a_group_and_a_secret_one_is_not_stored(boot, work, committe
 def test_a_group_must_be_like_a_key():
     with pytest.raises(DispatchError, match=r"Export\.fair_by must be a string, a number or a tuple of them, not list"):
         Export([1]).dispatch()
+    with pytest.raises(DispatchError, match="is the text 'tenant', and not that attribute"):
+        job(fair_by="tenant")(lambda tenant: None).dispatch(1)
 
 
 def test_workers_that_rank_side_by_side_run_each_job_once(project, committed):
