@@ -7,15 +7,17 @@ import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property, partial
 from typing import TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import Session
 
 from artisan_py import payload
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.orm import hooks, internals
+from artisan_py.orm.engines import relay
 from artisan_py.orm.job import plain_models
 from artisan_py.orm.job.plain_models import Change, PlainModel
 from artisan_py.orm.sources.source import SessionSource
@@ -92,19 +94,26 @@ class Grouping:
     def close(self) -> None:
         claims, self._claims = self._claims, None
         if claims:
-            claims.close()
+            self._call(claims.close)
+
+    @cached_property
+    def _engine(self) -> Engine | None:
+        return self._source.unpooled_engine()
+
+    def _call(self, function: Callable[[], T]) -> T:
+        return relay.on_background_loop(function) if self._engine and self._engine.dialect.is_async else function()
 
     def _try(self, operation: Callable[[Claims], T]) -> T | None:
         try:
-            claims = self._claims or self._connect()
-            return operation(claims) if claims else None
+            claims = self._claims or self._call(self._connect)
+            return self._call(partial(operation, claims)) if claims else None
         except Exception as error:
             logger.debug("Jobs load or store their models one by one, after %s.", type(error).__name__)
             self.close()
             return None
 
     def _connect(self) -> Claims | None:
-        if engine := self._source.unpooled_engine():
+        if engine := self._engine:
             kind = OwnConnection if engines.takes_the_short_way(engine) else Connection
             with ExitStack() as undo:
                 connection = undo.enter_context(internals.without_listeners(kind, engine))

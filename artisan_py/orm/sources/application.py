@@ -54,11 +54,9 @@ class OwnSource(SessionSource):
     def unpooled_engine(self) -> Engine | None:
         if self._instead:
             return self._instead.unpooled_engine()
-        if internals.has_own_creator(self.main):
-            return None  # It may give every caller the same connection.
-        if self.main.dialect.is_async:
-            return relay.for_plain_code(self.main, keeps_connections=False)
-        return super().unpooled_engine()
+        # A creator of the application's may give every caller the same connection.
+        is_safe = not internals.has_own_creator(self.main)
+        return internals.with_new_pool(self.main, keeps_connections=False) if is_safe else None
 
     def new_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:
         bind = bind or self.engine

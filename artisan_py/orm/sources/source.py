@@ -60,7 +60,7 @@ class SessionSource:
         return internals.with_new_pool(engine.sync_engine, keeps_connections=False)
 
     def unpooled_engine(self) -> Engine | None:
-        """For plain code that keeps a connection, and must not take one from the application's pool."""
+        """For code that keeps a connection, and must not take one from the application's pool. It may be async."""
         return internals.with_new_pool(self.engine, keeps_connections=False)
 
     def new_session(self, bind: Engine | Connection | None = None, **options: Any) -> Session:

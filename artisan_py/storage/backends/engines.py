@@ -115,7 +115,7 @@ def own_identity(url: URL) -> object:
 
 def takes_the_short_way(engine: Engine) -> bool:
     """For an engine that only we use: whether its connections can be `OwnConnection`s. It is made fit for that."""
-    if engine.dialect.driver not in ("pysqlite", "psycopg") or not isinstance(engine.pool, NullPool):
+    if engine.dialect.driver not in ("pysqlite", "psycopg") or engine.dialect.is_async:
         return False
     if not _is_sqlite(engine.url):
         event.listen(engine.pool, "connect", _detect_pooler)
