@@ -1,5 +1,6 @@
 """Chains and batches that are being put together. Nothing is queued before `dispatch`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
     from artisan_py.queue.flows.bus import Bus
 
 T = TypeVar("T")
+Dispatched = TypeVar("Dispatched")
 
 _LONGEST_NAME = 1000
 
 
-class _Pending(laravel.Explained, Generic[T]):
+class _Pending(laravel.Explained, ABC, Generic[T, Dispatched]):
     queue: QueueName | None = None
     delay: Delay | None = NO_DELAY
     """Both as given to `dispatch`."""
@@ -53,8 +55,46 @@ class _Pending(laravel.Explained, Generic[T]):
         self.catch_callbacks.append(_callback(job, "catch"))
         return self
 
+    @abstractmethod
+    def dispatch(
+        self,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+        detached: bool = False,
+    ) -> Dispatched: ...
 
-class PendingChain(_Pending["Job | PendingBatch"]):
+    def dispatch_if(
+        self,
+        condition: object,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+        detached: bool = False,
+    ) -> Dispatched | None:
+        """`dispatch`, only when the condition is true. A function is called for its answer."""
+        if not is_met(condition, self):
+            return None
+        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
+
+    def dispatch_unless(
+        self,
+        condition: object,
+        *,
+        queue: QueueName | None = None,
+        delay: Delay | None = None,
+        session: "AnySession | None" = None,
+        detached: bool = False,
+    ) -> Dispatched | None:
+        """`dispatch`, only when the condition is false. A function is called for its answer."""
+        if is_met(condition, self):
+            return None
+        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
+
+
+class PendingChain(_Pending["Job | PendingBatch", int | None]):
     def __init__(self, bus: "Bus", jobs: "Iterable[Job | PendingBatch | None]") -> None:
         if isinstance(jobs, set | frozenset):
             raise DispatchError("A chain takes a list of jobs, not a set, which has no order.")
@@ -77,34 +117,6 @@ class PendingChain(_Pending["Job | PendingBatch"]):
 
     adispatch = bridge.async_form(dispatch)
 
-    def dispatch_if(
-        self,
-        condition: object,
-        *,
-        queue: QueueName | None = None,
-        delay: Delay | None = None,
-        session: "AnySession | None" = None,
-        detached: bool = False,
-    ) -> int | None:
-        """`dispatch`, only when the condition is true. A function is called for its answer."""
-        if not is_met(condition, self):
-            return None
-        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
-
-    def dispatch_unless(
-        self,
-        condition: object,
-        *,
-        queue: QueueName | None = None,
-        delay: Delay | None = None,
-        session: "AnySession | None" = None,
-        detached: bool = False,
-    ) -> int | None:
-        """`dispatch`, only when the condition is false. A function is called for its answer."""
-        if is_met(condition, self):
-            return None
-        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
-
 
 Member = Job | Sequence[Job | None] | PendingChain
 
@@ -121,7 +133,7 @@ class _Name(str):
         return self.batch
 
 
-class PendingBatch(_Pending[Member]):
+class PendingBatch(_Pending[Member, "Batch"]):
     def __init__(self, bus: "Bus", jobs: Iterable[Member | None]) -> None:
         super().__init__(bus, jobs)
         self.batch_name = ""
@@ -196,34 +208,6 @@ class PendingBatch(_Pending[Member]):
         return self._bus.dispatch_batch(self, joining.chosen(session, detached))
 
     adispatch = bridge.async_form(dispatch)
-
-    def dispatch_if(
-        self,
-        condition: object,
-        *,
-        queue: QueueName | None = None,
-        delay: Delay | None = None,
-        session: "AnySession | None" = None,
-        detached: bool = False,
-    ) -> "Batch | None":
-        """`dispatch`, only when the condition is true. A function is called for its answer."""
-        if not is_met(condition, self):
-            return None
-        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
-
-    def dispatch_unless(
-        self,
-        condition: object,
-        *,
-        queue: QueueName | None = None,
-        delay: Delay | None = None,
-        session: "AnySession | None" = None,
-        detached: bool = False,
-    ) -> "Batch | None":
-        """`dispatch`, only when the condition is false. A function is called for its answer."""
-        if is_met(condition, self):
-            return None
-        return self.dispatch(queue=queue, delay=delay, session=session, detached=detached)
 
 
 def without_none(jobs: Iterable[T | None]) -> Iterator[T]:
