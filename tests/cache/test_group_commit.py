@@ -7,7 +7,8 @@ import pytest
 
 from artisan_py.errors import CacheError, DatabaseUnavailableError
 from artisan_py.settings import Settings
-from artisan_py.storage.cache import expiry, group_commit
+from artisan_py.storage import group_commit
+from artisan_py.storage.cache import expiry
 
 
 @pytest.fixture

@@ -22,9 +22,16 @@ def is_in_block(session: Session) -> bool:
     return tracking.is_explicit(session)
 
 
-def commit(scope: JobScope, store: JobStore, record: Callable[[Transitions], None], *, is_one_statement: bool) -> None:
-    """With no writes in the queue's database to go with, the record gets a commit of its own, right after the job's."""
-    guard = CommitGuard.of(scope.opened_session)
+def commit(
+    scope: JobScope, store: JobStore, record: Callable[[Transitions], None], alone: Callable[..., None] | None
+) -> None:
+    """With no writes in the queue's database to go with, the record gets a commit of its own, right after the job's.
+
+    `alone` is a quicker way to write it, if nothing goes with it.
+    """
+    session = scope.opened_session
+    # A session that holds no model has nothing to expire.
+    guard = CommitGuard.of(session) if session and (session.in_transaction() or session.identity_map) else None
     is_recorded = guard is not None and guard.commit_step(record)
     # After a record that is stored already, these are from listeners that waited for its commit.
     parcels = list(scope.held or ())
@@ -36,7 +43,7 @@ def commit(scope: JobScope, store: JobStore, record: Callable[[Transitions], Non
             transitions.submit(parcels)
 
     if parcels or not is_recorded:
-        store.change(write, store.database.write_alone if is_one_statement and not parcels else None)
+        store.change(write, None if parcels else alone)
     if scope.held:
         del scope.held[: len(parcels)]
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import NoReturn
 
 from artisan_py import runtime
@@ -145,8 +146,9 @@ class Stretch:
             if also:
                 also(transitions)
 
+        alone = None if also else partial(journal.commit, is_one_statement=claim is run.claim)
         try:
-            checkpoints.commit(run, self.queue.store, record, is_one_statement=claim is run.claim and not also)
+            checkpoints.commit(run, self.queue.store, record, alone)
         except BaseException:
             self._known = None  # The commit may have got through, though its answer did not.
             raise

@@ -21,8 +21,8 @@ from sqlalchemy import (
 
 from artisan_py.storage.backends.statements import Prepared
 from artisan_py.storage.cache.expiry import ExpiringRows
-from artisan_py.storage.cache.group_commit import GroupCommit
 from artisan_py.storage.database import Database
+from artisan_py.storage.group_commit import GroupCommit
 
 COUNTER_RANGE = range(-(2**63), 2**63)
 

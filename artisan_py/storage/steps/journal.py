@@ -1,6 +1,6 @@
 """The steps that jobs have finished, or are suspended at."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from artisan_py.model.job import Claim
 from artisan_py.model.steps import Step
 from artisan_py.storage.backends.statements import ForJobs, Prepared, constant
 from artisan_py.storage.database import Database
+from artisan_py.storage.group_commit import GroupCommit
 from artisan_py.storage.jobs.settle import Settler
 
 _TYPES: dict[str, Any] = {"position": Integer, "wake_key": BigInteger, "event_token": BigInteger}
@@ -23,6 +24,7 @@ class Journal:
         self._jobs, self._steps = jobs, steps = database.tables.jobs, database.tables.job_steps
         self._write = ForJobs(database.backend, jobs.c.id, self._writing, "worker", started=Double, **_COLUMNS)
         self._mark = ForJobs(database.backend, jobs.c.id, self._marking, options=Text, resets=Integer)
+        self._commits = GroupCommit(database)
         self._forget = [
             ForJobs(database.backend, table.c.job_id, partial(_deleting, table))
             for table in (steps, database.tables.gathered_jobs)
@@ -37,6 +39,21 @@ class Journal:
         """In one statement, which also checks that the job is still this worker's and keeps it so."""
         if not self._write.ask(connection, [(claim.id, claim.started_at, *step)], worker_id)():
             raise ClaimLostError("The job was taken over, cancelled or cleared, so its step is rolled back.")
+
+    def commit(self, writing: Callable[[Connection], None], *, is_one_statement: bool) -> None:
+        """For a step that has nothing else to commit. Where writers take turns, a worker's jobs share the commit."""
+
+        def sparing_the_others(connection: Connection) -> ClaimLostError | None:
+            try:
+                writing(connection)
+            except ClaimLostError as error:
+                return error
+            return None
+
+        if not self._database.backend.has_one_writer:
+            (self._database.write_alone if is_one_statement else self._database.write_apart)(writing)
+        elif lost := self._commits.write_apart("", sparing_the_others, is_one_statement=is_one_statement):
+            raise lost
 
     def write_suspended(self, connection: Connection, steps: Sequence[tuple[Claim, Step]]) -> None:
         """For jobs that this transaction has just put back into the queue."""

@@ -78,13 +78,15 @@ class GroupCommit:
 
     def write(self, key: str, statement: Callable[[Connection], T]) -> T:
         """`Database.write` for one prepared statement, which locks the row `key`."""
-        return self._database.through_caller(statement, lambda _: self._write(key, statement), True)
+        return self._database.through_caller(statement, lambda _: self.write_apart(key, statement), True)
 
-    def _write(self, key: str, statement: Callable[[Connection], T]) -> T:
+    def write_apart(self, key: str, statement: Callable[[Connection], T], *, is_one_statement: bool = True) -> T:
+        """`write` from a caller that is in no transaction."""
+        by_itself = self._database.write_alone if is_one_statement else self._database.write_apart
         line = self._lines[os.getpid()]
         if not bridge.can_suspend() and line.alone.acquire(blocking=False):
             try:
-                return self._database.write_alone(statement)
+                return by_itself(statement)
             finally:
                 line.alone.release()
         write = _Write(key, statement)
@@ -98,7 +100,7 @@ class GroupCommit:
             raise
         if not has_ended:
             if line.leave(write):
-                return self._database.write_alone(statement)
+                return by_itself(statement)
             write.wait(None)
         if write.error:
             raise write.error
@@ -118,7 +120,7 @@ class GroupCommit:
         except BaseException as error:
             if not group:
                 line.give_up_leading()
-            cut_short = DatabaseUnavailableError("The commit that this cache write shared was interrupted.")
+            cut_short = DatabaseUnavailableError("The commit that this write shared was interrupted.")
             for write in group:
                 write.error = error if isinstance(error, Exception) else cut_short
             raise
