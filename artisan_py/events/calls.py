@@ -13,6 +13,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.events.dispatchable import ShouldDispatchAfterCommit
 from artisan_py.events.listener import Listener
 from artisan_py.events.registry import EventKey, Registration, event_name, is_wildcard
+from artisan_py.queue.steps.events import ShouldWakeJobs
 
 if TYPE_CHECKING:
     from artisan_py.container import Container
@@ -29,6 +30,7 @@ class Plan:
     calls: tuple[Call, ...]
     named: bool
     after_commit: bool
+    wakes_jobs: bool
     first_async: Listener | None
     name: str
     template: str | None
@@ -79,6 +81,7 @@ class Planner:
             calls=tuple(self._call(event, template, registration) for registration in registrations),
             named=isinstance(event, str),
             after_commit=isinstance(event, type) and issubclass(event, ShouldDispatchAfterCommit),
+            wakes_jobs=isinstance(event, type) and issubclass(event, ShouldWakeJobs),
             first_async=next((listener for listener in listeners if listener.is_async and not listener.queued), None),
             name=event_name(event),
             template=template,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
-from artisan_py import bridge, tracing
+from artisan_py import bridge, runtime, tracing
 from artisan_py.errors import DispatchError
 from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
 from artisan_py.events.deferral import Deferral, HeldEvent
@@ -191,6 +191,8 @@ class Dispatcher:
     ) -> list[Any]:
         if plan.first_async is not None:
             plan.refuse_to_block_the_loop(_USE_ADISPATCH)
+        if plan.wakes_jobs:
+            run = self._waking_jobs(plan, run, event)
         if plan.after_commit:
             self._after_commit(functools.partial(self._send_committed, plan, run, event), event)
             return []
@@ -199,6 +201,21 @@ class Dispatcher:
         if tracing.tracer and plan.calls:
             return plan.run_traced(tracing.tracer, run, payload if plan.named else event)
         return run(plan, payload if plan.named else event)
+
+    def _waking_jobs(
+        self, plan: Plan, run: Callable[[Plan, object], list[Any]], event: Any
+    ) -> Callable[[Plan, object], list[Any]]:
+        """The event is stored in the caller's transaction, even if its listeners wait. A fake must see it first."""
+
+        def store_and_run(plan: Plan, subject: object) -> list[Any]:
+            store(event)
+            return run(plan, subject)
+
+        store = runtime.application().queue.receiver.store_event
+        if self.interceptors:
+            return store_and_run
+        store(event)
+        return run
 
     def _send_committed(self, plan: Plan, run: Callable[[Plan, object], list[Any]], event: object) -> None:
         if self._is_intercepted(event, ()):

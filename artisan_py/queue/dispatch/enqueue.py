@@ -18,6 +18,7 @@ from artisan_py.queue.dispatch.holds import Hold, Holds
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver
 from artisan_py.queue.dispatch.submission import Submission
 from artisan_py.queue.status import JobStatus
+from artisan_py.queue.steps.events import ShouldWakeJobs, to_store
 from artisan_py.storage.jobs.transitions import Transitions
 
 T = TypeVar("T")
@@ -40,6 +41,14 @@ class DatabaseReceiver(Receiver):
         if submission.session is None and not composer.references.sessions and joining.is_in_none():
             return self._commit(parcel)
         return self.queue.sessions.in_turn(self._place, parcel, submission.session, composer.references.sessions)
+
+    def store_event(self, event: ShouldWakeJobs) -> None:
+        subtasks.as_owner(self._store_event, event)
+
+    def _store_event(self, event: ShouldWakeJobs) -> None:
+        references = self.composer().references
+        parcel = Parcel((), is_flow=True, event=to_store(event, references))
+        self.queue.sessions.in_turn(self._place, parcel, None, references.sessions)
 
     def _place(self, parcel: Parcel, session: Any, carried: Any) -> Receipt:
         sessions, database, scope = self.queue.sessions, self.queue.store.database, job_scope.get()
@@ -80,6 +89,8 @@ class DatabaseReceiver(Receiver):
             receipt = self._insert(parcel, transitions)
             work.carries_jobs = True
             work.before_commit.add(store.ring)
+            if transitions.undelivered:
+                work.when_committed.append((work.depth, transitions.wake_workers))
             if caller.implicit:
                 work.note_implicit_job(_describe(parcel))
             return receipt, transitions
@@ -163,7 +174,7 @@ class DatabaseReceiver(Receiver):
         return self._holds.find(key)
 
     def find(self, job_id: int) -> JobStatus | None:
-        if (parcel := self.held(job_id)) is None:
+        if (parcel := self.held(job_id)) is None or parcel.event:
             return super().find(job_id)
         job = next(iter(parcel.chunks))[0]
         state: Any = "cancelled" if parcel.is_cancelled else "waiting"
@@ -223,6 +234,8 @@ class _Unwritten:
 
 
 def _describe(parcel: Parcel) -> str:
+    if parcel.event:
+        return "an event that wakes jobs"
     if parcel.batch_id:
         return "a batch" if parcel.batch_options else "jobs for a batch"
     return "a chain" if parcel.is_flow else display_name(parcel.only.name) if parcel.only else "a bulk of jobs"

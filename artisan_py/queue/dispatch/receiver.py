@@ -19,6 +19,7 @@ from artisan_py.storage.jobs.transitions import Transitions
 if TYPE_CHECKING:
     from artisan_py.queue.flows.batch import Batch
     from artisan_py.queue.manager import QueueManager
+    from artisan_py.queue.steps.events import ShouldWakeJobs
 
 T = TypeVar("T")
 
@@ -52,6 +53,9 @@ class Receiver(ABC):
             if caller is None or caller.is_a_job:
                 stand_down()
             return self.queue.sync.run_or_raise(row, caller).result
+
+    def store_event(self, event: "ShouldWakeJobs") -> None:  # noqa: B027
+        """For the jobs that wait for it. One that runs at once cannot wait."""
 
     def in_callers(self, operation: Callable[[Connection], T], session: Any = None) -> T | None:
         """Run it in the caller's transaction on `store`, which alone can see what it has dispatched so far."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import CTE, Connection, Integer, Text, bindparam, cast, null, select, union_all
 
 from artisan_py.model.job import ALL_QUEUES
+from artisan_py.model.steps import SUSPENDED
 from artisan_py.storage.backends.statements import Prepared, constant, first
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs import refused
@@ -48,7 +49,9 @@ class Forecaster:
         has_refused = select(jobs.c.id).where(refused.is_pausing(database, names.c.name)).correlate(names).exists()
         # Or by one that waits for its rate limit, which is as good as delayed.
         has_limited = select(jobs.c.id).where(jobs.c.limit_line.is_not(None), jobs.c.available_at > now)
-        has_limited = has_limited.where(jobs.c.queue == names.c.name, jobs.c.waiting_for.is_not(None)).correlate(names)
+        has_limited = has_limited.where(
+            jobs.c.queue == names.c.name, jobs.c.waiting_for.not_like(f"{SUSPENDED}%")
+        ).correlate(names)
         is_stuck = has_refused | has_limited.order_by(jobs.c.limit_line).limit(1).scalar_subquery().is_not(None)
         waiting = waiting.where(select(jobs.c.id).where(database.is_running()).exists() | ~is_stuck)
         alive = select(workers.c.id)

@@ -22,6 +22,7 @@ from sqlalchemy import (
     update,
 )
 
+from artisan_py.model.steps import SUSPENDED
 from artisan_py.storage.backends.statements import ForJobs, ForRows, Prepared, constant, first
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import CLAIMABLE, State
@@ -104,7 +105,7 @@ class LimitLines:
         lines = lines.union_all(select(first(number, number > lines.c.line)).where(lines.c.line.is_not(None)))
         parked = self._members(lines.c.line, State.LIMITED).limit(constant(1)).scalar_subquery()
         member = self._member
-        is_on_its_way = (member.c.available_at <= self._now) | member.c.waiting_for.is_not(None)
+        is_on_its_way = (member.c.available_at <= self._now) | member.c.waiting_for.not_like(f"{SUSPENDED}%")
         awake = (self._members(lines.c.line, state).where(is_on_its_way).limit(constant(1)) for state in CLAIMABLE)
         is_stalled = and_(parked.is_not(None), *(one.scalar_subquery().is_(None) for one in awake))
         return select(lines.c.line, is_stalled).where(lines.c.line.is_not(None)).limit(constant(_LINES_PER_ROUND))

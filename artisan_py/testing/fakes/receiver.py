@@ -45,6 +45,10 @@ class FakeReceiver(Receiver):
             fake.record(entry)
         return None
 
+    def store_event(self, event: Any) -> None:
+        if not _is_all_fake():
+            self.queue.real_receiver.store_event(event)
+
     def composer(self) -> Composer:
         return Composer(self.queue.preparer, References(cast(SessionSource, _AnyDatabase())))
 
