@@ -78,6 +78,7 @@ class JobPages:
             reasons=monitor.explain(job, workers),
             is_orphan=job.state == "running" and (worker is None or worker.condition == "dead"),
             result=_shown_result(job.result),
+            steps=monitor.jobs.steps(job),
             attempts=monitor.jobs.attempts(job),
             tree=monitor.jobs.tree(job),
         )

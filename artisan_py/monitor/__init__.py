@@ -5,6 +5,7 @@ from functools import partial
 from artisan_py.monitor.explain import explain
 from artisan_py.monitor.jobs import Jobs
 from artisan_py.monitor.queues import Queues
+from artisan_py.monitor.steps import ListedStep as ListedStep
 from artisan_py.monitor.workers import workers
 from artisan_py.monitor.write_lock import write_lock
 from artisan_py.queue.flows.stored_batches import StoredBatches

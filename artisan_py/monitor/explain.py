@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from artisan_py.model.guards import Guards
 from artisan_py.model.states import QUEUED
+from artisan_py.monitor.steps import suspension_of
 from artisan_py.monitor.workers import Worker
 from artisan_py.monitor.write_lock import WriteLock
 from artisan_py.storage.database import Database
@@ -36,7 +37,10 @@ def explain(
         return list(_lost_worker(job, workers))
     if job.state not in QUEUED:
         return []
-    reasons = [*(_refusal(job) or _delay(job)), *_keys(database, job)]
+    if step := suspension_of(database, job):
+        reasons = [Reason(f"It is suspended at the step [{step.name}], and waits for {step.waits_for}.", step.jobs)]
+    else:
+        reasons = [*(_refusal(job) or _delay(job)), *_keys(database, job)]
     name = shlex.quote(job.queue)
     if is_paused(job.queue):
         if is_paused("*"):

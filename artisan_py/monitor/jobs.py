@@ -4,6 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from artisan_py import context
+from artisan_py.monitor.steps import steps_of
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import failures, listing
 from artisan_py.storage.reports.batches import BatchList
@@ -34,6 +35,7 @@ class Jobs:
         self.last_message = partial(failures.last_message, database)
         self.held_keys, self.key_lines = partial(held_keys, database), partial(key_lines, database)
         self.attempts, self.tree = partial(attempts_of, database), partial(tree_of, database)
+        self.steps = partial(steps_of, database)
         self.batch, self.batches = batches.committed, batches.page
 
     def find(self, job_id: int) -> StoredJob | None:

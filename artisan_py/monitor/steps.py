@@ -1,9 +1,11 @@
 """A job's steps, and what it is suspended for."""
 
+import json
 from typing import NamedTuple
 
 from artisan_py import payload
 from artisan_py.model import records
+from artisan_py.model.states import QUEUED
 from artisan_py.model.steps import SUSPENDED, Step, Value
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports.job import StoredJob
@@ -19,22 +21,27 @@ class ListedStep(NamedTuple):
     finished_at: float | None
     result: object
     """As plain JSON values."""
-    hidden: str | None
-    """Why the result is not shown."""
+    note: str | None
+    """Why there is no result to show."""
     error: str | None
     waits_for: str | None
     jobs: tuple[int, ...]
     """The first of the gathered jobs that it waits for."""
+
+    @property
+    def result_text(self) -> str:
+        return json.dumps(self.result, ensure_ascii=False)
 
 
 def steps_of(database: Database, job: StoredJob) -> list[ListedStep]:
     """The last 200, oldest first."""
     listed = []
     for step, is_large in last_steps(database, job.id):
-        result, hidden = (None, "too large to show") if is_large else _result(step)
-        waits_for, jobs = _wait(database, job, step) if step.finished_at is None else (None, ())
+        result, note = (None, "The result is too large to show.") if is_large else _result(step)
+        is_waiting = step.finished_at is None and job.state in QUEUED
+        waits_for, jobs = _wait(database, job, step) if is_waiting else (None, ())
         about = step.position + 1, step.name, step.kind, step.started_at, step.finished_at
-        listed.append(ListedStep(*about, result, hidden, step.error, waits_for, jobs))
+        listed.append(ListedStep(*about, result, note, step.error, waits_for, jobs))
     return listed
 
 
@@ -48,8 +55,10 @@ def _result(step: Step) -> tuple[object, str | None]:
     try:
         stored = Value.load(step.result) if step.result else Value(False, "null")
     except records.UNREADABLE:
-        return None, "corrupt"
-    return (None, "encrypted") if stored.encrypted else (payload.describe(stored.value), None)
+        return None, "The result is corrupt."
+    if step.kind == "wait_for" and step.finished_at and step.event_token is None:
+        return None, "It timed out."
+    return (None, "The result is encrypted.") if stored.encrypted else (payload.describe(stored.value), None)
 
 
 def _wait(database: Database, job: StoredJob, step: Step) -> tuple[str, tuple[int, ...]]:

@@ -87,7 +87,7 @@ def show(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job's id.
     job = jobs.find(job_id)
     if job is None:
         raise ArtisanError(f"No job has the ID [{job_id}]. One that has ended is kept for QUEUE_HISTORY hours.")
-    sheet = job_sheet(job, jobs.key_lines(job), jobs.attempts(job), jobs.tree(job))
+    sheet = job_sheet(job, jobs.key_lines(job), jobs.attempts(job), jobs.tree(job), jobs.steps(job))
     if as_json:
         terminal.json_output(sheet)
     else:

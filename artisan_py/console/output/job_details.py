@@ -7,7 +7,7 @@ from typing import Any
 from artisan_py import payload
 from artisan_py.console.output import terminal
 from artisan_py.console.queue_arguments import as_datetime, local_time
-from artisan_py.monitor import Attempt, KeyLine, Node, StoredJob
+from artisan_py.monitor import Attempt, KeyLine, ListedStep, Node, StoredJob
 from artisan_py.wording import duration
 
 _TIMES = ("created_at", "available_at", "started_at", "failed_at", "ended_at", "retry_until")
@@ -15,7 +15,9 @@ _PLAIN = ("queue", "state", "attempts", "exceptions", "crashes", "batch_id", "ch
 _BLOCKS = ("options", "payload", "result", "result_not_kept", "error", "traceback")
 
 
-def job_sheet(job: StoredJob, keys: list[KeyLine], attempts: list[Attempt], tree: list[Node]) -> dict[str, Any]:
+def job_sheet(
+    job: StoredJob, keys: list[KeyLine], attempts: list[Attempt], tree: list[Node], steps: list[ListedStep]
+) -> dict[str, Any]:
     options, progress, result = _parsed(job.options), _parsed(job.progress), _parsed(job.result)
     encrypted = isinstance(options, dict) and "encrypted" in options
     sheet: dict[str, Any] = {"id": job.id, "class": job.name, "payload": None, "progress": None, "result": None}
@@ -40,6 +42,10 @@ def job_sheet(job: StoredJob, keys: list[KeyLine], attempts: list[Attempt], tree
     sheet["attempt_log"] = [
         one._asdict() | {"started_at": as_datetime(one.started_at), "ended_at": as_datetime(one.ended_at)}
         for one in attempts
+    ]
+    sheet["steps"] = [
+        one._asdict() | {"started_at": as_datetime(one.started_at), "finished_at": as_datetime(one.finished_at)}
+        for one in steps
     ]
     holders = [{"key": key.label, "held_by": [one if one > 0 else None for one in key.holders]} for key in keys]
     return sheet | {"encrypted": encrypted, "options": options, "keys": [key for key in holders if key["held_by"]]}
@@ -66,9 +72,31 @@ def print_sheet(sheet: dict[str, Any]) -> None:
             text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
             terminal.line(f"\n  {_title(name)}", color="bold")
             terminal.line("    " + text.rstrip().replace("\n", "\n    "))
+    _print_steps(sheet["steps"])
     _print_attempts(sheet["attempt_log"])
     _print_tree([Node(**node) for node in sheet["tree"]])
     terminal.line()
+
+
+def _print_steps(steps: list[dict[str, Any]]) -> None:
+    if steps:
+        terminal.line("\n  Steps", color="bold")
+    for step in steps:
+        started, finished = step["started_at"], step["finished_at"]
+        took = f"took {duration((finished - started).total_seconds())}" if finished else "not finished"
+        about = f"{step['number']}. {step['name']} ({step['kind']})"
+        terminal.line(terminal.clean(f"    {local_time(started)}  {about} {took}"))
+        if note := _note_on(step):
+            terminal.line(terminal.clean("      " + note.partition("\n")[0][:200]), color="gray")
+
+
+def _note_on(step: dict[str, Any]) -> str | None:
+    if step["waits_for"]:
+        return f"waits for {step['waits_for']}"
+    if step["result"] is not None:
+        return json.dumps(step["result"], ensure_ascii=False)
+    note: str | None = step["error"] or step["note"]
+    return note
 
 
 def _print_attempts(attempts: list[dict[str, Any]]) -> None:
