@@ -28,7 +28,9 @@ from tests.support.projects import ProjectFolder
 from tests.support.waiting import wait_until
 
 # The database's own errors cost a try if the worker does not see the outage too.
-MAY_FAIL_A_JOB = re.compile(r"JobCrashedError|.*(statement timeout|read-only transaction)", re.DOTALL)
+MAY_FAIL_A_JOB = re.compile(
+    r"JobCrashedError|.*(failed with JobCrashedError|statement timeout|read-only transaction)", re.DOTALL
+)
 
 
 def column(statement):
@@ -63,6 +65,7 @@ def work_under_faults(app, fleet, producer, options):
         wait(lambda: backlog(app) < max(3 * options.jobs / options.faults, 100), 120)
         producer.dispatch_until(options.jobs * (fault + 1) / options.faults)
         wait(lambda: running(app) or not backlog(app), 120)
+        producer.approve_some()
         fleet.strike(lightly=time.monotonic() - started > 60 * options.minutes * (fault + 1) / options.faults)
         if (fault + 1) % 100 == 0:
             print(f"  {time.strftime('%X')} {fault + 1} faults", flush=True)
@@ -92,6 +95,7 @@ def findings_in_traces(jobs, producer):
     return {
         "each child ran once, for the run of its parent that committed": wrong("parent"),
         "each gathered task kept its own fate": wrong("gather"),
+        "each step wrote once, and each waiter got the event that was committed": wrong("steps"),
         "no child of a timed-out or cancelled job": wrong("hang"),
         "no row of a timed-out or cancelled job": sorted(runs.keys() & producer.parts["hang"].keys()),
         "no argument left out in a deploy": wrong("release"),
@@ -113,6 +117,7 @@ def findings(app, project, jobs, fleet, producer, failures):
     leftovers = [
         select(table.c[0]) for table in (tables.job_keys, tables.job_links, tables.held_jobs, tables.queue_workers)
     ]
+    leftovers += [select(tables.gathered_jobs.c.child_id), select(tables.wake_events.c.id).filter_by(is_new=True)]
     if app.database.backend.spans_hosts:
         leftovers.append(text("SELECT pid FROM pg_locks WHERE locktype IN ('advisory', 'transactionid')"))
     return {

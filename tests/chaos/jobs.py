@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from artisan_py import DB, Job, ShouldBeUnique, WithoutOverlapping
+from artisan_py import DB, Dispatchable, Job, ShouldBeUnique, ShouldWakeJobs, Steps, WithoutOverlapping
 
 
 class Base(DeclarativeBase):
@@ -205,3 +205,68 @@ class HangAsync(Hang):
     async def handle(self):
         self.begin()
         await asyncio.sleep(3600)
+
+
+@dataclass
+class Approved(Dispatchable, ShouldWakeJobs):
+    number: int
+    by: str
+
+    def wake_id(self):
+        return self.number
+
+
+def leave(number, part, seconds=0):
+    time.sleep(seconds)
+    DB.session().add(Trace(number=number, part=part))
+    return part
+
+
+@dataclass
+class Approve(Write):
+    """Its event races with the suspension of the job that waits for it, and that of its first try is rolled back."""
+
+    awaited: int = 0
+    tries = 3
+
+    def handle(self):
+        super().handle()
+        Approved(self.awaited, "a failed try" if self.attempts() == 1 else "a job").dispatch()
+        if self.attempts() == 1:
+            raise ValueError("The first try always fails.")
+
+
+@dataclass
+class Part(Job):
+    number: int
+    part: str
+
+    def handle(self):
+        return leave(self.number, self.part)
+
+
+@dataclass
+class WithSteps(Write):
+    """No wait has a timeout, so a waiter that is lost keeps the queue from draining."""
+
+    def handle(self, steps: Steps):
+        with witnessed(f"job-{self.number}"):
+            steps.run("write", leave, self.number, "first step", self.seconds)
+            steps.run("dispatch", Part(self.number, "child of a step").dispatch)
+            approval = steps.wait_for(Approved, self.number)
+            parts = steps.gather("parts", [Part(self.number, f"part {part}") for part in range(3)])
+            steps.sleep("pause", self.seconds)
+            steps.run("last", leave, self.number, f"{', '.join(parts)}, approved by {approval.by}")
+            DB.session().add(Row(number=self.number))
+
+
+class WithAsyncSteps(WithSteps):
+    async def handle(self, steps: Steps):
+        with witnessed(f"job-{self.number}"):
+            await steps.arun("write", leave, self.number, "first step")
+            await steps.arun("dispatch", Part(self.number, "child of a step").adispatch)
+            approval = await steps.await_for(Approved, self.number)
+            parts = await steps.agather("parts", [Part(self.number, f"part {part}") for part in range(3)])
+            await steps.asleep("pause", self.seconds)
+            await steps.arun("last", leave, self.number, f"{', '.join(parts)}, approved by {approval.by}")
+            DB.session().add(Row(number=self.number))

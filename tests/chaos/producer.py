@@ -17,16 +17,17 @@ WEIGHTS = {
     "gather": 4,
     "release": 6,
     "hang": 1,
+    "steps": 5,
 }
 
 
 class Producer:
     def __init__(self, jobs, folder, random, has_one_writer):
         self._jobs, self._folder, self._random, self._has_one_writer = jobs, folder, random, has_one_writer
-        self._to_cancel = {}
+        self._to_cancel, self._to_approve = {}, []
         self.count = 0
         self.increments = 0
-        self.parts = {"parent": {}, "gather": {}, "hang": {}, "release": {}}
+        self.parts = {"parent": {}, "gather": {}, "hang": {}, "release": {}, "steps": {}}
         """The traces that each job of a kind must leave, by its number."""
         self.doomed = {}
         """The exception that each hung job must fail with, by its id."""
@@ -51,6 +52,13 @@ class Producer:
         for number in list(self._to_cancel):
             if (self._folder / f"witness/hung-{number}").exists():
                 Queue.cancel(self._to_cancel.pop(number))
+
+    def approve_some(self):
+        """From outside a job, each in a transaction of its own."""
+        while self._to_approve:
+            with DB.transaction():
+                self._jobs.Approved(self._to_approve[-1], "the producer").dispatch()
+            self._to_approve.pop()
 
     def _dispatch_plain(self):
         plain = [self._jobs.Write, self._jobs.WriteEarly, self._jobs.WriteAsync, self._jobs.WriteAtSecondTry]
@@ -79,6 +87,16 @@ class Producer:
         self._job(self._jobs.Gather, raising).dispatch()
         kept = {0, 1, 2} - {raising}
         self.parts["gather"][self.count] = [f"{what} {task}" for task in kept for what in ("task", "child of task")]
+
+    def _dispatch_steps(self):
+        self._job(self._random.choice([self._jobs.WithSteps, self._jobs.WithAsyncSteps])).dispatch()
+        number, by = self.count, self._random.choice(["a job", "the producer"])
+        if by == "a job":
+            self._job(self._jobs.Approve, number).dispatch()
+        else:
+            self._to_approve.append(number)
+        parts = [f"part {part}" for part in range(3)]
+        self.parts["steps"][number] = ["first step", "child of a step", *parts, f"{', '.join(parts)}, approved by {by}"]
 
     def _dispatch_release(self):
         release = self._release

@@ -68,3 +68,5 @@ def test_the_demo(sample_app):
     turns = [f"{job}Note {what}" for job in ("Trim", "Capitalize", "Sign") for what in ("starts", "ends")]
     assert [line.removeprefix("Holiday: ") for line in lines if line.startswith("Holiday: ")] == turns
     assert "Holiday now reads: 'My holiday list (checked)'" in lines
+    resumed = ['mail: Please archive "Draft" within a week', "6.", 'mail: Thank you for archiving "Draft"']
+    assert [stage for line in lines for stage in resumed if line.startswith(stage)] == resumed

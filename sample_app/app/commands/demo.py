@@ -2,13 +2,15 @@ from artisan_py import DB, Artisan, Cache, Queue
 
 from app.events.note_archived import NoteArchived
 from app.jobs.edit_note import CapitalizeNote, SignNote, TrimNote
+from app.jobs.watch_note import WatchNote
 from app.models.note import Note
 
 
 def demo() -> None:
-    """Archive a note and follow its event through the queue, then let jobs take turns on two notes."""
+    """Follow an event through the queue, let jobs take turns on two notes, and resume a job with an event."""
     archive_a_note()
     edit_two_notes()
+    watch_a_note()
 
 
 def archive_a_note() -> None:
@@ -41,3 +43,20 @@ def edit_two_notes() -> None:
     Artisan.call("queue:work --queue=edits --concurrency=6 --stop-when-empty")
     for note in notes:
         print(f"  {note.title} now reads: {Note.first_or_create(title=note.title).body!r}")
+
+
+def watch_a_note() -> None:
+    print("\n5. Suspended: a job with steps asks for a note to be archived, and waits for that event without a worker.")
+    with DB.transaction() as session:
+        session.add(note := Note(title="Draft"))
+        WatchNote(note).dispatch()
+    Artisan.call("queue:work --queue=watches --stop-when-empty")
+    print(Artisan.output(), end="")
+
+    print("\n6. Resumed: the event wakes the job, which goes on behind its last step and does not ask again.")
+    with DB.transaction() as session:
+        session.add(note)
+        note.archived = True
+        NoteArchived.dispatch(note)
+    Artisan.call("queue:work --queue=watches,reminders --stop-when-empty")
+    print(Artisan.output(), end="")
