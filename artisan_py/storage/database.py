@@ -44,7 +44,7 @@ class Database:
 
         `sign_in` is the application's way to connect, which outranks the URL.
         """
-        self.url, self.tables, self._sign_in = url, Tables(prefix), sign_in
+        self.url, self.tables, self._sign_in = url, Tables(prefix, url.get_backend_name()), sign_in
         self.backend = backend_for(url, self.tables)
         self.now = self.backend.now
         self.in_memory = urls.is_in_memory(url)

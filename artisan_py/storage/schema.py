@@ -90,8 +90,8 @@ def _job_description() -> list[Column[Any]]:
 
 
 class Tables:
-    def __init__(self, prefix: str = "") -> None:
-        self.prefix = prefix
+    def __init__(self, prefix: str = "", dialect: str | None = None) -> None:
+        self.prefix, self._dialect = prefix, dialect
         self.schema: str | None = None
         self.metadata = MetaData()
         self.version_table = prefix + VERSION_TABLE
@@ -366,6 +366,6 @@ class Tables:
         return Table(self.prefix + name, self.metadata, *columns, **options)
 
     def _index(self, table: Table, purpose: str, *columns: Any, where: str | None = None) -> None:
-        options = ddl.only_where(where) if where else {}
+        options = ddl.only_where(where, self._dialect) if where else {}
         parts = (table.c[one] if isinstance(one, str) else one for one in columns)
         Index(f"{table.name}_{purpose}_index", *parts, **options)

@@ -8,6 +8,6 @@ JOB_ID = BigInteger().with_variant(Integer, "sqlite")
 NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 
-def only_where(condition: str) -> dict[str, Any]:
-    """The options of a partial index."""
-    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+def only_where(condition: str, dialect: str | None = None) -> dict[str, Any]:
+    """The options of a partial index, for one dialect or for all. SQLAlchemy imports each that they name."""
+    return {f"{name}_where": text(condition) for name in ("sqlite", "postgresql") if dialect in (name, None)}
