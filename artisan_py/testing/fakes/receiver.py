@@ -142,6 +142,8 @@ class _AnyDatabase:
 
 def _options(submission: Submission, row: NewJob) -> dict[str, object]:
     options: dict[str, object] = {"delay": submission.delay} if submission.delay else {}
+    if submission.priority is not None:
+        options["priority"] = submission.priority
     # A chain's queue is only for the links that name none.
     if submission.queue is not None and queue_name(submission.queue) == row.queue:
         options["queue"] = submission.queue

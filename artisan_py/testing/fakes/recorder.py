@@ -35,7 +35,7 @@ class Recorded:
     """The links after it."""
     is_sync: bool = False
     options: Mapping[str, object] = field(default_factory=dict)
-    """The `queue` and `delay` that its dispatch was given."""
+    """The `queue`, `delay` and `priority` that its dispatch was given."""
     id: int = field(default_factory=_ids.__next__)
 
     def passes(self, check: Check) -> bool:

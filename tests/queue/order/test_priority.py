@@ -241,10 +241,10 @@ def test_a_priority_that_is_no_whole_number_is_refused(value):
 
 
 @pytest.mark.only("sqlite")
-def test_a_fake_takes_it_and_sync_runs_the_job(boot):
+def test_a_fake_shows_it_and_sync_runs_the_job(boot):
     with Queue.fake() as fake:
         Plain("").dispatch(priority=3)
-        fake.assert_pushed(Plain)
+        fake.assert_pushed(Plain, lambda job: job.priority == 3)
     boot(queue_connection="sync")
     Plain("alone").dispatch(priority=3)
     Bus.batch([Task("a", -1), Task("b", 1)]).dispatch()
