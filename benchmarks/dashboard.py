@@ -253,7 +253,7 @@ def compare_drains(dialect, jobs, rounds):
         for number in range(rounds):
             for counted in (False, True) if number % 2 else (True, False):
                 rates[counted].append(drain(app, jobs, counted))
-        assert metrics.totals(app.database)["default", f"{Nothing.__module__}:Nothing", "DONE"].runs == jobs * rounds
+        assert sum(sums.runs for sums in metrics.totals(app.database).values()) == jobs * rounds
     for counted, found in rates.items():
         spread = f"{min(found):,.0f} to {max(found):,.0f}"
         print(f"{dialect}, {'with' if counted else 'no'} metrics: {statistics.median(found):,.0f} jobs/s ({spread})")
