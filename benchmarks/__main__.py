@@ -22,9 +22,10 @@ def by_name(*scenarios: Scenario) -> dict[str, Scenario]:
 
 
 USUAL = by_name(
-    *(real.real, throughput.empty, throughput.dispatch, features.features, features.statements),
-    *(steps.steps, backlog.fairness, calls.calls, delays.wake, delays.commands),
-    *(resources.history, backlog.open_transaction, steps.suspended),
+    # Those of docs/performance.md come first, since an interrupted run prints what it has.
+    *(real.real, throughput.empty, steps.steps, calls.calls, delays.wake),
+    *(delays.commands, features.features, features.statements, backlog.fairness, backlog.open_transaction),
+    *(steps.suspended, resources.history, throughput.dispatch),
 )
 ON_REQUEST = by_name(backlog.backlog, sharing.sleepers, sharing.one_key, delays.crash, resources.memory)
 SCENARIOS = USUAL | ON_REQUEST

@@ -9,6 +9,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
+import psycopg
+
 from benchmarks import interpreters
 from benchmarks.contenders import OURS, Contender
 from benchmarks.databases import CountingDatabase, Database, PostgresDatabase, SqliteDatabase
@@ -30,11 +32,15 @@ class Bench:
     peers_used: set[str] = field(default_factory=set)
     problems: list[str] = field(default_factory=list)
     host: Host = field(default_factory=Host)
+    postgres_version: str | None = None
     _stages: dict[Hashable, tuple[Stage, ExitStack]] = field(default_factory=dict)
 
     @cached_property
     def postgres(self) -> PostgresServer:
-        return self.cleanup.enter_context(PostgresServer())
+        server = self.cleanup.enter_context(PostgresServer("fsync=on", "synchronous_commit=on"))
+        with psycopg.connect(server.url) as connection:
+            self.postgres_version = connection.execute("SHOW server_version").fetchone()[0].split()[0]
+        return server
 
     @cached_property
     def _counting_postgres(self) -> PostgresServer:

@@ -3,7 +3,7 @@
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +80,8 @@ class PostgresDatabase:
     def close(self) -> None:
         for connection in (self._connection, *self._others):
             connection.close()
-        self._administer(f'DROP DATABASE "{self._name}" WITH (FORCE)')
+        with suppress(psycopg.OperationalError):  # Ctrl-C reaches the server too.
+            self._administer(f'DROP DATABASE "{self._name}" WITH (FORCE)')
 
     def _administer(self, sql: str) -> None:
         with psycopg.connect(self._server_url, autocommit=True) as connection:

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
-import psycopg
 
 from benchmarks import host
 from benchmarks.bench import Bench
@@ -78,13 +77,10 @@ def _settings(bench: Bench) -> Iterator[str]:
 def _versions(bench: Bench) -> str:
     software = [f"Python {platform.python_version()}", versions(sys.executable, "SQLAlchemy", "psycopg")]
     software.append(f"SQLite {sqlite3.sqlite_version}")
-    if "postgres" in vars(bench):
-        with psycopg.connect(bench.postgres.url) as connection:
-            version, fsync, commit = (
-                connection.execute(f"SHOW {name}").fetchone()[0].split()[0]
-                for name in ("server_version", "fsync", "synchronous_commit")
-            )
-        software.append(f"Postgres {version} on the same machine (`fsync={fsync}`, `synchronous_commit={commit}`)")
+    if bench.postgres_version:
+        software.append(
+            f"Postgres {bench.postgres_version} on the same machine, with `fsync` and `synchronous_commit` on"
+        )
     drivers = ("asyncpg", "uvloop") if "PgQueuer" in bench.peers_used else ()
     peers = f" Peers: {versions(PEERS_PYTHON, *sorted(bench.peers_used), *drivers)}." if bench.peers_used else ""
     return f"Versions: {', '.join(software)}.{peers}"

@@ -18,7 +18,7 @@ _RUNS_OF_A_COMMAND = 2
 
 def wake(bench: Bench) -> Iterator[Row]:
     """From dispatch to start, with an idle worker."""
-    count = bench.size(10, least=4)
+    count = bench.size(8, least=4)
 
     def measure(dialect: str, contender: Contender) -> float:
         with bench.stage(dialect, contender) as stage:

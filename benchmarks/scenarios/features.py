@@ -25,7 +25,7 @@ def features(bench: Bench) -> Iterator[Row]:
     """Empty jobs with a key, uniqueness, a limit, a result, a batch, chains or a listener; failing; calling Cache."""
 
     def measure(dialect: str, ours: Contender, job: str) -> Rate:
-        count = 5 * bench.size((1_000 if ours is ASYNC else 300) // (2 if job in _SLOW else 1))
+        count = 5 * bench.size((800 if ours is ASYNC else 200) // (2 if job in _SLOW else 1))
         with bench.stage(dialect, ours.given(HEARS_JOBS="1") if job == "Heard" else ours) as stage:
             stage.stand_by()
             failed = stage.count("failed_jobs")

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import psutil
 
@@ -63,4 +64,6 @@ def _processes(stage: Stage) -> list[psutil.Process]:
 
 
 def _processor_seconds(processes: list[psutil.Process]) -> float:
-    return sum(times.user + times.system for times in (process.cpu_times() for process in processes))
+    """From Linux's scheduler, since `cpu_times` counts in hundredths."""
+    threads = (file for process in processes for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+    return sum(int(file.read_text().split()[0]) for file in threads) / 1e9

@@ -7,15 +7,15 @@ from artisan_py.storage.schema import Tables
 from benchmarks.bench import Bench
 from benchmarks.contenders import DBOS, OURS, Contender
 from benchmarks.databases import TITLES
-from benchmarks.results import Row, at_least, at_most
+from benchmarks.results import Row, at_least, at_most, under
 from benchmarks.scenarios.delays import median_delay
 from benchmarks.scenarios.resources import idle_share
 from benchmarks.stage import Stage
 
 
 def steps(bench: Bench) -> Iterator[Row]:
-    """One job of 1,000 steps, and 150 jobs of five, beside DBOS."""
-    long, many = bench.size(1_000), bench.size(150)
+    """One job of 1,000 steps, and 100 jobs of five, beside DBOS."""
+    long, many = bench.size(1_000), bench.size(100)
     shapes = {"ManySteps": (1, long, f"one job of {long:,} steps"), "FiveSteps": (many, 5, "jobs of five steps")}
 
     def measure(dialect: str, contender: Contender, job: str) -> float:
@@ -42,15 +42,15 @@ def suspended(bench: Bench) -> Iterator[Row]:
             if not stage.is_prepared:
                 _suspend(stage, few, size)
                 stage.is_prepared = True
-            return idle_share(stage, 1.5) if is_idle else median_delay(stage, woken, "Arrived")
+            return idle_share(stage, 2) if is_idle else median_delay(stage, woken, "Arrived")
 
     for dialect in bench.dialects:
-        cases = [(size, is_idle) for is_idle in (False, True) for size in (few, many)]
+        cases = [(many, False), (few, False), (many, True)]
         costs = bench.medians({case: partial(measure, dialect, *case) for case in cases})
         work = f"{TITLES[dialect]}, from an event to its job, among {many:,} suspended"
         yield Row(work, "ms", costs[many, False], f"Among {few}:", costs[few, False], at_most(1.2))
         work = f"{TITLES[dialect]}, idle worker's share of a core, with {many:,} suspended"
-        yield Row(work, "%", costs[many, True], f"With {few}:", costs[few, True])
+        yield Row(work, "%", costs[many, True], target=under(1))
 
 
 def _suspend(stage: Stage, real: int, size: int) -> None:
