@@ -64,8 +64,8 @@ def work_under_faults(app, fleet, producer, options):
         # Each fault gets its share of the jobs, so that the last one still finds work in progress.
         wait(lambda: backlog(app) < max(3 * options.jobs / options.faults, 100), 120)
         producer.dispatch_until(options.jobs * (fault + 1) / options.faults)
-        wait(lambda: running(app) or not backlog(app), 120)
         producer.approve_some()
+        wait(lambda: running(app) or not backlog(app), 120)
         fleet.strike(lightly=time.monotonic() - started > 60 * options.minutes * (fault + 1) / options.faults)
         if (fault + 1) % 100 == 0:
             print(f"  {time.strftime('%X')} {fault + 1} faults", flush=True)
