@@ -249,4 +249,11 @@ def send(pids, number):
 
 def children_of(worker):
     # Looking starts a process, which must not take the CPU from the worker that is waited for.
-    return worker.wait_until(lambda: worker.children() or time.sleep(0.1), 60)
+    return worker.wait_until(lambda: (hears_signals(worker) and worker.children()) or time.sleep(0.1), 60)
+
+
+def hears_signals(worker):
+    """A supervisor starts its first child while it is still loading, and a SIGTERM would then simply end it."""
+    with open(f"/proc/{worker.pid}/status") as status:
+        caught = next(line for line in status if line.startswith("SigCgt:"))
+    return int(caught.split()[1], 16) >> (signal.SIGTERM - 1) & 1
