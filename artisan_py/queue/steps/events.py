@@ -3,13 +3,14 @@
 import json
 import secrets
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 from artisan_py import payload
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
 from artisan_py.model.guards import key_number
 from artisan_py.model.steps import WakeEvent
+from artisan_py.queue.job import ShouldQueue
 from artisan_py.queue.middleware.without_overlapping import normalised
 
 
@@ -18,8 +19,13 @@ class ShouldWakeJobs:
 
     __slots__ = ()
 
-    wake_for: Duration = timedelta(days=7)
+    wake_for: ClassVar[Duration] = timedelta(days=7)
     """For how long it is kept for a job that only comes to wait for it later."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if issubclass(cls, ShouldQueue):
+            raise DispatchError(f"ShouldWakeJobs does nothing on {cls.__name__}. Give it to the event that is awaited.")
 
     def wake_id(self) -> object:
         """What the event is about, such as an order's id: a number, a text, a UUID, or a tuple of them."""

@@ -138,15 +138,14 @@ class Stretch:
             claim = claim._replace(options=_with_steps(claim.options))
         if is_progress and (claim.exceptions or claim.crashes or claim.interruptions):
             claim = claim._replace(exceptions=0, crashes=0, interruptions=0)
+        marks = claim is not run.claim
 
         def record(transitions: Transitions) -> None:
-            journal.write(transitions.connection, claim, run.worker_id, step)
-            if claim is not run.claim:
-                journal.mark(transitions.connection, [claim], resets=is_progress)
+            journal.write(transitions.connection, claim, run.worker_id, step, marks)
             if also:
                 also(transitions)
 
-        alone = None if also else partial(journal.commit, is_one_statement=claim is run.claim)
+        alone = None if also else partial(journal.commit, marks=marks)
         try:
             checkpoints.commit(run, self.queue.store, record, alone)
         except BaseException:

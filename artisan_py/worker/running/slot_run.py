@@ -171,7 +171,9 @@ class SlotRun(Run):
         return self.claim.started_at + time.monotonic() - self._started
 
     def is_stopping(self) -> bool:
-        return self._host.is_stopping()
+        """Also if the job has overrun or is cancelled, which `finish` then says."""
+        reading = self.slot.read()
+        return self._host.is_stopping() or (reading is not None and reading.due < time.monotonic())
 
     def finish(self) -> None:
         if verdict := self.slot.finish():

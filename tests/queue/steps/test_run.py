@@ -24,6 +24,7 @@ from artisan_py.queue.encryption import generate_key
 from artisan_py.queue.steps import stretch
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.steps.journal import Journal
+from artisan_py.worker.running.slot_run import current_run
 from tests.queue.steps.jobs import (
     AsyncScripted,
     Double,
@@ -226,6 +227,15 @@ def test_a_step_that_is_only_replayed_resets_nothing(work):
     job_id = start(lambda steps, job: [steps.run(name, do, name) for name in "ab"], TwoTries)
     work()
     assert (Queue.find(job_id).state, Queue.find(job_id).attempts) == ("failed", 2)
+
+
+def test_a_job_that_is_cancelled_begins_no_further_step(work):
+    def cancel(job_id):
+        current_run.get().slot.cancel(job_id)
+
+    job_id = start(lambda steps, job: (steps.run("cancel", cancel, job.job_id), steps.run("next", do, "next")))
+    work()
+    assert (seen, Queue.find(job_id).state) == ([], "cancelled")
 
 
 def test_a_worker_for_one_job_does_all_of_its_steps(work):

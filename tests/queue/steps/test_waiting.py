@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 import pytest
+from pydantic import BaseModel
 from sqlalchemy import insert, text
 from sqlalchemy.orm import Session
 
@@ -60,6 +61,13 @@ class Hurried(Scripted):
 
 class LatePaid(Paid, ShouldDispatchAfterCommit):
     pass
+
+
+class Validated(BaseModel, ShouldWakeJobs):
+    order: int
+
+    def wake_id(self):
+        return self.order
 
 
 def waits(steps, job):
@@ -166,6 +174,18 @@ def test_an_event_without_a_usable_id_is_refused(app):
         Paid(None).dispatch()
     with pytest.raises(DispatchError, match="Nameless has ShouldWakeJobs, so it needs a `wake_id` method"):
         Event.dispatch(Nameless())
+
+
+def test_the_marker_is_refused_on_a_job():
+    with pytest.raises(DispatchError, match="ShouldWakeJobs does nothing on Waiter"):
+        type("Waiter", (Scripted, ShouldWakeJobs), {})
+
+
+def test_a_pydantic_model_may_be_the_event(work):
+    start(lambda steps, job: seen.append(steps.wait_for(Validated, 1).model_dump()))
+    Event.dispatch(Validated(order=1))
+    work()
+    assert seen == [{"order": 1}]
 
 
 def test_a_timeout_is_the_steps_result_whatever_comes_later(work, travel):
