@@ -1,12 +1,12 @@
 """Whether the application has hooked into a session, its engine or a model. Its hooks must see each job by itself."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
-from sqlalchemy import Engine
+from sqlalchemy import Engine, NullPool
 from sqlalchemy.orm import Mapper, Session
 
 _SESSION = attrgetter(
@@ -20,7 +20,8 @@ _ENGINE = attrgetter(
 )
 _POOL, _DIALECT = attrgetter("checkout", "checkin", "reset"), attrgetter("do_execute", "do_executemany")
 _MAPPER = attrgetter("before_insert", "after_insert", "before_update", "after_update")
-_METHODS = attrgetter("get", "execute", "flush", "commit")
+_METHODS = attrgetter("get", "execute", "flush", "commit", "get_bind", "connection")
+_LIBRARIES = ("sqlalchemy.", "sqlmodel.", "flask_sqlalchemy.")
 _OURS = ("artisan_py.orm.", "artisan_py.storage.", "artisan_py.events.model_events")
 
 
@@ -31,20 +32,32 @@ def on_session(session: Session) -> bool:
 
 
 def on_engine(engine: Engine) -> bool:
-    return _any_foreign(_ENGINE(engine.dispatch) + _POOL(engine.pool.dispatch) + _DIALECT(engine.dialect.dispatch))
+    pool = cast(Any, engine.pool.status).__self__  # The application's own, if a relay stands in front of it.
+    # With this pool, each job would connect for itself.
+    if isinstance(pool, NullPool) and _any_foreign([pool.dispatch.connect], _OURS + _LIBRARIES):
+        return True
+    return _any_foreign(_ENGINE(engine.dispatch) + _POOL(pool.dispatch) + _DIALECT(engine.dialect.dispatch))
 
 
 def on_model(mapper: Mapper[Any]) -> bool:
-    return bool(mapper.class_manager.dispatch.load) or _any_foreign(_MAPPER(mapper.dispatch))
+    instances = mapper.class_manager.dispatch
+    return bool(instances.load or instances.refresh_flush) or _any_foreign(_MAPPER(mapper.dispatch))
 
 
-def _any_foreign(events: Iterable[Iterable[Any]]) -> bool:
-    for hook in chain.from_iterable(events):  # noqa: SIM110  (a generator would double the time)
-        if not getattr(hook, "func", hook).__module__.startswith(_OURS):
+def on_teardown(surroundings: Callable[[], object] | None) -> bool:
+    """Whether leaving Flask's `app_context` runs the application's code, which may expect the job's rows."""
+    flask = getattr(surroundings, "__self__", None)
+    return flask is not None and _any_foreign([flask.teardown_appcontext_funcs], _OURS + _LIBRARIES)
+
+
+def _any_foreign(events: Iterable[Iterable[Any]], known: tuple[str, ...] = _OURS) -> bool:
+    for hook in chain.from_iterable(events):
+        if not (getattr(getattr(hook, "func", hook), "__module__", None) or "").startswith(known):
             return True
     return False
 
 
 @functools.lru_cache(maxsize=64)
 def _are_overridden(methods: tuple[Any, ...]) -> bool:
-    return not all(method.__module__.startswith(("sqlalchemy.", "sqlmodel.")) for method in methods)
+    # `functools.wraps` gives an application's wrapper the library's `__module__`, but not its globals.
+    return not all(getattr(one, "__globals__", {}).get("__name__", "").startswith(_LIBRARIES) for one in methods)

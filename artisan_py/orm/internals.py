@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from sqlalchemy import Connection, Engine, NullPool, Pool, Table
+from sqlalchemy import Connection, Dialect, Engine, NullPool, Pool, Table
 from sqlalchemy.engine import create
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.session import _sessions
@@ -44,6 +44,45 @@ def pending_states(session: Session) -> tuple[list[InstanceState[Any]], list[Ins
     if len(changed) > 1:
         changed.sort(key=lambda state: (state.mapper._sort_key, state.mapper._persistent_sortkey_fn(state)))
     return changed, list(session._new), bool(session._deleted)
+
+
+def by_name(mappers: Iterable[Mapper[Any]]) -> list[Mapper[Any]]:
+    return sorted(mappers, key=lambda mapper: mapper._sort_key)
+
+
+def are_new_models_kept(session: Session) -> bool:
+    """Whether anything but the session refers to a model that was added."""
+    new = session._new
+    return any(sys.getrefcount(new[state]) > 2 + (state._strong_obj is not None) for state in new)
+
+
+def close_as_if_committed(session: Session) -> None:
+    """A rollback would expire its models, and a mere `close` leave their changes for another session to flush."""
+    for state in list(session.identity_map._modified):
+        state._commit_all(state.dict, session.identity_map)
+    type(session).close(session)
+
+
+def inserted_as_null(mapper: Mapper[Any], table: Table) -> list[str]:
+    """The columns for which a flush sends NULL if they have no value, whatever default the database has."""
+    return sorted(mapper._insert_cols_as_none[table])
+
+
+def takes_its_statement(default: Any) -> bool:
+    """Whether a column's default is a function with a parameter. SQLAlchemy wraps the others."""
+    if default is None or not default.is_callable:
+        return False
+    return getattr(default.arg, "__globals__", {}).get("__name__") != Table.__module__
+
+
+def types_in(kind: Any) -> list[Any]:
+    """A column's type, with its variants and the types that it is made of."""
+    parts = [*kind._variant_mapping.values(), *(vars(kind).get(name) for name in ("item_type", "data_type"))]
+    return [kind, *(one for part in parts if part is not None for one in types_in(part))]
+
+
+def has_own_json(dialect: Dialect) -> bool:
+    return bool(dialect._json_serializer or dialect._json_deserializer)
 
 
 def listen_before_commit(session: Session, hook: Callable[[Session], None]) -> None:
@@ -79,6 +118,16 @@ def locks_rows(statement: object) -> bool:
 
 def is_flushing(session: Session) -> bool:
     return session._flushing
+
+
+@contextmanager
+def as_if_flushing(session: Session) -> Iterator[None]:
+    """A query then starts no autoflush."""
+    session._flushing = True
+    try:
+        yield
+    finally:
+        session._flushing = False
 
 
 @contextmanager

@@ -9,14 +9,28 @@ import aiosqlite
 import pytest
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import Column, Connection, MetaData, NullPool, Table, create_engine, event, inspect, select, text
+from sqlalchemy import (
+    ARRAY,
+    JSON,
+    Column,
+    Connection,
+    MetaData,
+    NullPool,
+    String,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    select,
+    text,
+)
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.ext.asyncio import result as async_result
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge
 from artisan_py.orm import awaiting, internals
-from tests.support.models import Base, Note
+from tests.support.models import Base, Comment, Note
 
 
 @pytest.fixture
@@ -258,6 +272,32 @@ def test_a_model_can_be_given_to_a_session_as_if_it_were_loaded(session):
     assert note.title == "b"
     session.delete(note)
     assert internals.pending_states(session) == ([], [], True)
+
+
+def test_what_a_flush_would_do_can_be_told_and_done_in_its_place(session):
+    assert internals.by_name([inspect(Note), inspect(Comment)]) == [inspect(Comment), inspect(Note)]
+    assert internals.inserted_as_null(inspect(Comment), Comment.__table__) == ["note_id"]
+    session.add_all([Note(), Note(title="a")])
+    assert not internals.are_new_models_kept(session)
+    session.add(note := Note())
+    assert internals.are_new_models_kept(session)
+    with internals.as_if_flushing(session):
+        assert session.scalars(select(Note)).all() == []
+    session.commit()
+    note.title = "b"
+    internals.close_as_if_committed(session)
+    assert (note.title, inspect(note).modified, inspect(note).detached) == ("b", False, True)
+
+
+def test_the_applications_code_is_found_in_defaults_types_and_dialects():
+    defaults = [Column("a", default=given).default for given in (None, 1, dict, lambda: 1, lambda context: 1)]
+    assert list(map(internals.takes_its_statement, defaults)) == [False] * 4 + [True]
+    kind = ARRAY(String).with_variant(JSON, "sqlite")
+    assert list(map(type, internals.types_in(kind))) == [ARRAY, JSON, String]
+    engines = [
+        create_engine("sqlite://", **given) for given in ({}, {"json_serializer": str}, {"json_deserializer": str})
+    ]
+    assert [internals.has_own_json(engine.dialect) for engine in engines] == [False, True, True]
 
 
 def test_our_hook_follows_the_applications_and_stays_with_its_session(session):

@@ -32,6 +32,8 @@ logger = logging.getLogger("artisan_py.worker")
 
 FRESH_FOR = 0.25
 """A job that starts later than this, behind one that blocks the event loop, loads its models itself."""
+LONGEST_IDLE = 30.0
+"""A firewall may drop an idle connection in silence, and the application's `pool_recycle` does not reach this one."""
 _MOST_KEYS = 10_000
 
 
@@ -77,6 +79,7 @@ class Grouping:
     def __init__(self, source: SessionSource, store: JobStore, worker_id: int) -> None:
         self._source, self._store, self._worker_id = source, store, worker_id
         self._claims: Claims | None = None
+        self._used_at = 0.0
         self.is_possible = source.identity == store.database.identity and not store.database.in_memory
 
     def fetch(self, claims: Sequence[Claim]) -> Fetched | None:
@@ -104,6 +107,9 @@ class Grouping:
         return relay.on_background_loop(function) if self._engine and self._engine.dialect.is_async else function()
 
     def _try(self, operation: Callable[[Claims], T]) -> T | None:
+        used_at, self._used_at = self._used_at, time.monotonic()
+        if self._used_at - used_at > LONGEST_IDLE:
+            self.close()
         try:
             claims = self._claims or self._call(self._connect)
             return self._call(partial(operation, claims)) if claims else None

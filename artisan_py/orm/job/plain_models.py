@@ -4,17 +4,32 @@ Whatever is not surely so is left to the job's own session.
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+import marshal
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import ClauseElement, Column, Connection, Engine, Table, bindparam, insert, inspect, select, update
-from sqlalchemy.orm import InstanceState, Mapper, Session
+from sqlalchemy import (
+    JSON,
+    ClauseElement,
+    Column,
+    Connection,
+    Engine,
+    PickleType,
+    Table,
+    bindparam,
+    insert,
+    inspect,
+    select,
+    update,
+)
+from sqlalchemy.orm import MANYTOMANY, MANYTOONE, NO_VALUE, InstanceState, Mapper, Session
 from sqlalchemy.orm.exc import StaleDataError
 
 from artisan_py.orm import hooks, internals, tracking
 from artisan_py.orm.job import single_rows
 
 _KEY = "artisan_key"
+_MUTABLE = (dict, list, tuple, set, bytearray, memoryview)
 _ON_DEMAND = ("select", True, "raise", "raise_on_sql", "dynamic", "write_only")
 
 
@@ -38,7 +53,10 @@ class PlainModel:
         self._key_place = list(self._columns).index(self._key_name)
         self._find_many = select(*self._columns.values()).where(key.in_(bindparam(_KEY, expanding=True)))
         self._insert, self._update = insert(self.table).inline(), update(self.table).where(key == bindparam(_KEY))
-        self._on_insert, self._on_update = _functions(self.table, "default"), _functions(self.table, "onupdate")
+        self._on_insert, self._on_update = _functions(self._columns, "default"), _functions(self._columns, "onupdate")
+        self.has_functions = bool(self._on_insert or self._on_update)
+        self._nulls = dict.fromkeys(internals.inserted_as_null(mapper, table))
+        self.has_json = any(isinstance(kind, JSON) for column in table.c for kind in internals.types_in(column.type))
         self._reader = functools.lru_cache(4)(functools.partial(single_rows.Reader, key, [*self._columns.values()]))
         self._updater = functools.lru_cache(64)(functools.partial(single_rows.Updater, key))
         on_update: list[Any] = [column.onupdate for column in table.c if column.onupdate is not None]
@@ -60,8 +78,9 @@ class PlainModel:
         return internals.as_if_loaded(session, self.mapper, (row[self._key_place],), values)
 
     def change_of(self, state: InstanceState[Any]) -> Change | None:
-        """What a flush would send for it."""
-        values, now, is_new = dict[str, object](), state.dict, state.identity is None
+        """What a flush would send for it, but for what `add_defaults` adds."""
+        now, is_new = state.dict, state.identity is None
+        values: dict[str, object] = self._nulls.copy() if is_new else {}
         for name, old in state.committed_state.items():
             if name not in self._columns or name not in now or (name == self._key_name and not is_new):
                 raise _NotPlain
@@ -73,14 +92,16 @@ class PlainModel:
             else:
                 is_sent = column.type.compare_values(value, old) is not True
             if is_sent:
-                values[column.key] = value
-        if not (values or is_new):
-            return None
-        # Here, since they may read the job's context. One that asks about its statement raises.
-        for name, function in self._on_insert if is_new else self._on_update:
-            if name not in values:
-                values[name] = function(object())
-        return Change(self, state.identity and state.identity[0], values)
+                # Others may alter it before it is stored. The copy raises for any class of the application's in it.
+                values[column.key] = marshal.loads(marshal.dumps(value)) if isinstance(value, _MUTABLE) else value
+        return Change(self, state.identity and state.identity[0], values) if values or is_new else None
+
+    def add_defaults(self, state: InstanceState[Any], change: Change) -> None:
+        """In the job, since they may read its context. The model gets them too, so that a flush calls none again."""
+        for name, column_key, function in self._on_insert if change.key is None else self._on_update:
+            if column_key not in change.values:
+                change.values[column_key] = state.dict[name] = function(None)
+                state.committed_state[name] = NO_VALUE
 
     def store(self, connection: Connection, changes: Sequence[Change]) -> None:
         """All are new rows or all are old ones, and they have the same columns."""
@@ -97,55 +118,74 @@ class PlainModel:
         if updated != len(changes):
             raise StaleDataError(f"The {self.mapper.class_.__name__} that the job has changed no longer exists.")
 
-    def refers_to(self, other: "PlainModel") -> bool:
-        return any(key.references(other.table) for key in self.table.foreign_keys)
+
+def plain(model: type) -> PlainModel | None:
+    mapper: Any = inspect(model, raiseerr=False)
+    return None if mapper is None else _plain(mapper, mapper.attrs)
 
 
 @functools.lru_cache(maxsize=1024)
-def plain(model: type) -> PlainModel | None:
-    mapper: Any = inspect(model, raiseerr=False)
-    if mapper is None or not isinstance(table := mapper.persist_selectable, Table) or len(mapper.primary_key) != 1:
+def _plain(mapper: Any, attributes: object) -> PlainModel | None:
+    """A module that is imported later may map more `attributes`."""
+    if not isinstance(table := mapper.persist_selectable, Table) or len(mapper.primary_key) != 1:
         return None
     if mapper.inherits or mapper.polymorphic_on is not None or mapper.version_id_col is not None or mapper.composites:
         return None
     if any(each.lazy not in _ON_DEMAND or not each.passive_updates for each in mapper.relationships):
         return None
-    for attribute in mapper.column_attrs:
-        column = attribute.columns[0]
-        if attribute.deferred or not isinstance(column, Column) or column.table is not table:
-            return None
-        # A type of the application's may read the job's context, as for a tenant's encryption key.
-        if not type(column.type).__module__.startswith(("sqlalchemy.", "sqlmodel.")):
-            return None
-    return PlainModel(mapper, table)
+    columns = [attribute.columns[0] for attribute in mapper.column_attrs if not attribute.deferred]
+    if len(columns) != len(mapper.column_attrs) or set(columns) != set(table.c):
+        return None
+    return PlainModel(mapper, table) if all(map(_is_plain_column, columns)) else None
+
+
+def _is_plain_column(column: Column[Any]) -> bool:
+    # A type of the application's may read the job's context, as for a tenant's encryption key.
+    for kind in internals.types_in(column.type):
+        if isinstance(kind, PickleType) or not type(kind).__module__.startswith(("sqlalchemy.", "sqlmodel.")):
+            return False
+    return not any(map(internals.takes_its_statement, (column.default, column.onupdate)))
 
 
 def is_usable(session: Session, model: PlainModel) -> bool:
-    return not hooks.on_model(model.mapper) and session.get_bind(model.mapper) is session.bind
+    bind = session.get_bind(model.mapper)
+    if bind is not session.bind or (model.has_json and internals.has_own_json(bind.dialect)):
+        return False
+    return not hooks.on_model(model.mapper)
 
 
 def is_untouched(session: Session) -> bool:
     """Whether the session has run no statement of its own, and would run ours as they are."""
     record = tracking.session_work.get(session)
-    return not (record and record.works) and not session.in_nested_transaction() and not hooks.on_session(session)
+    if (record and record.works) or session.in_nested_transaction() or hooks.on_session(session):
+        return False
+    return isinstance(session.bind, Engine) and not hooks.on_engine(session.bind)
 
 
 def pending_changes(session: Session, is_observed: Callable[[type], bool]) -> list[Change] | None:
     """All that a commit would write, or None if the session has to do that itself."""
-    changed, added, deleted = internals.pending_states(session)
-    if deleted or not is_untouched(session) or not isinstance(session.bind, Engine) or hooks.on_engine(session.bind):
+    changed, added, deleted = pending = internals.pending_states(session)
+    # Whoever has kept a new model would miss the key that the database gives it.
+    if deleted or not is_untouched(session) or (added and internals.are_new_models_kept(session)):
         return None
     changes = []
     try:
-        for state in (*changed, *added):
+        for state in _in_flush_order([*changed, *added]):
             model = plain(cast(type, state.class_))
             if model is None or not is_usable(session, model) or is_observed(state.class_):
                 return None
             if change := model.change_of(state):
-                changes.append(change)
+                changes.append((state, change))
+        if any(change.model.has_functions for _, change in changes):
+            with internals.as_if_flushing(session):
+                for state, change in changes:
+                    change.model.add_defaults(state, change)
+            # A default may have used the session, as to draw the next number from a table.
+            if not is_untouched(session) or internals.pending_states(session) != pending:
+                return None
     except Exception:  # If it is a fault of the job's, the flush will raise it too.
         return None
-    return None if added and len(changes) > 1 and _need_an_order(changes) else changes
+    return [change for _, change in changes]
 
 
 def store(connection: Connection, jobs: Sequence[Sequence[Change]]) -> None:
@@ -167,11 +207,21 @@ def store(connection: Connection, jobs: Sequence[Sequence[Change]]) -> None:
         some[0].model.store(connection, some)
 
 
-def _need_an_order(changes: Sequence[Change]) -> bool:
-    inserted = {change.model for change in changes if change.key is None}
-    return any(model.refers_to(new) for model in {change.model for change in changes} for new in inserted)
+def _in_flush_order(states: list[InstanceState[Any]]) -> list[InstanceState[Any]]:
+    """Triggers and foreign keys can tell the order. A flush goes by name, but takes a parent before its child."""
+    if len(states) < 2:
+        return states
+    mappers = internals.by_name({state.mapper for state in states})
+    links = [link for one in mappers for link in one.relationships if link.mapper in mappers and not link.viewonly]
+    if links:
+        orders = {(one.mapper, one.parent) if one.direction is MANYTOONE else (one.parent, one.mapper) for one in links}
+        is_simple = not any(one.post_update or one.direction is MANYTOMANY or one.mapper is one.parent for one in links)
+        if not (is_simple and len(orders) == 1 and len(mappers) == 2):
+            raise _NotPlain
+        mappers = list(orders.pop())
+    return sorted(states, key=lambda state: mappers.index(state.mapper))
 
 
-def _functions(table: Table, kind: str) -> list[tuple[str, Callable[[object], object]]]:
-    defaults: Iterable[tuple[str, Any]] = ((column.key, getattr(column, kind)) for column in table.c)
-    return [(name, default.arg) for name, default in defaults if default is not None and default.is_callable]
+def _functions(columns: dict[str, Any], kind: str) -> list[tuple[str, str, Callable[[None], object]]]:
+    defaults = ((name, column.key, getattr(column, kind)) for name, column in columns.items())
+    return [(name, key, default.arg) for name, key, default in defaults if default is not None and default.is_callable]

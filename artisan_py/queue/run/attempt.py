@@ -129,6 +129,7 @@ class Attempts:
         if claim.retry_until is not None:
             _refuse_if_expired(run)
         if lifecycle.JobProcessing in self._heard:
+            run.fetched = None  # A listener may change the rows, or whose rows the session sees.
             lifecycle.announce_about(self._events, claim, lifecycle.JobProcessing)
         try:
             self._performer.rebuild(run)

@@ -29,6 +29,7 @@ from artisan_py.events import model_events
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
+from artisan_py.orm import hooks, internals
 from artisan_py.orm.job import plain_models
 from artisan_py.orm.job.commit_guard import CommitGuard, roll_back_leftovers
 from artisan_py.orm.job.grouping import Grouping
@@ -183,14 +184,20 @@ class SlotRun(Run):
         if not (session := self.opened_session):
             return
         roll_back_leftovers(self.claim.name, session)
-        sharing = Sharing.of(session)
-        if self._host.grouping.is_possible and sharing and not sharing.is_busy():
+        if self._may_leave_changes(session):
             changes = plain_models.pending_changes(session, model_events.is_observed)
             if changes is not None:
                 self.changes = changes
-                type(session).close(session)  # A rollback would expire the job's models.
+                internals.close_as_if_committed(session)
                 return
         self._commit_session()
+
+    def _may_leave_changes(self, session: Session) -> bool:
+        source, sharing = self._host.source, Sharing.of(session)
+        if not self._host.grouping.is_possible or not sharing or sharing.is_busy():
+            return False
+        # The job may have bound its session to a tenant's engine.
+        return session.bind is (self.bind or source.engine) and not hooks.on_teardown(source.surroundings)
 
     def _store_changes_alone(self) -> None:
         """The loop could not store them. Here they may wait for a lock, and an error is this job's."""
