@@ -25,7 +25,7 @@ class PaidInCash(Paid):
 
 
 class Ping(Paid):
-    wake_for = 60
+    wake_for = 600
 
 
 @dataclass

@@ -57,7 +57,7 @@ def gathers(*jobs):
 def test_results_come_in_order_and_stay_with_the_parent(boot, work, travel, committed, history):
     def script(steps, job):
         results = steps.gather("all", (kind(number) for number, kind in enumerate([Elsewhere, Double, Double])))
-        steps.sleep("nap", 5)
+        steps.sleep("nap", 500)
         seen.append(results)
 
     boot(queue_history=history)
@@ -66,7 +66,7 @@ def test_results_come_in_order_and_stay_with_the_parent(boot, work, travel, comm
     assert (seen, Queue.find(job_id).attempts) == ([1, 2], 1)
     work()
     assert committed("SELECT child_id FROM gathered_jobs") == []
-    travel(5)
+    travel(500)
     work()
     assert seen == [1, 2, 0, [0, 2, 4]]
 
@@ -153,14 +153,14 @@ def test_a_failure_that_the_parent_has_caught_stays_the_steps_answer(work, trave
         try:
             steps.gather("all", [Double(1)])
         except JobFailedError:
-            steps.sleep("cool off", 5)
+            steps.sleep("cool off", 500)
             steps.run("make up", do, "made up")
 
     broken.add(1)
     start(script)
     work()
     broken.clear()
-    travel(5)
+    travel(500)
     work()
     assert seen == ["made up"]
 

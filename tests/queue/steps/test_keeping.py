@@ -72,18 +72,18 @@ def test_a_skipped_members_steps_last_as_long_as_its_batch(app, work, travel, st
 
 
 def test_a_stored_result_that_this_code_cannot_read_waits_for_a_newer_worker(work, sql, travel):
-    job_id = start(lambda steps, job: (steps.run("event", Paid, 1), steps.sleep("nap", 5)))
+    job_id = start(lambda steps, job: (steps.run("event", Paid, 1), steps.sleep("nap", 500)))
     work()
     sql(text("UPDATE job_steps SET result = replace(result, 'amount', 'currency')"))
-    travel(5)
+    travel(500)
     assert "waits for a newer worker" in work()
     assert Queue.find(job_id).state == "delayed"
 
 
 def test_a_step_that_has_changed_its_kind_is_refused(work, travel):
-    job_id = start(lambda steps, job: steps.run("nap", int) if job.attempts() > 1 else steps.sleep("nap", 5))
+    job_id = start(lambda steps, job: steps.run("nap", int) if job.attempts() > 1 else steps.sleep("nap", 500))
     work()
-    travel(5)
+    travel(500)
     work()
     assert "[nap] is stored as a `sleep`, but is now a `run`" in Queue.find(job_id).error
 

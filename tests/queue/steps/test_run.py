@@ -64,14 +64,14 @@ class Committed(Dispatchable, ShouldDispatchAfterCommit):
 class AskForReview(ShouldQueue):
     def handle(self, event: Shipped, steps: Steps):
         steps.run("thank", do, f"thanks for {event.order}")
-        steps.sleep("a while", 60)
+        steps.sleep("a while", 600)
         steps.run("ask", do, "review")
 
 
 @job
 def remind(name: str, steps: Steps = INJECTED):
     steps.run("first", do, name)
-    steps.sleep("a while", 60)
+    steps.sleep("a while", 600)
     return steps.run("second", do, f"{name} again")
 
 
@@ -112,13 +112,13 @@ def test_steps_are_known_by_name_so_code_may_change_around_them(work, travel):
 
     def script(steps, job):
         results = [steps.run(name, do, name) for name in names]
-        steps.sleep("deploy", 10)
+        steps.sleep("deploy", 1000)
         seen.append(results)
 
     start(script)
     work()
     names[:] = ["new", "b"]
-    travel(10)
+    travel(1000)
     work()
     assert seen == ["a", "b", "new", ["new", "b"]]
 
@@ -254,12 +254,12 @@ def test_async_steps_take_turns(work, travel):
 
     async def script(steps, job):
         both = await asyncio.gather(steps.arun("a", slow, "a"), steps.arun("b", slow, "b"))
-        await steps.asleep("nap", 5)
+        await steps.asleep("nap", 500)
         seen.append([*both, await steps.agather("all", [Double(2)]), await steps.await_for(Paid, 1)])
 
     start(script, AsyncScripted)
     work()
-    travel(5)
+    travel(500)
     Paid(1).dispatch()
     work()
     assert seen == ["a starts", "a ends", "b starts", "b ends", 2, ["a", "b", [4], Paid(1)]]
@@ -277,7 +277,7 @@ def test_listeners_and_functions_have_steps(work, travel):
     Shipped(7).dispatch()
     remind.dispatch("Ada")
     work()
-    travel(60)
+    travel(600)
     work()
     assert seen == ["thanks for 7", "Ada", "review", "Ada again"]
 
@@ -308,12 +308,12 @@ def test_a_step_is_one_commit_and_stored_steps_are_read_once_if_there_are_any(ap
                 steps.run(f"step {number}", int)
             event.listen(DB.session(), "after_commit", lambda session: changes.append("session"))
             steps.run("write", write, "one")
-        steps.sleep("nap", 5)
+        steps.sleep("nap", 500)
 
     start(script)
     work()
     assert (reads, changes) == ([], [1] * 10 + ["session"])
-    travel(5)
+    travel(500)
     work()
     assert (reads, changes.count(1), Queue.size()) == ([1], 10, 0)
 
@@ -385,7 +385,7 @@ def test_under_dispatch_sync_run_works_and_a_suspension_is_refused(work, committ
         with suppress(ValueError):
             steps.run("two", lambda: (write("two"), Double(2).dispatch(), do("broken")))
         steps.run("three", Double(3).dispatch)
-        steps.sleep("nap", 5)
+        steps.sleep("nap", 500)
 
     broken.add("broken")
     with pytest.raises(StepError, match=r"\[nap\] would suspend Scripted, but that runs synchronously"):

@@ -55,8 +55,8 @@ class Keyed(Scripted):
 
 
 class Hurried(Scripted):
-    retry_until = 60
-    backoff = 40
+    retry_until = 6000
+    backoff = 4000
 
 
 class LatePaid(Paid, ShouldDispatchAfterCommit):
@@ -96,13 +96,13 @@ def test_a_sleeping_job_is_counted_and_costs_no_try(work, travel, committed, dur
 def test_no_except_clause_swallows_a_suspension(work, travel, caught):
     def script(steps, job):
         with suppress(caught):
-            steps.sleep("nap", 5)
+            steps.sleep("nap", 500)
         write("end")
 
     start(script)
     work()
     assert (titles(), Queue.size()) == ([], 1)
-    travel(5)
+    travel(500)
     work()
     assert titles() == ["end"]
 
@@ -110,13 +110,13 @@ def test_no_except_clause_swallows_a_suspension(work, travel, caught):
 def test_a_suspension_passes_through_a_task_group(work, travel):
     async def script(steps, job):
         async with asyncio.TaskGroup() as group:
-            group.create_task(steps.asleep("nap", 5))
+            group.create_task(steps.asleep("nap", 500))
             group.create_task(steps.arun("other", do, "other"))
         do("end")
 
     start(script, AsyncScripted)
     assert "suspended at [nap]" in work()
-    travel(5)
+    travel(500)
     work()
     assert seen == ["other", "end"]
 
@@ -191,7 +191,7 @@ def test_a_pydantic_model_may_be_the_event(work):
 def test_a_timeout_is_the_steps_result_whatever_comes_later(work, travel):
     def script(steps, job):
         payment = steps.wait_for(Paid, 1, timeout=DAY)
-        steps.sleep("nap", 10)
+        steps.sleep("nap", 1000)
         seen.append(payment)
 
     start(script)
@@ -200,7 +200,7 @@ def test_a_timeout_is_the_steps_result_whatever_comes_later(work, travel):
     work()
     Paid(1).dispatch()
     assert "RUNNING" not in work()
-    travel(10)
+    travel(1000)
     work()
     assert seen == [None]
 
@@ -346,7 +346,7 @@ def test_an_event_whose_dispatcher_died_after_the_commit_is_delivered_by_a_worke
 def test_events_are_pruned_after_their_time(app, travel, committed):
     Ping(1).dispatch()
     Paid(2).dispatch()
-    for seconds, left in ((50, 2), (11, 1), (7 * DAY, 0)):
+    for seconds, left in ((300, 2), (301, 1), (7 * DAY, 0)):
         travel(seconds)
         app.upkeep()._do_chores()
         assert committed("SELECT count(DISTINCT token) FROM wake_events") == [left]
@@ -421,7 +421,7 @@ def test_retry_until_counts_from_the_end_of_each_suspension(work, travel, is_wok
         Paid(1).dispatch()
     work()
     assert Queue.find(job_id).state == "delayed"
-    travel(40)
+    travel(4000)
     work()
     assert (seen, error_of(job_id)) == (["try", "try"], "ValueError: ")
 
