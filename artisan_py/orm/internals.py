@@ -1,6 +1,7 @@
-"""Every private attribute of another library that we rely on. Each function here has a test."""
+"""The private attributes of other libraries that we rely on. Each function here has a test."""
 
 import copy
+import functools
 import inspect
 import itertools
 import sqlite3
@@ -10,12 +11,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Dialect, Engine, NullPool, Pool, Table
+from sqlalchemy import Connection, Dialect, Engine, NullPool, Pool, Table, event
 from sqlalchemy.engine import create
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.session import _sessions
+
+Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 
 def state_of(value: object) -> InstanceState[Any] | None:
@@ -251,6 +254,44 @@ def spare_idle_trips(driver: Any) -> None:
 def flask_engines(extension: Any) -> dict[Any, dict[str | None, Engine]]:
     """By application. `db.engines` needs a context, and leaving one runs the application's teardown functions."""
     return dict(extension._app_engines)
+
+
+def listen_quietly(name: str) -> Callable[[Hook], Hook]:
+    """`event.listens_for(Engine, name)`, but only for a connection that `has_events`: it turns none on."""
+
+    def listen(hook: Hook) -> Hook:
+        had_events = Engine._has_events
+        event.listen(Engine, name, hook, **({"retval": True} if name == "before_cursor_execute" else {}))
+        Engine._has_events = had_events
+        return hook
+
+    return listen
+
+
+def has_events(connection: Connection) -> bool:
+    return bool(connection._has_events or connection.engine._has_events)
+
+
+def turn_events_on(connection: Connection) -> None:
+    connection._has_events = True
+
+
+def hear_of_connections(made: Callable[[Connection], None], begins: Callable[[Connection, bool], None]) -> None:
+    """Without events, whose mere presence costs a query a seventh. `begins` is told whether a session is the cause."""
+    make, begin = Connection.__init__, Connection._begin_impl
+
+    @functools.wraps(make)
+    def __init__(self: Connection, *args: Any, **kwargs: Any) -> None:
+        make(self, *args, **kwargs)
+        if kwargs.get("_has_events") is None:
+            made(self)
+
+    @functools.wraps(begin)
+    def _begin_impl(self: Connection, transaction: Any) -> None:
+        begins(self, sys._getframe(4).f_code.co_name == "_connection_for_bind")
+        begin(self, transaction)
+
+    Connection.__init__, Connection._begin_impl = __init__, _begin_impl  # type: ignore[method-assign]
 
 
 def is_begun_by_application() -> bool:

@@ -19,7 +19,7 @@ from sqlalchemy.orm import Session, scoped_session
 from artisan_py import bridge
 from artisan_py.orm import internals, tracking, write_lock
 from artisan_py.orm.engines import identifying
-from artisan_py.orm.transactions import current_visit, open_work, work_of
+from artisan_py.orm.transactions import current_visit, is_dormant, open_work, work_of
 
 _open_at_import = weakref.WeakSet(session for session in internals.all_sessions() if session.in_transaction())
 _has_looked: ContextVar[bool] = ContextVar("artisan_looked_for_earlier", default=False)
@@ -37,7 +37,7 @@ def catch_up(carried: Iterable[Session]) -> None:
         if isinstance(target, Session):
             _adopt_session(target)
     for target in targets:
-        if isinstance(target, Connection) and target not in open_work and target.in_transaction():
+        if isinstance(target, Connection) and _is_unheard(target):
             _adopt_connection(target)
     _anybody_has_looked = True
     _has_looked.set(True)
@@ -45,6 +45,10 @@ def catch_up(carried: Iterable[Session]) -> None:
 
 def _is_unobserved(session: Session) -> bool:
     return session.in_transaction() and session not in tracking.session_work
+
+
+def _is_unheard(connection: Connection) -> bool:
+    return connection.in_transaction() and connection not in open_work and not is_dormant(connection)
 
 
 def _adopt_session(session: Session) -> None:

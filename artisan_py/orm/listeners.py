@@ -2,6 +2,9 @@
 
 Importing this module installs listeners on the Engine and Session classes, so that they also see the application's own
 engines. Outside a job or a `DB` block they only watch.
+
+A session's connection starts dormant: it sends no events and has no `Work` until it does more than query, or until we ask
+about it. So a session that only reads pays next to nothing.
 """
 
 import asyncio
@@ -10,27 +13,33 @@ import logging
 from typing import Any
 
 from sqlalchemy import Connection, Engine, ExceptionContext, event
+from sqlalchemy.engine.interfaces import ExecuteStyle
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 from sqlalchemy.orm.attributes import instance_state
+from sqlalchemy.sql.expression import SavepointClause
 
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import internals, write_lock
+from artisan_py.orm.engines import identifying
 from artisan_py.orm.job.plain_reads import is_plain_read
 from artisan_py.orm.tracking import (
     MANAGED,
     begun_for_savepoint,
     engines_seen,
     note_connection,
+    note_dormant,
     observe,
     remember,
     session_work,
 )
 from artisan_py.orm.transactions import (
+    ON_WAKING,
     Callback,
     Work,
     autocommits,
     current_visit,
     driver_of,
+    is_dormant,
     open_work,
     run_plainly,
     work_of,
@@ -48,14 +57,47 @@ def _is_managed(connection: Connection, work: Work) -> bool:
     return bool(is_ours or (session and session.info.get(MANAGED))) and not autocommits(connection)
 
 
-@event.listens_for(Engine, "engine_connect")
 def _on_connect(connection: Connection) -> None:
     if connection.engine not in engines_seen:
         engines_seen.add(connection.engine)
         engines.watch_for_forks(connection.engine)
+    identifying.learn_from(connection)
 
 
-@event.listens_for(Engine, "begin")
+def _before_begin(connection: Connection, is_for_session: bool) -> None:
+    setattr(connection, ON_WAKING, None)
+    options = connection.get_execution_options()
+    if (not is_for_session or job_scope.get() or engines.OURS in options) and engines.UNTRACKED not in options:
+        internals.turn_events_on(connection)
+
+
+internals.hear_of_connections(_on_connect, _before_begin)
+
+
+def _before_dormant_statement(*arguments: Any) -> None:
+    context = arguments[-1]
+    connection = context.root_connection
+    if (dormant := getattr(connection, ON_WAKING, None)) is None:
+        return
+    statement = getattr(context.compiled, "statement", None)
+    if getattr(statement, "is_select", False) and dormant.record.user is current_visit():
+        if dormant.changes is not None and urls.identity(connection.engine) in write_lock.queue_databases:
+            write_lock.watch_result(connection, context)
+        return
+    work = work_of(connection)
+    work.user = current_visit()
+    remember(work)
+    # It is too late for the events of these two.
+    work.seen_to_write |= context.execute_style is ExecuteStyle.INSERTMANYVALUES
+    if isinstance(statement, SavepointClause):
+        work.enter_savepoint()
+
+
+for _name in ("do_execute", "do_executemany", "do_execute_no_params"):
+    event.listen(Engine, _name, _before_dormant_statement)
+
+
+@internals.listen_quietly("begin")
 def _on_begin(connection: Connection) -> None:
     if engines.UNTRACKED in connection.get_execution_options():
         return
@@ -69,7 +111,7 @@ def _on_begin(connection: Connection) -> None:
             run_plainly(connection, f"SET LOCAL application_name = '{connection_tag(scope.worker_id, scope.job_id)}'")
 
 
-@event.listens_for(Engine, "before_cursor_execute", retval=True)
+@internals.listen_quietly("before_cursor_execute")
 def _before_statement(
     connection: Connection, cursor: Any, statement: str, parameters: Any, context: Any, many: bool
 ) -> tuple[str, Any]:
@@ -81,7 +123,7 @@ def _before_statement(
     return statement, parameters
 
 
-@event.listens_for(Engine, "after_cursor_execute")
+@internals.listen_quietly("after_cursor_execute")
 def _after_statement(
     connection: Connection, cursor: Any, statement: str, parameters: Any, context: Any, many: bool
 ) -> None:
@@ -113,12 +155,12 @@ def _on_error(context: ExceptionContext) -> None:
         scope.note_lost_connection(urls.identity(context.engine))
 
 
-@event.listens_for(Engine, "savepoint")
+@internals.listen_quietly("savepoint")
 def _on_savepoint(connection: Connection, name: str) -> None:
     work_of(connection).enter_savepoint()
 
 
-@event.listens_for(Engine, "release_savepoint")
+@internals.listen_quietly("release_savepoint")
 def _on_release(connection: Connection, name: str, context: None) -> None:
     work = work_of(connection)
     if work.is_sqlite and work.carries_jobs and work.depth == 1:
@@ -127,12 +169,12 @@ def _on_release(connection: Connection, name: str, context: None) -> None:
     work.leave_savepoint(kept=True)
 
 
-@event.listens_for(Engine, "rollback_savepoint")
+@internals.listen_quietly("rollback_savepoint")
 def _on_savepoint_rollback(connection: Connection, name: str, context: None) -> None:
     work_of(connection).leave_savepoint(kept=False)
 
 
-@event.listens_for(Engine, "commit")
+@internals.listen_quietly("commit")
 def _on_commit(connection: Connection) -> None:
     work = open_work.pop(connection, None)
     if work is None:
@@ -156,7 +198,7 @@ def _on_commit(connection: Connection) -> None:
             work.run_callbacks()
 
 
-@event.listens_for(Engine, "rollback")
+@internals.listen_quietly("rollback")
 def _on_rollback(connection: Connection) -> None:
     work = open_work.get(connection)
     if work is None:
@@ -190,13 +232,16 @@ def _on_attach(session: Session, instance: object) -> None:
 
 @event.listens_for(Session, "after_begin")
 def _on_session_connection(session: Session, transaction: object, connection: Connection) -> None:
-    note_connection(session, connection)
+    if internals.has_events(connection) or session.info.get(MANAGED) or is_dormant(connection):
+        note_connection(session, connection)
+    else:
+        note_dormant(session, connection)
 
 
 def _note_ending(ending: str, session: Session) -> None:
     record = session_work.get(session)
     # Both events also fire for a savepoint, which leaves the connections' transactions open.
-    if record and not any(work.open for work in record.works):
+    if record and not any(work.open for work in record.awake):
         record.ending = ending
 
 
@@ -212,7 +257,7 @@ def _on_session_end(session: Session, transaction: SessionTransaction) -> None:
     if record is None:
         return
     record.open = False
-    for work in record.works:
+    for work in record.awake:
         if work.session is not record.session:
             continue
         if record.ending is None and not work.committed:

@@ -7,9 +7,15 @@ from typing import Any
 class OpenResult:
     """Stands for a cursor, whose remaining rows can be moved to memory so that it lets go of its snapshot."""
 
+    is_open = True
+    _rows: deque[Any] = deque(maxlen=0)
+
     def __init__(self, cursor: Any) -> None:
-        self._cursor, self.is_open = cursor, True
-        self._rows: deque[Any] = deque()
+        self._cursor = cursor
+
+    @property
+    def description(self) -> Any:
+        return self._cursor.description
 
     def let_go(self) -> None:
         if self.is_open:
@@ -23,7 +29,7 @@ class OpenResult:
         return self._buffered(size) or self._cursor.fetchmany(size)
 
     def fetchall(self) -> Any:
-        return self._buffered(len(self._rows)) or self._cursor.fetchall()
+        return self._buffered(len(self._rows)) if self._rows else self._cursor.fetchall()
 
     def close(self) -> None:
         self.is_open = False

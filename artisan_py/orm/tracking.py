@@ -9,15 +9,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from artisan_py import bridge
 from artisan_py.orm.transactions import (
+    ON_WAKING,
     Callback,
+    Visit,
     Work,
+    current_visit,
+    is_dormant,
+    thread_and_task,
+    total_changes,
     work_of,
 )
 
@@ -26,26 +32,52 @@ logger = logging.getLogger("artisan_py")
 MANAGED = "artisan_managed"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class SessionWork:
     """One outermost transaction of a session, over all its connections."""
 
     session: "weakref.ref[Session]"
-    works: list[Work] = field(default_factory=list)
+    user: Visit
+    """Who began it."""
+    awake: list[Work] = field(default_factory=list)
+    dormant: "tuple[weakref.ref[Connection], ...]" = ()
     open: bool = True
     ending: str | None = None
     has_added: bool = False
     """Whether a model was added, which a session that is being closed no longer shows."""
     survived_collection: bool = False
 
+    @property
+    def works(self) -> list[Work]:
+        """It wakes the connections that are dormant."""
+        for reference in self.dormant:
+            connection = reference()
+            if connection and is_dormant(connection) and connection.in_transaction() and not connection.invalidated:
+                work_of(connection)
+        self.dormant = ()
+        return self.awake
+
+
+@dataclass(slots=True)
+class Dormant:
+    """All that is known of a session's connection that has only queried."""
+
+    record: SessionWork
+    changes: int | None
+    """SQLite's count of changed rows as it began."""
+
+    def __call__(self, work: Work) -> None:
+        work.user = self.record.user
+        if self.changes is not None:
+            work.changes_before = self.changes
+        _attach(work, self.record)
+
 
 Record = Work | SessionWork
 
 
-class _Entry(NamedTuple):
-    record: Record
-    thread: int
-    task: "asyncio.Task[Any] | None"
+_Entry = tuple[Record, int, "asyncio.Task[Any] | None"]
+"""A transaction, with the thread and task that have used it."""
 
 
 @dataclass
@@ -81,7 +113,7 @@ def current_request() -> Request | None:
 
 def observe(session: Session, connections: Iterable[Connection] = ()) -> None:
     """Count the session's transaction, with the connections that it has so far, as this caller's."""
-    record = session_work[session] = SessionWork(weakref.ref(session))
+    record = session_work[session] = SessionWork(weakref.ref(session), current_visit())
     remember(record)
     for connection in connections:
         note_connection(session, connection)
@@ -89,19 +121,34 @@ def observe(session: Session, connections: Iterable[Connection] = ()) -> None:
 
 def note_connection(session: Session, connection: Connection) -> None:
     record, work = session_work.get(session), work_of(connection)
-    if record and work not in record.works:
-        record.works.append(work)
+    if record:
+        _attach(work, record)
+
+
+def note_dormant(session: Session, connection: Connection) -> None:
+    if record := session_work.get(session):
+        changes = total_changes(connection) if connection.dialect.name == "sqlite" else None
+        setattr(connection, ON_WAKING, Dormant(record, changes))
+        record.dormant += (weakref.ref(connection),)
+
+
+def _attach(work: Work, record: SessionWork) -> None:
+    if (session := record.session()) and work not in record.awake:
+        record.awake.append(work)
         if not isinstance(session.bind, Connection):
             work.session = record.session
 
 
 def remember(record: Record) -> None:
-    if request := current_request():
+    if _request.get() and (request := current_request()):
         request.records[:] = [*(other for other in request.records if other.open and other is not record), record]
         return
-    entry, entries = _Entry(record, bridge.thread_id(), bridge.current_task()), _entries.get()
-    if entry not in entries:
-        _entries.set((*(other for other in entries if _is_alive(other.record)), entry))
+    entry = (record, *thread_and_task())
+    if entry not in (entries := _entries.get()):
+        if len(entries) == 1 and not entries[0][0].open:
+            _entries.set((entry,))
+        else:
+            _entries.set((*(other for other in entries if _is_alive(other[0])), entry))
 
 
 def forget_all() -> None:
@@ -111,8 +158,8 @@ def forget_all() -> None:
 
 def is_any_open() -> bool:
     """Whether this thread or task, or one that started it, has a transaction open."""
-    for entry in _entries.get():
-        if entry.record.open:
+    for record, _, _ in _entries.get():
+        if record.open:
             return True
     return (request := _request.get()) is not None and any(record.open for record in request.records)
 
@@ -123,7 +170,7 @@ def own_records() -> list[Record]:
     if not entries and not _request.get():
         return []
     thread, task, request = bridge.thread_id(), bridge.current_task(), current_request()
-    records = [entry.record for entry in entries if entry.thread == thread and entry.task in (None, task)]
+    records = [record for record, its_thread, its_task in entries if its_thread == thread and its_task in (None, task)]
     return [record for record in records + (request.records if request else []) if record.open]
 
 
@@ -136,12 +183,10 @@ def inherited() -> list[tuple["asyncio.Task[Any]", int, Record]]:
     if request:
         # A request answers for itself, whoever awaits it.
         entries = (
-            *(_Entry(record, request.thread, request.task) for record in request.records),
+            *((record, request.thread, request.task) for record in request.records),
             *(entry for entry in entries if entry not in request.before),
         )
-    return [
-        (one.task, one.thread, one.record) for one in entries if one.record.open and one.task and one.task is not task
-    ]
+    return [(other, thread, record) for record, thread, other in entries if record.open and other and other is not task]
 
 
 def request_of(task: object) -> Request | None:
@@ -153,7 +198,7 @@ def request_of(task: object) -> Request | None:
 def acting_for(records: Iterable[Record], request: Request | None) -> Iterator[None]:
     """In this block these are the caller's transactions, and that is its request."""
     entries, outer, thread, task = _entries.get(), _request.get(), bridge.thread_id(), bridge.current_task()
-    _entries.set(tuple(_Entry(record, thread, task) for record in dict.fromkeys(records)))
+    _entries.set(tuple((record, thread, task) for record in dict.fromkeys(records)))
     _request.set(request and replace(request, task=task, thread=thread))
     try:
         yield
@@ -193,6 +238,8 @@ def _seems_abandoned(record: SessionWork) -> bool:
 def managing(session: Session) -> Iterator[None]:
     """In this block the session's savepoints on SQLite lie inside a transaction, whoever made its engine."""
     session.info[MANAGED] = session.info.get(MANAGED, 0) + 1
+    if record := session_work.get(session):
+        _ = record.works
     try:
         yield
     finally:

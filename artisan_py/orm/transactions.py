@@ -1,5 +1,6 @@
 """What is known about one open transaction: whether it has written, and what should follow its end."""
 
+import asyncio
 import logging
 import math
 import os
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("artisan_py")
 
 Callback = Callable[[], object]
+ON_WAKING = "artisan_on_waking"
+"""The attribute of a dormant connection that completes its `Work`, once that is made."""
 
 # A locking read takes a transaction id too, but only a weaker lock on its table. A savepoint's rollback frees both,
 # though not the lock on a sequence.
@@ -45,9 +49,13 @@ class Visit:
 _visit: ContextVar[Visit | None] = ContextVar("artisan_visit", default=None)
 
 
+def thread_and_task() -> "tuple[int, asyncio.Task[Any] | None]":
+    return (bridge.thread_id(), bridge.current_task()) if asyncio._get_running_loop() else (get_ident(), None)
+
+
 def current_visit() -> Visit:
-    visit, thread = _visit.get(), bridge.thread_id()
-    task = id(running) if (running := bridge.current_task()) else None
+    visit, (thread, running) = _visit.get(), thread_and_task()
+    task = id(running) if running else None
     if visit is None or visit.thread != thread or visit.task != task:
         _visit.set(visit := Visit(thread, task, visit))
     return visit
@@ -211,7 +219,15 @@ def work_of(connection: Connection) -> Work:
     if work is None:
         work = open_work[connection] = Work(weakref.ref(connection), connection.dialect.name == "sqlite")
         work.forget_writes()
+        internals.turn_events_on(connection)
+        if wake := getattr(connection, ON_WAKING, None):
+            setattr(connection, ON_WAKING, None)
+            wake(work)
     return work
+
+
+def is_dormant(connection: Connection) -> bool:
+    return getattr(connection, ON_WAKING, None) is not None
 
 
 def driver_of(connection: Connection) -> Any:

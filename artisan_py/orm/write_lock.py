@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from contextlib import closing, suppress
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, ref
 
 from sqlalchemy import Connection
 
@@ -24,12 +24,12 @@ from artisan_py.storage.backends.sqlite import write_lock
 _PARENT_PATIENCE = 10.0
 _QUEUE_PATIENCE = 30
 _MOST_STATEMENTS = 2000
+_RESULTS = "artisan_results"
 
 # SQLite's own waiting is by sleeping and trying again, in which many jobs of one process starve each other.
 _queues: defaultdict[object, Turn] = defaultdict(Turn)
 _turns: WeakKeyDictionary[Work, Turn] = WeakKeyDictionary()
 _writing_statements: dict[str, bool] = {}
-_results: WeakKeyDictionary[Connection, WeakSet[OpenResult]] = WeakKeyDictionary()
 queue_databases: set[object] = set()
 inherited: set[object] = set()
 """The databases whose lock this process's parent held as it forked. SQLite here believes that it still does."""
@@ -104,15 +104,15 @@ def give_turn_back(work: Work) -> None:
 
 
 def watch_result(connection: Connection, context: Any) -> None:
-    """For a query that has just run, and whose rows may still be read as the connection comes to write."""
-    context.cursor = OpenResult(context.cursor)
-    _results.setdefault(connection, WeakSet()).add(context.cursor)
+    """For a query whose rows may still be read as the connection comes to write."""
+    context.cursor = result = OpenResult(context.cursor)
+    earlier = map(ref, _open_results(connection)) if hasattr(connection, _RESULTS) else ()
+    setattr(connection, _RESULTS, (ref(result), *earlier))
 
 
 def before_unmanaged_statement(connection: Connection, statement: str, parameters: Any, context: Any) -> None:
     """We have committed beside this connection, which must not fail its next write."""
-    is_reading = any(result.is_open for result in _results.get(connection, ()))
-    if is_reading and ((context and context.is_crud) or _writes(connection, statement, parameters)):
+    if _open_results(connection) and ((context and context.is_crud) or _writes(connection, statement, parameters)):
         _let_go_of_results(connection)
 
 
@@ -183,8 +183,12 @@ def _is_put_off(work: Work, statement: str) -> bool:
     return True
 
 
+def _open_results(connection: Connection) -> list[OpenResult]:
+    return [result for one in getattr(connection, _RESULTS, ()) if (result := one()) and result.is_open]
+
+
 def _let_go_of_results(connection: Connection) -> None:
-    for result in list(_results.pop(connection, ())):
+    for result in _open_results(connection):
         result.let_go()
 
 

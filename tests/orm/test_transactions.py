@@ -5,6 +5,7 @@ import contextvars
 import gc
 import logging
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -527,3 +528,21 @@ def test_our_own_writes_do_not_fail_the_write_of_a_transaction_that_has_read(own
             add_and_flush(session)
         getattr(session, ending)()
     assert (titles(), Cache.get("count"), Queue.is_paused("other")) == (["a"] * (ending == "commit"), 2, True)
+
+
+def test_a_session_that_only_queries_sends_no_events(project, app, tables):
+    """In a process of its own, since any listener on the Engine class turns them on for good."""
+    script = """
+        from sqlalchemy import create_engine, literal, select
+        from sqlalchemy.orm import Session
+        from artisan_py import DB, Queue
+        from artisan_py.orm import internals
+
+        Queue.size()
+        with Session(create_engine(DB.engine().url)) as session:
+            session.scalar(select(literal(1)))
+            print(internals.has_events(session.connection()))
+            session.connection().exec_driver_sql("DELETE FROM notes")
+            print(internals.has_events(session.connection()))
+    """
+    assert project.python(textwrap.dedent(script)).stdout.split() == ["False", "True"]

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine
 
 from artisan_py import bridge
 from artisan_py.orm import internals
@@ -15,7 +15,6 @@ _ASKED = "artisan_asked"
 _QUIET_AFTER_ASKING = 1.0
 
 
-@event.listens_for(Engine, "engine_connect")
 def learn_from(connection: Connection) -> None:
     """On the driver, so that the application's listeners see nothing. It leaves the transaction as it was."""
     identity = urls.identity(connection.engine)
