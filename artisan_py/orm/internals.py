@@ -288,7 +288,7 @@ def hear_of_connections(made: Callable[[Connection], None], begins: Callable[[Co
 
     @functools.wraps(begin)
     def _begin_impl(self: Connection, transaction: Any) -> None:
-        begins(self, sys._getframe(4).f_code.co_name == "_connection_for_bind")
+        begins(self, _caller_of(sys._getframe(3)) == "_connection_for_bind")
         begin(self, transaction)
 
     Connection.__init__, Connection._begin_impl = __init__, _begin_impl  # type: ignore[method-assign]

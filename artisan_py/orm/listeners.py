@@ -3,8 +3,8 @@
 Importing this module installs listeners on the Engine and Session classes, so that they also see the application's own
 engines. Outside a job or a `DB` block they only watch.
 
-A session's connection starts dormant: it sends no events and has no `Work` until it does more than query, or until we ask
-about it. So a session that only reads pays next to nothing.
+A session's connection starts dormant: it sends no events and has no `Work` until it does more than query, or until
+we ask about it. So a session that only reads pays next to nothing.
 """
 
 import asyncio
@@ -57,6 +57,13 @@ def _is_managed(connection: Connection, work: Work) -> bool:
     return bool(is_ours or (session and session.info.get(MANAGED))) and not autocommits(connection)
 
 
+def _note_user(work: Work) -> None:
+    """A transaction belongs to whoever uses it, in whatever thread it began."""
+    if work.user is not (visit := current_visit()):
+        work.user = visit
+        remember(work)
+
+
 def _on_connect(connection: Connection) -> None:
     if connection.engine not in engines_seen:
         engines_seen.add(connection.engine)
@@ -85,8 +92,7 @@ def _before_dormant_statement(*arguments: Any) -> None:
             write_lock.watch_result(connection, context)
         return
     work = work_of(connection)
-    work.user = current_visit()
-    remember(work)
+    _note_user(work)
     # It is too late for the events of these two.
     work.seen_to_write |= context.execute_style is ExecuteStyle.INSERTMANYVALUES
     if isinstance(statement, SavepointClause):
@@ -117,6 +123,7 @@ def _before_statement(
 ) -> tuple[str, Any]:
     if connection.dialect.name == "sqlite" and (work := open_work.get(connection)):
         if _is_managed(connection, work):
+            _note_user(work)  # Taking the lock sets the user, after which this would be no news.
             statement = write_lock.before_statement(connection, statement, parameters, context)
         elif work.is_overtaken:
             write_lock.before_unmanaged_statement(connection, statement, parameters, context)
@@ -127,15 +134,13 @@ def _before_statement(
 def _after_statement(
     connection: Connection, cursor: Any, statement: str, parameters: Any, context: Any, many: bool
 ) -> None:
-    """A transaction belongs to whoever uses it, in whatever thread it began. Seeing a write spares asking for it."""
+    """Seeing a write spares asking for it."""
     if work := open_work.get(connection):
         if not work.seen_to_write and cursor.rowcount > 0:
             work.seen_to_write = bool(context and context.is_crud) or cursor.description is None
         if work.is_jobs and not (work.is_sqlite or work.seen_to_write or is_plain_read(statement)):
             work.may_have_written = True
-        if work.user is not (visit := current_visit()):
-            work.user = visit
-            remember(work)
+        _note_user(work)
         is_query = work.is_sqlite and context and not context.is_crud and cursor.description
         if is_query and (
             urls.identity(connection.engine) in write_lock.queue_databases or _is_managed(connection, work)

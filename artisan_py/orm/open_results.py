@@ -8,7 +8,7 @@ class OpenResult:
     """Stands for a cursor, whose remaining rows can be moved to memory so that it lets go of its snapshot."""
 
     is_open = True
-    _rows: deque[Any] = deque(maxlen=0)
+    _rows: Any = ()
 
     def __init__(self, cursor: Any) -> None:
         self._cursor = cursor

@@ -329,3 +329,35 @@ def test_async_blocks_use_one_connection_for_as_long_as_their_event_loop_lasts()
 
     [first], [second] = asyncio.run(connections()), asyncio.run(connections())
     assert first != second
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("in_job", [False, True])
+def test_they_join_a_bare_connection_too(engine, work, in_job, ending):
+    async def main(*_):
+        async with engine.connect() as connection:
+            await connection.execute(insert(Note))
+            await asyncio.gather(*(Index().adispatch(queue="gathered") for _ in range(2)))
+            await getattr(connection, ending)()
+
+    if in_job:
+        type("Parent", (Job,), {"handle": main})().dispatch()
+        assert "DONE" in work("--queue=default")
+    else:
+        asyncio.run(main())
+    assert Queue.size("gathered") == 2 * (ending == "commit")
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("setting", ["queue_database_url", "queue_connection"])
+def test_they_join_with_the_queue_apart_or_without_one(boot, opened, tmp_path, setting, ending):
+    boot(**{setting: "sync" if setting == "queue_connection" else f"sqlite:///{tmp_path}/queue.sqlite"})
+
+    async def main():
+        async with opened() as session:
+            await session.execute(insert(Note))
+            await asyncio.gather(Adds("one").adispatch(), helper(Adds("two")))
+            await getattr(session, ending)()
+
+    asyncio.run(main())
+    assert len(titles()) + Queue.size() == 3 * (ending == "commit")
