@@ -276,22 +276,29 @@ def turn_events_on(connection: Connection) -> None:
     connection._has_events = True
 
 
-def hear_of_connections(made: Callable[[Connection], None], begins: Callable[[Connection, bool], None]) -> None:
-    """Without events, whose mere presence costs a query a seventh. `begins` is told whether a session is the cause."""
-    make, begin = Connection.__init__, Connection._begin_impl
+def after_each_connect(hook: Callable[[Connection], None]) -> None:
+    """As the event `engine_connect`. The mere presence of an event on the Engine class costs a query a seventh."""
+    make = Connection.__init__
 
     @functools.wraps(make)
     def __init__(self: Connection, *args: Any, **kwargs: Any) -> None:
         make(self, *args, **kwargs)
         if kwargs.get("_has_events") is None:
-            made(self)
+            hook(self)
+
+    Connection.__init__ = __init__  # type: ignore[method-assign]
+
+
+def before_each_begin(hook: Callable[[Connection, bool], None]) -> None:
+    """Ahead of the event `begin`, and also without events. The hook is told whether a session is the cause."""
+    begin = Connection._begin_impl
 
     @functools.wraps(begin)
     def _begin_impl(self: Connection, transaction: Any) -> None:
-        begins(self, _caller_of(sys._getframe(3)) == "_connection_for_bind")
+        hook(self, _caller_of(sys._getframe(3)) == "_connection_for_bind")
         begin(self, transaction)
 
-    Connection.__init__, Connection._begin_impl = __init__, _begin_impl  # type: ignore[method-assign]
+    Connection._begin_impl = _begin_impl  # type: ignore[method-assign]
 
 
 def is_begun_by_application() -> bool:

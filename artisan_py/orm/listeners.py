@@ -20,7 +20,6 @@ from sqlalchemy.sql.expression import SavepointClause
 
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import internals, write_lock
-from artisan_py.orm.engines import identifying
 from artisan_py.orm.job.plain_reads import is_plain_read
 from artisan_py.orm.tracking import (
     MANAGED,
@@ -68,7 +67,6 @@ def _on_connect(connection: Connection) -> None:
     if connection.engine not in engines_seen:
         engines_seen.add(connection.engine)
         engines.watch_for_forks(connection.engine)
-    identifying.learn_from(connection)
 
 
 def _before_begin(connection: Connection, is_for_session: bool) -> None:
@@ -78,7 +76,8 @@ def _before_begin(connection: Connection, is_for_session: bool) -> None:
         internals.turn_events_on(connection)
 
 
-internals.hear_of_connections(_on_connect, _before_begin)
+internals.after_each_connect(_on_connect)
+internals.before_each_begin(_before_begin)
 
 
 def _before_dormant_statement(*arguments: Any) -> None:

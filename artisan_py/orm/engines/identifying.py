@@ -29,6 +29,9 @@ def learn_from(connection: Connection) -> None:
             _ask_sqlite(connection, identity)
 
 
+internals.after_each_connect(learn_from)
+
+
 def learn_now(bind: Connection | Engine) -> None:
     """For a connection from before our import, or the engine of a session that the caller has asked us to join."""
     identity = urls.identity(bind.engine)
