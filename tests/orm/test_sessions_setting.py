@@ -193,7 +193,8 @@ def test_adispatch_lets_the_loop_run_while_it_waits_for_the_write_lock(app):
             session.add(Note())
             await session.flush()
             waiting = asyncio.create_task(Count.adispatch(1))
-            assert not (await asyncio.wait([waiting], timeout=0.1))[0]
+            await asyncio.sleep(0.1)  # A task that is awaited would join, and not wait.
+            assert not waiting.done()
         assert await waiting
 
     asyncio.run(main())
