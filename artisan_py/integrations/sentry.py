@@ -52,5 +52,17 @@ def _process(event: "Event", hint: "Hint") -> "Event | None":
         tags = {"name": run.name, "id": run.job_id, "queue": claim.queue, "attempt": claim.attempts}
         known = {name: value for name, value in (tags | {"batch": claim.batch_id}).items() if value is not None}
         event.setdefault("tags", {}).update({f"job.{name}": str(value) for name, value in known.items()})
-        event.setdefault("transaction", run.name)
+        # sentry-sdk 3 names the transaction after the last span without a parent, such as a query. That has no source.
+        if not (event.get("transaction") and (event.get("transaction_info") or {}).get("source")):
+            event["transaction"] = run.name
+    _drop_our_variables(event)
     return event
+
+
+def _drop_our_variables(event: "Event") -> None:
+    """Our frames hold a job as it is stored, with the values of its secrets and its hidden context."""
+    for stacks in (event.get("exception"), event.get("threads")):
+        for stack in (stacks or {}).get("values", ()):
+            for frame in (stack.get("stacktrace") or {}).get("frames", ()):
+                if (frame.get("module") or "").startswith("artisan_py."):
+                    frame.pop("vars", None)

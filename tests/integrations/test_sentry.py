@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from pydantic import SecretStr
 
 pytestmark = pytest.mark.only("sqlite")
 
@@ -31,8 +32,18 @@ JOBS = """
     from dataclasses import dataclass
 
     import sentry_sdk
+    from pydantic import SecretStr
+    from sqlalchemy import text
 
-    from artisan_py import Job, ShouldBeEncrypted
+    from artisan_py import DB, Job, ShouldBeEncrypted
+
+    @dataclass
+    class Queries(Job):
+        password: SecretStr
+
+        def handle(self):
+            DB.session().execute(text("SELECT 1"))
+            raise EOFError(self.password)
 
     class Twice(Job):
         tries = 2
@@ -87,7 +98,9 @@ def test_each_error_arrives_once_with_its_job(project, boot, reads_logs, concurr
     from app.jobs import all as jobs
 
     kinds = [jobs.Twice(), jobs.Async(), jobs.ReportsItself(), jobs.LosesItsResult(), jobs.Fine()]
-    ids = {type(job).__name__: job.dispatch() for job in [*kinds, jobs.Encrypted(SECRET)]}
+    ids = {
+        type(job).__name__: job.dispatch() for job in [*kinds, jobs.Encrypted(SECRET), jobs.Queries(SecretStr(SECRET))]
+    }
     project.write("app/providers/sentry.py", PROVIDER)
     flags = ["--stop-when-empty", "--queue=mail,default", f"--concurrency={concurrency}"]
     worker = project.run("queue:work", *flags, APP_KEY=key, SENTRY_READS_LOGS=reads_logs, SENTRY_DSN=None)
@@ -101,6 +114,7 @@ def test_each_error_arrives_once_with_its_job(project, boot, reads_logs, concurr
         ("Async", "KeyError", "1"),
         ("Encrypted", "TypeError", "1"),
         ("LosesItsResult", "text", "1"),
+        ("Queries", "EOFError", "1"),
         ("ReportsItself", "OSError", "1"),
         ("ReportsItself", "text", "1"),
         ("Twice", "LookupError", "2"),
