@@ -173,3 +173,15 @@ def test_a_job_with_long_arguments_is_shown_and_found_in_every_state(everywhere,
     assert [
         job["state"] for job in listed if job["arguments"].replace('"', "").startswith("about=[Color.RED, xx")
     ] == states
+
+
+@pytest.mark.parametrize("about", [None, SecretStr("x")])
+def test_an_id_is_found_as_a_row_shows_it(app, found, about):
+    Other().dispatch()
+    assert found(f"--search=#{Mail(about).dispatch()}") == ["ready"]
+
+
+@pytest.mark.parametrize("typed", ["иванов", "ИВАНОВ", "özil"])
+def test_a_name_is_found_in_another_case_in_any_script(app, found, typed):
+    Queue.bulk([Mail("Иванов, Özil"), Mail("Петров, Ozil")])
+    assert found(f"--search={typed}") == ["ready"]

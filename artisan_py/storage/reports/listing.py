@@ -254,7 +254,7 @@ class _Source:
         if not (self.wanted.text and job.payload and SECRET in job.payload):
             return True
         masked = json.dumps(describe(job.payload), ensure_ascii=False)
-        shown = (job.id, job.name, job.arguments, masked, job.error, job.batch_id, job.chain_id)
+        shown = (f"#{job.id}", job.name, job.arguments, masked, job.error, job.batch_id, job.chain_id)
         return any(self.wanted.text.lower() in str(part).lower() for part in shown if part)
 
     def readable(self, table: Table) -> tuple[Any, Any]:
@@ -272,7 +272,7 @@ class _Source:
         if text := wanted.text:
             ways = [holds(row.name, text), in_payload(text, lambda piece: holds(payload, piece)) & is_clear]
             ways.append(func.substr(error, 1, SEARCHED_CHARACTERS).icontains(text, autoescape=True))
-            ways += [row.id + 0 == int(text)] if re.fullmatch("[0-9]{1,18}", text) else []
+            ways += [row.id + 0 == int(shown[1])] if (shown := re.fullmatch("#?([0-9]{1,18})", text)) else []
             self.tests.append(or_(*ways, row.batch_id == text, row.chain_id == text))
 
 

@@ -38,6 +38,8 @@ def _rarity(word: str) -> tuple[bool, int]:
 def _spellings(text: str) -> set[str]:
     """As part of a string, or as JSON with spaces."""
     spellings = {text, escaped(text)}
+    if not text.isascii():  # No database can ignore the case of a letter that is stored as an escape.
+        spellings |= {escaped(form) for form in (text.lower(), text.capitalize(), text.title(), text.upper())}
     pieces = re.split(r'(?<!\\)"', re.sub(r"[^\x00-\x7f]+", lambda match: escaped(match[0]), text))
     # The text may begin inside a string or outside one.
     for outside in (0, 1):
