@@ -50,6 +50,7 @@ from .queue.job import ShouldBeEncrypted as ShouldBeEncrypted
 from .queue.job import ShouldBeUnique as ShouldBeUnique
 from .queue.job import ShouldBeUniqueUntilProcessing as ShouldBeUniqueUntilProcessing
 from .queue.job import ShouldQueue as ShouldQueue
+from .queue.lifecycle import JobCancelled as JobCancelled
 from .queue.lifecycle import JobExceptionOccurred as JobExceptionOccurred
 from .queue.lifecycle import JobFailed as JobFailed
 from .queue.lifecycle import JobProcessed as JobProcessed

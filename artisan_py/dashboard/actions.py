@@ -46,7 +46,7 @@ def resume(control: Control, form: Form) -> str:
 def cancel(control: Control, form: Form) -> str:
     job_id = questions.job_id(form)
     return {
-        "cancelled": f"Cancelled job {job_id}. It is kept, and can be retried.",
+        "cancelled": f"Cancelled job {job_id}.",
         "stopping": f"Asked its worker to stop job {job_id}.",
         None: f"Nothing was changed: job {job_id} has already ended.",
     }[control.cancel(job_id)]

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from artisan_py.model.states import QUEUED
 from artisan_py.monitor import LARGEST_ID, Impact, Monitor
 from artisan_py.payload import display_name
-from artisan_py.wording import counted
+from artisan_py.wording import counted, duration
 
 Form = dict[str, str]
 
@@ -27,7 +27,8 @@ def cancel(monitor: Monitor, form: Form) -> Question | None:
         return None
     impact = monitor.impact.of_cancelling(job)
     said = ["It is stopped, and what it has not committed is rolled back."] if job.state == "running" else []
-    said += ["It is kept, and can be retried."]
+    kept = monitor.history_seconds
+    said += [f"It can be retried for {duration(kept)}." if kept else "History is off, so it is deleted for good."]
     said += _if(impact.gathered, "gathered job", "It takes {} along.")
     said += _if(impact.members, "other job", "Its batch is cancelled with it, which skips {}.")
     said += _if(impact.links, "later link", "Its chain stops, so {} will not run.")

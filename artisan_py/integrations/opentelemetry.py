@@ -172,9 +172,11 @@ def _about(run: "Run") -> dict[str, Any]:
 
 
 def _end_with_outcome(span: Span, run: "Run") -> None:
+    is_cancelled = False
     if hasattr(run, "settlement"):  # There is none if the run was interrupted, as by Ctrl-C.
-        span.set_attribute(_OUTCOME, run.settlement.outcome.value.lower())
-    if run.exception is not None:
+        is_cancelled = run.settlement.is_cancelled
+        span.set_attribute(_OUTCOME, "cancelled" if is_cancelled else run.settlement.outcome.value.lower())
+    if run.exception is not None and not is_cancelled:
         _record(span, run.exception)
     span.end()
 

@@ -71,4 +71,5 @@ class Monitor:
         self.impact = Impacts(database)
         self.control = Control(queue, register)
         self.migrations = partial(migrations, database)
+        self.history_seconds = queue.store.retention.seconds
         self.now = database.current_time

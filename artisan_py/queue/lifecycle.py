@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from artisan_py.errors import JobCancelledError
 from artisan_py.model.job import Claim, Queued
-from artisan_py.model.outcome import CANCELLED
 from artisan_py.payload import display_name
 from artisan_py.storage.jobs.transitions import Transitions
 
@@ -80,6 +78,11 @@ class JobFailed(JobEvent):
 
 
 @dataclass(frozen=True)
+class JobCancelled(JobEvent):
+    """The job was cancelled, and no longer runs."""
+
+
+@dataclass(frozen=True)
 class WorkerStarting:
     name: str
     queues: tuple[str, ...]
@@ -114,7 +117,7 @@ class Announcer:
 
     def hear(self, transitions: Transitions) -> None:
         for claim in transitions.cancelled:
-            announce_about(self._events, claim, JobFailed, JobCancelledError(CANCELLED.message))
+            announce_about(self._events, claim, JobCancelled)
         announce_queued(self._events, transitions.queued)
 
 

@@ -46,10 +46,11 @@ def test_cancelling_a_member_counts_the_others_that_go_with_it(visitor, jobs, wo
     batch = Bus.batch([jobs.Note()] * 6).allow_failures(allows_failures).dispatch()
     question, agree = visitor.ask("cancel", job=2)
     assert f"Back Cancel {touched} job" in question
+    assert "It can be retried for 2 d." in question
     assert ("Its batch is cancelled with it, which skips 5 other jobs." in question) is not allows_failures
     agree()
     work()
-    assert f"Done {6 - touched} " in visitor.read(f"/batches/{batch.id}")
+    assert f"Done {6 - touched} Failed 0 Cancelled 1 Skipped {touched - 1} " in visitor.read(f"/batches/{batch.id}")
 
 
 def test_cancelling_and_retrying_a_job_counts_those_that_it_has_gathered(app, visitor, jobs, work):

@@ -276,9 +276,9 @@ def test_a_form_that_names_no_job_forgets_none(visitor, jobs, work):
 def test_listeners_hear_of_a_button_in_a_process_that_had_not_booted(visitor, jobs, project, monkeypatch, is_broken):
     job_id = jobs.Note().dispatch()
     listener = """
-        from artisan_py import Cache, JobFailed, JobQueued
+        from artisan_py import Cache, JobCancelled, JobQueued
 
-        def handle(event: JobFailed | JobQueued):
+        def handle(event: JobCancelled | JobQueued):
             Cache.increment(type(event).__name__)
     """
     project.write("app/listeners/watch.py", "raise SystemExit('no settings')" if is_broken else listener)
@@ -291,7 +291,7 @@ def test_listeners_hear_of_a_button_in_a_process_that_had_not_booted(visitor, jo
         notices = [visitor.press(action, job=job_id) for action in ("cancel", "retry")]
     assert ["No listener will hear of this" in notice for notice in notices] == [is_broken] * 2
     assert booted.queue.find(job_id).state == "ready"
-    assert [booted.cache.get(name, 0) for name in ("JobFailed", "JobQueued")] == [0 if is_broken else 1] * 2
+    assert [booted.cache.get(name, 0) for name in ("JobCancelled", "JobQueued")] == [0 if is_broken else 1] * 2
 
 
 @pytest.mark.only("sqlite")

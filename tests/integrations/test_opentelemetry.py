@@ -30,7 +30,7 @@ from artisan_py import (
     Steps,
     WorkerStarting,
 )
-from artisan_py.errors import DispatchError
+from artisan_py.errors import DispatchError, JobCancelledError
 from artisan_py.integrations.opentelemetry import ArtisanInstrumentor
 from tests.support.models import Note, saved
 from tests.support.projects import CLI
@@ -480,3 +480,14 @@ def test_neither_side_loads_the_other_unasked(project):
     check = "import sys, {}; print(sorted({{'opentelemetry', 'sentry_sdk', 'sqlalchemy'}} & sys.modules.keys()))"
     assert project.python(check.format("artisan_py.integrations.opentelemetry")).stdout == "['opentelemetry']\n"
     assert project.python(check.format("artisan_py.application")).stdout == "['sqlalchemy']\n"
+
+
+def test_an_attempt_that_is_cancelled_is_no_error(traces, work):
+    def stop(job):
+        raise JobCancelledError("The job was cancelled.")
+
+    actions["stop"] = stop
+    Plain("stop").dispatch()
+    work()
+    (attempt,) = (span for span in traces.all() if OUTCOME in span.attributes)
+    assert (attempt.attributes[OUTCOME], attempt.status.status_code) == ("cancelled", StatusCode.UNSET)

@@ -183,11 +183,11 @@ def test_cancel_stops_a_running_job_for_good(app, project, probes, stored):
         worker.wait_until(lambda job_id=job_id: stored(job_id).state == "cancelled")
         attempts = app.monitor.jobs.attempts(stored(job_id))
         assert (stored(job_id).attempts, [one.outcome for one in attempts]) == (1, ["cancelled"])
-    worker.wait_for_output("FAIL", 2)
+    worker.wait_for_output("CANCELLED", 2)
     (task,), (thread,) = probes.marks("task"), probes.marks("thread")
     assert task.pid == thread.pid
     assert not probes.is_alive(thread.pid)
-    assert statuses(worker.stdout) == ["RUNNING", "FAIL"] * 2
+    assert statuses(worker.stdout) == ["RUNNING", "CANCELLED"] * 2
 
 
 @sqlite_only

@@ -57,9 +57,8 @@ class TextLines(_Lines):
         detail = "" if seconds is None else f" {duration(seconds)}"
         if settlement.reason:
             detail = f" {terminal.clean(settlement.reason[:200])}{detail}"
-        self._lines.append(
-            self._line(settlement.claim.name, self._about(settlement.claim) + detail, settlement.outcome._value_)
-        )
+        status = "CANCELLED" if settlement.failure and settlement.is_cancelled else settlement.outcome._value_
+        self._lines.append(self._line(settlement.claim.name, self._about(settlement.claim) + detail, status))
 
     def _join(self, lines: list[str]) -> str:
         timestamp = time.strftime("  %Y-%m-%d %H:%M:%S ")
@@ -91,6 +90,8 @@ class JsonLines(_Lines):
             "message": failure.message if failure else settlement.reason,
             "duration": seconds and round(seconds, 6),
         }
+        if failure and settlement.is_cancelled:
+            details |= {"level": "info", "status": "cancelled", "exception": None, "message": None}
         self._add(settlement.claim, {name: value for name, value in details.items() if value is not None})
 
     def _add(self, claim: Claim, details: dict[str, object]) -> None:

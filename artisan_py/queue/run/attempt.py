@@ -75,9 +75,17 @@ class Attempts:
         """Events and the `failed` hook speak of a stored outcome. Each gets a fresh session, which commits after it."""
         if job_scope.get() is not run:
             self._enter(run)
-        error, settlement = run.exception, run.settlement
-        if error is not None and tracing.tracer:
+        if run.exception is not None and tracing.tracer:
             tracing.tracer.note_stored_error(run)
+        if run.settlement.is_cancelled:
+            self._announce_afterwards(run, lifecycle.JobCancelled)
+        else:
+            self._announce_outcome(run)
+        if run.queued:
+            self._afterwards(run, partial(lifecycle.announce_queued, self._events, run.queued), "A listener")
+
+    def _announce_outcome(self, run: Run) -> None:
+        error, settlement = run.exception, run.settlement
         details: tuple[object, ...] = (settlement.delay,) if settlement.goes_back else ()
         if isinstance(error, JobTimeoutError):
             self._announce_afterwards(run, lifecycle.JobTimedOut, error)
@@ -88,8 +96,6 @@ class Attempts:
             if run.handler.calls_failed_hook(error):
                 self._afterwards(run, partial(self._performer.call_failed_hook, run, error), "The `failed` hook")
         self._announce_afterwards(run, _EVENTS[settlement.outcome], *details)
-        if run.queued:
-            self._afterwards(run, partial(lifecycle.announce_queued, self._events, run.queued), "A listener")
 
     def _enter(self, run: Run) -> None:
         job_scope.set(run)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, func, select, tuple_
 from artisan_py.model import records
 from artisan_py.model.flows import BatchOptions
 from artisan_py.storage.database import Database
+from artisan_py.storage.reports.failures import was_cancelled
 
 _MOST_FAILED = 20
 
@@ -42,7 +43,9 @@ class BatchDetails(NamedTuple):
     chain_id: str | None
     """Of the chain that goes on after it."""
     failed: list[FailedMember]
-    """Some of those that are still kept."""
+    """Some of those that are still kept, cancelled ones included."""
+    cancelled_jobs: int
+    """How many of the row's `failed_jobs` were cancelled, and are still kept."""
 
 
 class BatchList:
@@ -72,7 +75,9 @@ class BatchList:
             except records.UNREADABLE:
                 options = BatchOptions()
             some = connection.execute(members.where(failed.c.batch_id == batch_id).limit(_MOST_FAILED))
-            return BatchDetails(row, options, rest.chain_id, sorted(map(FailedMember._make, some)))
+            kept = sorted(map(FailedMember._make, some))
+            cancelled = select(func.count()).where(failed.c.batch_id == batch_id, was_cancelled(self._database))
+            return BatchDetails(row, options, rest.chain_id, kept, connection.execute(cancelled).scalar_one())
 
         return self._database.read(read)
 

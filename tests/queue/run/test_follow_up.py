@@ -1,5 +1,7 @@
 """Life-cycle listeners and `failed` hooks: on every path, after the commit, and under a deadline."""
 
+import asyncio
+import json
 import threading
 from collections import Counter
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from artisan_py import (
     Bus,
     Event,
     Job,
-    JobCancelledError,
+    JobCancelled,
     JobExceptionOccurred,
     JobFailed,
     JobFailedError,
@@ -199,11 +201,24 @@ def test_what_a_listener_writes_is_committed_apart_from_the_job(app, tables, wor
     assert titles() == ["written", "after Writes", "after Step"]
 
 
-def test_cancelling_a_queued_job_is_announced_once_it_has_failed(app, committed):
-    Event.listen(JobFailed, lambda event: seen.append((type(event.exception), committed("SELECT id FROM failed_jobs"))))
+class CancelsItself(Fails):
+    async def handle(self):
+        await asyncio.to_thread(Queue.cancel, self.job_id, detached=True)
+        await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_a_cancellation_is_announced_once_it_is_stored_and_not_as_a_failure(app, committed, work, is_running):
+    for event in (JobCancelled, JobFailed, JobExceptionOccurred):
+        Event.listen(event, lambda event: seen.append((type(event), committed("SELECT id FROM failed_jobs"))))
     hooks["failed"] = seen.append
-    Queue.cancel(job_id := Fails().dispatch())
-    assert seen == [(JobCancelledError, [job_id])]
+    job_id = CancelsItself().dispatch()
+    if is_running:
+        ended = json.loads(work("--json").splitlines()[-1])
+        assert (ended["status"], ended["level"], "exception" in ended) == ("cancelled", "info", False)
+    else:
+        Queue.cancel(job_id)
+    assert seen == [(JobCancelled, [job_id])]
 
 
 @pytest.mark.parametrize("job", [Step, Writes])
