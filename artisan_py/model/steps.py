@@ -89,5 +89,10 @@ def is_gathered(options: str | None) -> bool:
     return bool((marks := marks_of(options)) and marks.gathered)
 
 
+def is_never(due_in: float | None) -> bool:
+    """Whether a delay stands for no timeout at all."""
+    return due_in is not None and due_in > FOR_EVER / 2
+
+
 def gather_key(parent_id: int) -> int:
     return key_number(f"gather:{parent_id}")

@@ -4,6 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from artisan_py import context
+from artisan_py.model.steps import is_never
 from artisan_py.monitor.steps import steps_of
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import failures, listing
@@ -40,6 +41,8 @@ class Jobs:
 
     def find(self, job_id: int) -> StoredJob | None:
         job = find_job(self._database, job_id)
+        if job and job.available_at and is_never(job.available_at - job.now):
+            job = job._replace(available_at=None)
         return job and job._replace(context=context.without_hidden(job.context))
 
     def failures(self) -> list[Failures]:

@@ -16,6 +16,7 @@ from artisan_py.console.worker.progress_bar import showing_progress
 from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError, ConfigurationError
 from artisan_py.model.job import ALL_QUEUES
+from artisan_py.model.steps import is_never
 from artisan_py.queue.options import queue_list
 from artisan_py.schedule.background import start_in_background
 from artisan_py.wording import counted, duration
@@ -116,6 +117,8 @@ def _say_what_is_left(app: Application, worked: tuple[str, ...], as_json: bool) 
         if queue.paused and queue.size:
             jobs, resume = counted(queue.size, "job"), f"artisan-py queue:resume {shlex.quote(queue.name)}"
             notes.append(f"Left {jobs} on the paused [{queue.name}] queue. Resume it with `{resume}`.")
+        elif queue.delayed and is_never(queue.next_due_in):
+            notes.append(f"Left {counted(queue.delayed, 'suspended job')} on the [{queue.name}] queue.")
         elif queue.delayed:
             jobs, due = counted(queue.delayed, "delayed job"), duration(queue.next_due_in)
             notes.append(f"Left {jobs} on the [{queue.name}] queue. The first is due in {due}.")

@@ -152,3 +152,9 @@ def test_a_suspended_job_explains_itself(app, work, script, awaited, jobs):
     reason = app.monitor.explain(app.monitor.jobs.find(job_id), [])[0]
     assert reason.text.startswith(f"It is suspended at the step [it], and waits for {awaited}")
     assert reason.jobs == jobs
+
+
+def test_a_wait_with_no_timeout_shows_no_due_time(app, work, artisan):
+    job_id = start(lambda steps, job: steps.wait_for(Paid, 1))
+    assert "Left 1 suspended job on the [default] queue." in work()
+    assert artisan(f"queue:show {job_id} --json")["available_at"] is None
