@@ -48,7 +48,7 @@ class Sessions:
         if database.backend.has_one_writer:
             write_lock.queue_databases.add(database.identity)
             database.through_caller = self._through_caller
-            database.is_locked_by_caller = lambda: bool(subtasks.as_owner(partial(self._lock_holder, to_write=True)))
+            database.is_locked_by_caller = lambda: bool(self._lock_holder(to_write=True))
             database.backend.before_waiting = partial(write_lock.refuse_hopeless_wait, database.identity)
 
     def engine(self) -> Engine:
@@ -130,8 +130,12 @@ class Sessions:
 
     def after_settled(self, callback: Callable[[], object]) -> None:
         """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
-        if not subtasks.as_owner(self._leave_for_end, callback):
-            callback()
+        # Not for an owner's writes: tasks that take one lock in turn would wait for its commit, and it for them.
+        enclosing = joining.enclosing_block()
+        for caller in joining.writers(None, [enclosing] if isinstance(enclosing, Session) else ()):
+            caller.work().when_settled.append(callback)
+            return
+        callback()
 
     def _leave_for_commit(self, callback: Callable[[], object], carried: Sequence[Session]) -> bool:
         enclosing = joining.enclosing_block()
@@ -146,13 +150,6 @@ class Sessions:
             return False
         caller.run(lambda connection: work_of(connection).after_commit(callback))
         return True
-
-    def _leave_for_end(self, callback: Callable[[], object]) -> bool:
-        enclosing = joining.enclosing_block()
-        writers = joining.writers(None, [enclosing] if isinstance(enclosing, Session) else ())
-        for caller in writers[:1]:
-            caller.work().when_settled.append(callback)
-        return bool(writers)
 
     @contextmanager
     def _loan(self, is_async: bool) -> Iterator[None]:

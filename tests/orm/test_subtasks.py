@@ -361,3 +361,18 @@ def test_they_join_with_the_queue_apart_or_without_one(boot, opened, tmp_path, s
 
     asyncio.run(main())
     assert len(titles()) + Queue.size() == 3 * (ending == "commit")
+
+
+def test_gathered_tasks_take_a_lock_in_turn_though_their_owner_has_written(opened):
+    async def add_one():
+        async with Cache.lock("total", 60, wait=30):
+            await Cache.aput("total", await Cache.aget("total", 0) + 1)
+
+    async def main():
+        async with opened() as session:
+            await session.execute(insert(Note))
+            await asyncio.gather(*(add_one() for _ in range(3)))
+            await session.commit()
+
+    asyncio.run(main())
+    assert Cache.get("total") == 3
