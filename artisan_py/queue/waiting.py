@@ -16,7 +16,7 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError, JobFailedError, PayloadError
 from artisan_py.model.scope import job_scope
 from artisan_py.model.states import QUEUED
-from artisan_py.orm import joining
+from artisan_py.orm import joining, subtasks, tracking
 from artisan_py.payload import display_name
 from artisan_py.queue.status import JobStatus, decode_result
 from artisan_py.storage.jobs.endings import Endings
@@ -41,14 +41,14 @@ class Results:
 
     def wait_for(self, job_id: int, timeout: float | None) -> Any:
         deadline, was_queued = time.monotonic() + (math.inf if timeout is None else timeout), False
-        self._release(job_id)
+        subtasks.as_owner(self._release, job_id)
         while True:
             job, is_held = self._look(job_id)
             if job and job.state not in QUEUED:
                 return self._result_of(job)
             if not (job or is_held):
                 raise self._unknown(job_id, was_queued)
-            self._refuse_endless_wait(job_id, job)
+            subtasks.as_owner(self._refuse_endless_wait, job_id, job)
             was_queued = True
             if (left := deadline - time.monotonic()) <= 0:
                 state = job.state if job else "held for a transaction"
@@ -83,7 +83,7 @@ class Results:
                     f"Job {job_id} starts only when the job that dispatched it has committed, so waiting for it here "
                     "would never end. Use `steps.gather`, or dispatch it with detached=True."
                 )
-            if not joining.is_in_none():
+            if joining.enclosing_block() or tracking.own_records():
                 raise _uncommitted(job_id)
         if self._database.is_locked_by_caller():
             raise DispatchError(

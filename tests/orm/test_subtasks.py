@@ -376,3 +376,23 @@ def test_gathered_tasks_take_a_lock_in_turn_though_their_owner_has_written(opene
 
     asyncio.run(main())
     assert Cache.get("total") == 3
+
+
+def test_a_task_that_waits_for_a_result_starts_the_job_that_its_request_holds(engine):
+    api = FastAPI(dependencies=[Depends(DB.request_scope)])
+
+    @api.get("/")
+    async def waits():
+        async with AsyncSession(engine) as session:
+            await session.scalar(select(Note.id))
+            job_id = await Index.adispatch()
+            before = committed_jobs()
+            with pytest.raises(TimeoutError, match="has not ended"):
+                await asyncio.gather(Queue.aresult(job_id, timeout=0))
+            return [before, committed_jobs()]
+
+    async def main():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(api), base_url="http://test") as browser:
+            return (await browser.get("/")).json()
+
+    assert asyncio.run(main()) == [0, 1]
