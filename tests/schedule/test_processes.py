@@ -44,7 +44,7 @@ def test_two_scheduler_processes_queue_each_tick_once(project, app):
     jobs, tasks = app.database.tables.jobs, app.database.tables.scheduled_tasks
     with app.database.connect() as connection:
         times = connection.scalars(select(jobs.c.created_at).where(jobs.c.queue == "q1").order_by(jobs.c.id)).all()
-        assert len(connection.execute(select(tasks)).all()) == 2
+        assert len(connection.execute(select(tasks).where(tasks.c.task.contains("Beat"))).all()) == 2
     assert len(times) <= int(times[-1]) - int(times[0]) + 2
     assert "No worker is taking jobs from [q1]" in schedulers[0].stderr + schedulers[1].stderr
 

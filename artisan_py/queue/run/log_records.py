@@ -13,7 +13,7 @@ from artisan_py.model.scope import job_scope
 from artisan_py.queue.run.failures import without_secrets
 from artisan_py.queue.run.run import Run
 
-LOGGERS = ("artisan_py", "artisan_py.worker", "artisan_py.schedule")
+LOGGERS = ("artisan_py", "artisan_py.worker", "artisan_py.schedule", "artisan_py.dashboard")
 
 
 class LogContext(dict[str, Any]):
