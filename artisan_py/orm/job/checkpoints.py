@@ -12,10 +12,17 @@ from artisan_py.storage.jobs.transitions import Transitions
 
 
 def has_writes(session: Session) -> bool:
-    """Those of a caller in whose transaction the job runs do not count."""
+    """Pending, or committed since `forget_commits`. Not those of a caller in whose transaction the job runs."""
+    if (guard := CommitGuard.of(session)) and guard.has_committed:
+        return True
     record = tracking.session_work.get(session)
     own = [work for work in (record.works if record else ()) if work.session and work.session() is session]
     return joining.has_pending_changes(session) or any(work.has_writes() for work in own)
+
+
+def forget_commits(scope: JobScope) -> None:
+    if guard := CommitGuard.of(scope.opened_session):
+        guard.has_committed = False
 
 
 def is_in_block(session: Session) -> bool:
@@ -49,6 +56,7 @@ def commit(
 
 
 def roll_back(scope: JobScope) -> None:
+    forget_commits(scope)  # The step's own commit may have failed.
     while scope.held:
         scope.held.pop().is_held = False
     if scope.opened_session:

@@ -34,6 +34,8 @@ class CommitGuard:
     """Each commit of a job's session checks that the job is still its worker's, and starts what it has dispatched."""
 
     _step: Callable[[Transitions], None] | None = None
+    has_committed = False
+    """Whether a commit has had writes or dispatches in it. Steps reset it."""
 
     def __init__(self, session: Session, store: JobStore, claim: Claim | None, scope: JobScope) -> None:
         """A job that runs in its dispatcher has no `claim`."""
@@ -81,11 +83,13 @@ class CommitGuard:
         record = tracking.session_work.get(session)
         self._last = record if self._outcome else None
         written = [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
-        if self._scope.open_step and (written or self._scope.held):
-            raise StepError(
-                f"The step [{self._scope.open_step}] commits the job's session, which would part its writes from its "
-                "result. A step commits by itself: use `flush()`, or make two steps."
-            )
+        if written or self._scope.held:
+            if self._scope.open_step:
+                raise StepError(
+                    f"The step [{self._scope.open_step}] commits the job's session, which would part its writes from "
+                    "its result. A step commits by itself: use `flush()`, or make two steps."
+                )
+            self.has_committed = True
         queue = self._store.database.identity
         connection = next((one for one in written if urls.identity(one.engine) == queue), None)
         with roles.as_the_queue(connection, self._store.database) if connection else nullcontext():

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 from artisan_py import bridge, payload
 from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError, PayloadError, StepError
+from artisan_py.model.outcome import Outcome
 from artisan_py.model.records import storable
 from artisan_py.model.scope import job_scope
 from artisan_py.model.steps import Kind, Step, Value
@@ -47,10 +48,12 @@ class Steps:
             if step.finished_at is not None:
                 return _stored(stretch, step)
             stretch.require_clean_slate(step)
-            run, links = stretch.run, len(stretch.run.links)
+            run, links, outcome = stretch.run, len(stretch.run.links), stretch.run.outcome
             try:
                 run.open_step = name
                 result = _call(name, function, args, kwargs)
+                if run.outcome is not outcome and run.outcome in (Outcome.RELEASED, Outcome.FAIL):
+                    stretch.leave()  # The step has given up, so what it returns is no result.
                 if len(run.links) > links:
                     raise StepError(f"The step [{name}] adds to the chain, which a resume would forget. Do it outside.")
                 text = _encode(name, result)

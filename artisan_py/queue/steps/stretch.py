@@ -31,6 +31,7 @@ class Stretch:
         self._used: set[str] = set()
         self._turn, self._is_over = Turn(), False
         self.now = run.now
+        checkpoints.forget_commits(run)  # Middleware and listeners may commit once in each stretch.
 
     @contextmanager
     def step(self, name: str, kind: Kind) -> Iterator[Step]:
@@ -61,7 +62,8 @@ class Stretch:
         return step.name not in self._steps()
 
     def is_last(self, step: Step) -> bool:
-        return step.position == len(self._steps()) - 1
+        """Steps that newer code has put in front of it do not count, though they were stored later."""
+        return all(one.name in self._used for one in self._steps().values() if one.position > step.position)
 
     def require_clean_slate(self, step: Step) -> None:
         """Call it before a step does anything."""
@@ -84,6 +86,7 @@ class Stretch:
             self._store(step, also)
         elif run.held or run.opened_session:
             run.session().commit()
+        checkpoints.forget_commits(run)
         known[step.name] = step
         return step
 
@@ -94,7 +97,11 @@ class Stretch:
         delay = FOR_EVER if step.due_at is None else min(max(step.due_at - self.now(), 0.0), FOR_EVER)
         self._go_back(delay, f"{SUSPENDED}[{step.name}]")
 
-    def _go_back(self, delay: float | None, reason: str) -> NoReturn:
+    def leave(self) -> NoReturn:
+        """With the outcome that the job has asked for."""
+        self._go_back(None, None)
+
+    def _go_back(self, delay: float | None, reason: str | None) -> NoReturn:
         """The outcome is set first, so that code which catches even this cannot go on as if nothing had happened."""
         run, self._is_over = self.run, True
         if run.outcome is None:

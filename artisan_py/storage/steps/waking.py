@@ -141,8 +141,12 @@ class Waking:
         pending = pending.where(children.c.step == steps.c.position, children.c.state == constant(ChildState.PENDING))
         has_event = self._unseen(steps.c.job_id, steps.c.wake_key, steps.c.started_at).exists()
         is_over = case((steps.c.kind == "gather", ~pending.correlate_except(children).exists()), else_=has_event)
+        # Changed code may leave a wait behind that is over, which would wake the job each time that it suspends.
+        own = jobs.alias("own")
+        reason = select(own.c.waiting_for).where(own.c.id == steps.c.job_id).correlate_except(own).scalar_subquery()
+        is_current = reason == f"{SUSPENDED}[" + steps.c.name + "]"
         waking = update(jobs).where(
-            self._database.backend.among(jobs.c.id, select(steps.c.job_id).where(chosen, is_over))
+            self._database.backend.among(jobs.c.id, select(steps.c.job_id).where(chosen, is_current, is_over))
         )
         is_suspended = jobs.c.state + 0 == constant(State.READY), jobs.c.waiting_for.like(f"{SUSPENDED}%")
         return waking.where(*is_suspended, jobs.c.available_at > now).values(available_at=now).returning(jobs.c.id)
