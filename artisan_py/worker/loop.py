@@ -124,6 +124,8 @@ class Loop:
                 self._connection.call(lambda _, name: refused.offer_now(self._queue.store.database, name), name)
 
     def _step(self) -> None:
+        if self._threads.are_starting():
+            self._wait_for_slots()  # A turn now would settle few jobs, and take the interpreter from the others.
         runs = self._finished.runs
         finished = runs[: self._most_a_turn]
         del runs[: len(finished)]

@@ -61,6 +61,9 @@ class Threads:
             self._count += 1
             threading.Thread(target=self._work, name=f"artisan-job-{self._count}", daemon=True).start()
 
+    def are_starting(self) -> bool:
+        return not self._runs.empty()
+
     def close(self) -> None:
         for _ in range(self._count):
             self._runs.put(None)
@@ -68,10 +71,16 @@ class Threads:
     def _work(self) -> None:
         try:
             while run := self._runs.get():
+                self._signal_if_all_have_started()
                 run.context.run(run.execute)
                 self._idle.append(None)
                 self._finished.runs.append(run)
-                self._finished.signal()
+                self._signal_if_all_have_started()
                 del run
         except BaseException as error:
             self._finished.break_down(error)
+
+    def _signal_if_all_have_started(self) -> None:
+        """Not before, so that one commit settles many."""
+        if self._runs.empty():
+            self._finished.signal()
