@@ -9,6 +9,8 @@ from typing import Any, cast
 from sqlalchemy import Engine, NullPool
 from sqlalchemy.orm import Mapper, Session
 
+from artisan_py.orm import internals
+
 _SESSION = attrgetter(
     *("do_orm_execute", "loaded_as_persistent", "pending_to_persistent"),
     *("before_flush", "after_flush", "after_flush_postexec", "before_commit", "after_commit"),
@@ -23,12 +25,36 @@ _MAPPER = attrgetter("before_insert", "after_insert", "before_update", "after_up
 _METHODS = attrgetter("get", "execute", "flush", "commit", "get_bind", "connection")
 _LIBRARIES = ("sqlalchemy.", "sqlmodel.", "flask_sqlalchemy.")
 _OURS = ("artisan_py.orm.", "artisan_py.storage.", "artisan_py.events.model_events")
+_BEFORE = "artisan_listeners_before"
+
+
+class _Unhooked:
+    kind: object = None
+    """The class, engine and state of the listeners with which a session was last found to have no hook."""
+
+
+def new_session(make: Callable[[], Session]) -> Session:
+    """Looking for hooks is a seventh of a short job's time, and is needed again only once some hook was added."""
+    before = internals.state_of_listeners()
+    session = make()
+    session.info[_BEFORE] = before
+    return session
 
 
 def on_session(session: Session) -> bool:
-    if session.twophase or getattr(session, "execution_options", None) or _are_overridden(_METHODS(type(session))):
+    """Or on its engine."""
+    if not isinstance(bind := session.bind, Engine) or session.twophase or getattr(session, "execution_options", None):
         return True
-    return _any_foreign(_SESSION(session.dispatch))
+    if _are_overridden(_METHODS(type(session))):
+        return True
+    now = internals.state_of_listeners()
+    kind = (type(session), bind, now) if now == session.info.get(_BEFORE) else None
+    if kind is not None and kind == _Unhooked.kind:
+        return False
+    if _any_foreign(_SESSION(session.dispatch)) or on_engine(bind):
+        return True
+    _Unhooked.kind = kind
+    return False
 
 
 def on_engine(engine: Engine) -> bool:

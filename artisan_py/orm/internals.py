@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Dialect, Engine, NullPool, Pool, Table, event
 from sqlalchemy.engine import create
+from sqlalchemy.event import registry
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.session import _sessions
 
@@ -86,6 +87,14 @@ def types_in(kind: Any) -> list[Any]:
 
 def has_own_json(dialect: Dialect) -> bool:
     return bool(dialect._json_serializer or dialect._json_deserializer)
+
+
+def state_of_listeners() -> object:
+    """Equal to what it was only if `event.listen` has added nothing since, on any target, that is still there."""
+    try:
+        return len(registry._key_to_collection), next(reversed(registry._key_to_collection))
+    except RuntimeError:  # Another thread is adding one.
+        return object()
 
 
 def listen_before_commit(session: Session, hook: Callable[[Session], None]) -> None:

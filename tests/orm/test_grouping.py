@@ -351,3 +351,11 @@ def test_the_applications_own_engine_is_the_one_that_loads_and_stores(
     Queue.bulk((Do, DoAsync)[item.id % 2](item, "it.count = -it.id") for item in items)
     work(MANY)
     assert (column(Item.count), sum(commits)) == (list(range(-1, -21, -1)), 20)
+
+
+@pytest.mark.only("sqlite")
+def test_a_hook_that_one_job_puts_on_its_own_session_is_heard(items, work):
+    hook = "; event.listen(session, 'after_flush', lambda *_: runs.append('flushed'))"
+    Queue.bulk(DoAsync(item, "it.count = 1" + hook * (item.id == 10)) for item in items)
+    work(MANY)
+    assert (runs.count("flushed"), column(Item.count)) == (1, [1] * 20)

@@ -314,3 +314,12 @@ def test_a_connection_can_do_without_its_engines_listeners(session):
     event.listen(session.bind, "before_cursor_execute", lambda *_: pytest.fail("heard"))
     with internals.without_listeners(Connection, session.bind) as connection:
         assert connection.scalar(text("SELECT 1")) == 1
+
+
+def test_the_state_of_the_listeners_changes_with_any_that_is_added(session):
+    event.listen(session.bind, "commit", first := lambda _: None)
+    before = internals.state_of_listeners()
+    assert internals.state_of_listeners()[1] == before[1]
+    event.remove(session.bind, "commit", first)
+    event.listen(session, "before_flush", lambda *_: None)
+    assert internals.state_of_listeners() != before

@@ -13,7 +13,6 @@ from sqlalchemy import (
     ClauseElement,
     Column,
     Connection,
-    Engine,
     PickleType,
     Table,
     bindparam,
@@ -157,9 +156,7 @@ def is_usable(session: Session, model: PlainModel) -> bool:
 def is_untouched(session: Session) -> bool:
     """Whether the session has run no statement of its own, and would run ours as they are."""
     record = tracking.session_work.get(session)
-    if (record and record.works) or session.in_nested_transaction() or hooks.on_session(session):
-        return False
-    return isinstance(session.bind, Engine) and not hooks.on_engine(session.bind)
+    return not ((record and record.works) or session.in_nested_transaction() or hooks.on_session(session))
 
 
 def pending_changes(session: Session, is_observed: Callable[[type], bool]) -> list[Change] | None:

@@ -157,7 +157,7 @@ class SlotRun(Run):
             raise ClaimLostError(
                 f"{self.name} has ended, and its session with it. Await a job's tasks before it returns."
             )
-        session = self._host.source.job_session(self.bind)
+        session = hooks.new_session(lambda: self._host.source.job_session(self.bind))
         if not self.is_stored:
             self._guard = CommitGuard(session, self._host.store, self.claim, self)
         return session
