@@ -30,7 +30,10 @@ def decode_fields(cls: type[T], text: str, load: Load | None = None) -> T:
     stored = parse(text)
     if type(stored) is not dict:
         raise PayloadError(f"The payload is corrupt: it does not hold the fields of {cls.__name__}.")
-    instance: T = _read(shape_of(cls).build, stored, _Decoder(load).value if _TAG_MARK in text else _as_it_is)
+    shape = shape_of(cls)
+    instance: T = (
+        _read(shape.build, stored, _Decoder(load).value) if _TAG_MARK in text else _read(shape.build_from_plain, stored)
+    )
     return instance
 
 
@@ -55,13 +58,10 @@ def parse(text: str) -> Any:
     try:
         if len(text) > MAX_BYTES:
             raise PayloadError("The payload is larger than the limit of 16 MiB.")
-        return json.loads(text)
+        stored, end = _raw_decode(text) if text[:1] in "{[" else (None, -1)  # `loads` takes twice as long.
+        return stored if end == len(text) else json.loads(text)
     except (ValueError, TypeError, RecursionError) as error:
         raise PayloadError(f"The payload is corrupt: it is not valid JSON ({error}).") from None
-
-
-def _as_it_is(stored: Any) -> Any:
-    return stored
 
 
 class _LoadFailed(Exception):

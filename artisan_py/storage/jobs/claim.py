@@ -80,7 +80,7 @@ class Claims:
         self.turns.begin(is_plain)
         if data:
             self.turns.be_brief()
-        settled = transitions.settle(finished, worker_id)
+        settled = (transitions.settle_plain if is_plain else transitions.settle)(finished, worker_id)
         claims = fetched = self.turns.claim(queues, free, meanwhile) if free else []
         if data:
             if not set(settled()).issuperset(data.writers):

@@ -112,7 +112,7 @@ class Transitions:
         """Store the outcomes. Answers with the ids of the jobs that were still this worker's."""
         store, connection = self.store, self.connection
         if all(map(Settlement.is_plain, settlements)):
-            return store.settler.delete(connection, settlements, worker_id)
+            return self.settle_plain(settlements, worker_id)
         keyed = [
             (one, keys) for one in settlements if one.claim.guards and (keys := Guards.load(one.claim.guards).keys)
         ]
@@ -135,6 +135,9 @@ class Transitions:
         if in_flows := [one for one in settlements if one.is_in_flow and one.claim.id in stored()]:
             advancing.follow(self, in_flows)
         return stored
+
+    def settle_plain(self, plain: Sequence[Settlement], worker_id: int | None) -> Callable[[], Collection[int]]:
+        return self.store.settler.delete(self.connection, plain, worker_id)
 
     def wake(self, keys: Iterable[Key]) -> int:
         """Make the heads of the keys' lines ready, and count them."""
