@@ -9,7 +9,7 @@ from artisan_py import laravel, runtime
 from artisan_py.cache.rate_limiter import Limit
 from artisan_py.dispatching import holds
 from artisan_py.durations import Duration, seconds
-from artisan_py.errors import ClaimLostError, DatabaseUnavailableError, DispatchError
+from artisan_py.errors import ClaimLostError, DatabaseUnavailableError, DispatchError, StepError
 from artisan_py.hints import fitted
 from artisan_py.model.outcome import Outcome
 from artisan_py.orm.job.commit_guard import roll_back_leftovers
@@ -133,7 +133,8 @@ class ThrottlesExceptions(Middleware):
         # An error from before `handle` is no attempt, so nothing would ever end its releases.
         if not run.entered or run.outcome is not None or not _is_the_jobs_own(error, run):
             return False
-        if not holds(self._when(error)):
+        # Steps that are used wrongly say nothing about the service, and fail the job at once.
+        if isinstance(error, StepError) or not holds(self._when(error)):
             return False
         if holds(self._report(error)):
             logger.error("%s raised an exception.", run.name, exc_info=error)

@@ -30,15 +30,18 @@ class Stretch:
         self._known: dict[str, Step] | None = None if self.is_stored and has_steps(run.claim.options) else {}
         self._used: set[str] = set()
         self._turn, self._is_over = Turn(), False
+        self._current: str | None = None
+        """The step that has the turn. A `gather` runs the job's code too, if it is given a generator."""
         self.now = run.now
-        checkpoints.forget_commits(run)  # Middleware and listeners may commit once in each stretch.
+        if not run.entered:
+            self._commit_prelude()
 
     @contextmanager
     def step(self, name: str, kind: Kind) -> Iterator[Step]:
         """The step as it is stored, or a new one. No other step of the job runs meanwhile."""
         if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_NAME):
             raise StepError(f"A step's name is text of 1 to {LONGEST_NAME} printable characters, not {name!r:.250}.")
-        if (outer := _inside.get()) and outer[0] is self and outer[1] == self.run.open_step:
+        if (outer := _inside.get()) and outer[0] is self and outer[1] == self._current:
             raise StepError(f"The step [{name}] is inside the step [{outer[1]}]. Steps do not nest.")
         if kind != "run" and not self.is_stored:
             raise StepError(
@@ -49,10 +52,12 @@ class Stretch:
         try:
             step = self._begin(name, kind)
             _inside.set((self, name))
+            self._current = name
             try:
                 yield step
             finally:
                 _inside.set(outer)
+                self._current = None
                 if not (self._known and name in self._known):
                     self._used.discard(name)  # It raised and left nothing, so it may be tried again.
         finally:
@@ -100,6 +105,13 @@ class Stretch:
     def leave(self) -> NoReturn:
         """With the outcome that the job has asked for."""
         self._go_back(None, None)
+
+    def _commit_prelude(self) -> None:
+        """What middleware and listeners have done before `handle` is meant for each stretch, and is no step's."""
+        run, session = self.run, self.run.opened_session
+        if (run.held or (session and checkpoints.has_writes(session))) and not checkpoints.is_in_block(run.session()):
+            run.session().commit()
+        checkpoints.forget_commits(run)
 
     def _go_back(self, delay: float | None, reason: str | None) -> NoReturn:
         """The outcome is set first, so that code which catches even this cannot go on as if nothing had happened."""

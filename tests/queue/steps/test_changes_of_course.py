@@ -2,8 +2,20 @@
 
 import pytest
 
-from artisan_py import DB, Middleware, Queue
-from tests.queue.steps.jobs import Double, Paid, Scripted, broken, do, error_of, scripted, seen, start, write
+from artisan_py import DB, Event, JobProcessing, Middleware, Queue, ShouldQueue, ThrottlesExceptions
+from tests.queue.steps.jobs import (
+    AsyncScripted,
+    Double,
+    Paid,
+    Scripted,
+    broken,
+    do,
+    error_of,
+    scripted,
+    seen,
+    start,
+    write,
+)
 from tests.support.models import titles
 
 pytestmark = pytest.mark.usefixtures("tables")
@@ -12,13 +24,22 @@ pytestmark = pytest.mark.usefixtures("tables")
 class Audit(Middleware):
     def handle(self, job, next):
         write("audit")
-        DB.session().commit()
         return next(job)
 
 
 class Audited(Scripted):
     def middleware(self):
         return [Audit()]
+
+
+class Throttled(Scripted):
+    def middleware(self):
+        return [ThrottlesExceptions(3, 600)]
+
+
+class NoteStart(ShouldQueue):
+    def handle(self, event):
+        do("started")
 
 
 @pytest.mark.parametrize("left_behind", ["wait_for", "gather"])
@@ -106,7 +127,7 @@ def test_a_commit_between_steps_is_refused_before_it_can_repeat(work, effect):
     assert "outside a step, before the step [second]" in error_of(job_id)
 
 
-def test_middleware_and_the_code_after_the_last_step_may_commit(work):
+def test_middleware_and_the_code_after_the_last_step_may_write(work):
     def script(steps, job):
         steps.run("first", write, "first")
         DB.session().commit()
@@ -118,3 +139,38 @@ def test_middleware_and_the_code_after_the_last_step_may_commit(work):
     work()
     scripted(script, Audited).dispatch_sync()
     assert sorted(titles()) == sorted(2 * ["audit", "first", "second", "after"])
+
+
+def test_a_step_in_the_generator_of_a_gather_is_refused_and_does_not_wait_for_itself(work):
+    def script(steps, job):
+        steps.gather("all", (Double(steps.run(f"number {n}", do, n)) for n in range(2)))
+
+    job_id = start(script)
+    work()
+    assert "The step [number 0] is inside the step [all]" in error_of(job_id)
+
+
+@pytest.mark.parametrize("kind", [Scripted, AsyncScripted])
+def test_a_queued_listener_of_a_jobs_start_is_no_dispatch_outside_a_step(work, travel, kind):
+    def plain(steps, job):
+        steps.sleep("a while", 600)
+
+    async def awaiting(steps, job):
+        await steps.asleep("a while", 600)
+
+    Event.listen(JobProcessing, NoteStart)
+    job_id = start(plain if kind is Scripted else awaiting, kind)
+    work()
+    travel(600)
+    work()
+    assert (Queue.find(job_id).state, seen) == ("done", ["started", "started"])
+
+
+def test_a_circuit_breaker_does_not_hide_a_mistake_with_steps(work):
+    def script(steps, job):
+        for _ in range(2):
+            steps.run("same", do, "once")
+
+    job_id = start(script, Throttled)
+    work()
+    assert "has used the name [same] for two steps" in error_of(job_id)
