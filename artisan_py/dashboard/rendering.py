@@ -14,6 +14,7 @@ from artisan_py.dashboard import access
 from artisan_py.dashboard.charts import sparkline
 from artisan_py.model.histogram import roughly
 from artisan_py.model.states import QUEUED
+from artisan_py.model.steps import is_never
 from artisan_py.queue.status import Progress
 from artisan_py.wording import counted, duration, moment
 
@@ -90,4 +91,4 @@ _templates.filters |= {
     "readable": _readable,
     "progress": Progress.load,
 }
-_templates.tests["queued"] = QUEUED.__contains__
+_templates.tests.update(queued=QUEUED.__contains__, never=is_never)

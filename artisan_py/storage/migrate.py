@@ -10,6 +10,11 @@ from artisan_py.errors import ConfigurationError
 from artisan_py.storage.backends.backend import Backend
 from artisan_py.storage.schema import REVISION, Tables
 
+_FIRST_TABLES = (
+    *("jobs", "failed_jobs", "job_keys", "job_links", "job_batches", "job_statuses", "scheduled_tasks"),
+    *("queue_workers", "queue_pauses", "queue_metrics", "cache", "cache_locks", "rate_limits"),
+)
+
 
 def stored_revision(connection: Connection, tables: Tables) -> str | None:
     if not inspect(connection).has_table(tables.version_table, tables.schema):
@@ -30,8 +35,7 @@ def upgrade(connection: Connection, backend: Backend) -> bool:
     revision = stored_revision(connection, tables)
     if revision == REVISION:
         return False
-    if revision is None:
-        refuse_foreign_tables(connection, tables)
+    refuse_foreign_tables(connection, tables, is_upgrade=revision is not None)
 
     bridge.blocking(import_module, "alembic.command")
     from alembic import command, context, op
@@ -53,13 +57,16 @@ def upgrade(connection: Connection, backend: Backend) -> bool:
     return True
 
 
-def refuse_foreign_tables(connection: Connection, tables: Tables) -> None:
-    ours = {name.lower() for name in tables.metadata.tables}
+def refuse_foreign_tables(connection: Connection, tables: Tables, *, is_upgrade: bool) -> None:
+    existing = {tables.prefix + name for name in _FIRST_TABLES} if is_upgrade else set()
+    ours = {name.lower() for name in tables.metadata.tables.keys() - existing}
     inspector = inspect(connection)
     names = inspector.get_table_names(tables.schema) + inspector.get_view_names(tables.schema)
     taken = sorted(name for name in names if name.lower() in ours)
     if taken:
+        # Another prefix would leave the jobs behind in the old tables.
+        prefix = "Set QUEUE_TABLE_PREFIX, for example to artisan_, to give the queue's tables other names."
         raise ConfigurationError(
             f"The database has a table of its own named [{', '.join(taken)}], which artisan-py will not touch. "
-            "Set QUEUE_TABLE_PREFIX, for example to artisan_, to give the queue's tables other names."
+            + ("This version needs that name, so rename the table and migrate again." if is_upgrade else prefix)
         )

@@ -1,13 +1,18 @@
 import html
 import importlib
 import re
+import shutil
 import tempfile
 
 import pytest
+from playwright.sync_api import sync_playwright
 from starlette.testclient import TestClient
 
 from artisan_py.dashboard.application import Recent, Source
 from artisan_py.dashboard.site import build
+from tests.support.postgres import unavailable
+
+_DISABLED = "gpu quic background-networking component-update sync"
 
 JOBS = """
     import asyncio
@@ -144,6 +149,17 @@ class Visitor(TestClient):
     @staticmethod
     def text_of(markup):
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        unavailable("Chromium is not installed.")
+    with sync_playwright() as playwright:
+        flags = ["--no-first-run", *(f"--disable-{flag}" for flag in _DISABLED.split())]
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture

@@ -1,29 +1,14 @@
 """The real pages in Chromium, served by `queue:dashboard`, with real workers."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from artisan_py import Bus, Queue
-from tests.support.postgres import unavailable
 
 pytestmark = pytest.mark.only("sqlite")
 expect.set_options(timeout=30_000)
-
-FLAGS = "gpu quic background-networking component-update sync"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        unavailable("Chromium is not installed.")
-    with sync_playwright() as playwright:
-        flags = ["--no-first-run", *(f"--disable-{flag}" for flag in FLAGS.split())]
-        browser = playwright.chromium.launch(executable_path=program, args=flags)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -13,7 +13,18 @@ import pytest
 from sqlalchemy import make_url, text
 from sqlalchemy.exc import NoSuchTableError
 
-from artisan_py import Bus, Cache, Caught, LockTimeoutError, Progress, Queue, QueueBusy, RateLimiter, WithoutOverlapping
+from artisan_py import (
+    Bus,
+    Cache,
+    Caught,
+    ConfigurationError,
+    LockTimeoutError,
+    Progress,
+    Queue,
+    QueueBusy,
+    RateLimiter,
+    WithoutOverlapping,
+)
 from artisan_py.model.outcome import BATCH_CANCELLED, CANCELLED
 from artisan_py.storage import time_travel
 
@@ -178,6 +189,13 @@ def test_a_migration_that_fails_changes_nothing(app, database_url, committed):
     with pytest.raises(NoSuchTableError):
         app.database.migrate()
     assert committed("SELECT job FROM job_links") == before
+    assert committed("SELECT version_num FROM artisan_migrations") == ["0001"]
+
+
+def test_a_table_of_the_applications_with_one_of_the_new_names_is_named(app, database_url, committed):
+    run_script(database_url, "CREATE TABLE job_history (employee TEXT)")
+    with pytest.raises(ConfigurationError, match=r"of its own named \[job_history\].*rename the table"):
+        app.database.migrate()
     assert committed("SELECT version_num FROM artisan_migrations") == ["0001"]
 
 

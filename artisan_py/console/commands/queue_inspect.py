@@ -166,7 +166,7 @@ def _show_queue(queue: "QueueBacklog", is_busy: bool) -> None:
     terminal.two_columns(queue.name + " (paused)" * queue.paused, status, color="yellow" if is_busy else "green")
     terminal.two_columns("Ready jobs", queue.ready)
     terminal.two_columns("Delayed jobs", queue.delayed)
-    terminal.two_columns("Waiting for a key", queue.waiting)
+    terminal.two_columns("Waiting for a key or a rate limit", queue.waiting)
     terminal.two_columns("Running jobs", queue.running)
     terminal.two_columns("Oldest wait", "N/A" if queue.oldest_wait is None else f"{duration(queue.oldest_wait)} ago")
     terminal.line()

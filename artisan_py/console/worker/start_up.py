@@ -122,6 +122,9 @@ def _say_what_is_left(app: Application, worked: tuple[str, ...], as_json: bool) 
         elif queue.delayed:
             jobs, due = counted(queue.delayed, "delayed job"), duration(queue.next_due_in)
             notes.append(f"Left {jobs} on the [{queue.name}] queue. The first is due in {due}.")
+        if queue.waiting and not queue.paused:
+            jobs = counted(queue.waiting, "job")
+            notes.append(f"Left {jobs} on the [{queue.name}] queue in line for a key or a rate limit.")
     if others:
         counts = ", ".join(f"{counted(queue.size - queue.running, 'job')} on [{queue.name}]" for queue in others)
         flag = shlex.quote(f"--queue={','.join(queue.name for queue in others)}")

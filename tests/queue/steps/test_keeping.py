@@ -158,3 +158,4 @@ def test_a_wait_with_no_timeout_shows_no_due_time(app, work, artisan):
     job_id = start(lambda steps, job: steps.wait_for(Paid, 1))
     assert "Left 1 suspended job on the [default] queue." in work()
     assert artisan(f"queue:show {job_id} --json")["available_at"] is None
+    assert f"No timeout {job_id} " in artisan("queue:jobs")
