@@ -100,6 +100,33 @@ def test_writes_commit_with_the_outcome_on_an_async_engine(write_db, async_url, 
     assert committed("SELECT message FROM failed_jobs") == ["no", "no"]
 
 
+@dataclass
+class RenamesInAThread(Job):
+    note: Note
+
+    async def handle(self):
+        await asyncio.to_thread(RenameAsync(self.note).dispatch_sync)
+
+
+@dataclass
+class RenamesAtOnce(Job):
+    note: Note
+
+    def handle(self):
+        RenameAsync(self.note).dispatch_sync()
+
+
+@pytest.mark.parametrize("job", [RenamesInAThread, RenamesAtOnce])
+def test_a_coroutine_that_plain_code_waits_for_can_use_an_async_engine(write_db, async_url, job, work, committed):
+    write_db(f"sessions = engine = create_async_engine({async_url!r})")
+    Base.metadata.create_all(DB.engine())
+    with DB.transaction() as session:
+        session.add(note := Note(title="old"))
+        job.dispatch(note)
+    work()
+    assert (committed("SELECT message FROM failed_jobs"), committed("SELECT title FROM notes")) == ([], ["return"])
+
+
 def test_an_async_job_whose_claim_is_gone_writes_nothing(write_db, async_url, work, committed):
     write_db(f"sessions = engine = create_async_engine({async_url!r})")
     Base.metadata.create_all(DB.engine())

@@ -39,6 +39,10 @@ def for_plain_code(engine: Engine, *, keeps_connections: bool = True) -> Engine:
     return with_pool(engine, _LoopPool(engine, keeps_connections), is_async=False)
 
 
+def has_async_driver(twin: Engine) -> bool:
+    return isinstance(twin.pool, _LoopPool)
+
+
 def with_pool(engine: Engine, pool: Any, *, is_async: bool) -> Engine:
     twin = internals.with_pool(engine, pool)
     kind: Any = type(engine.dialect)
