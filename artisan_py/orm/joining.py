@@ -84,6 +84,7 @@ DETACHED: Any = object()
 """In the place of a session: the dispatch belongs to no transaction, job or request."""
 
 _block: ContextVar[_Block | None] = ContextVar("artisan_block", default=None)
+_left_out: ContextVar[Sequence[Session | Work]] = ContextVar("artisan_left_out", default=())
 
 
 def chosen(session: Any, detached: bool) -> Any:
@@ -153,6 +154,16 @@ def leave_all_blocks() -> None:
 def is_detached(session: Any) -> bool:
     entered = _block.get()
     return session is DETACHED or (session is None and entered is not None and entered.is_detached)
+
+
+@contextmanager
+def apart_if_detached(session: Any) -> Iterator[None]:
+    """What a detached job dispatches as it runs at once belongs with its own writes, and not with its caller's."""
+    token = _left_out.set([*_left_out.get(), *_own()] if is_detached(session) else _left_out.get())
+    try:
+        yield
+    finally:
+        _left_out.reset(token)
 
 
 def enclosing_blocks() -> list[_Block]:
@@ -279,8 +290,12 @@ def _own() -> list[Session | Work]:
 
 def _joinable() -> list[Session | Work]:
     """Not the session of a job that runs this one. What this one dispatches must go if it raises."""
-    scope = job_scope.get()
-    return [one for one in _own() if scope is None or one is scope.opened_session or not Sharing.of(one)]
+    scope, left_out = job_scope.get(), _left_out.get()
+    return [
+        one
+        for one in _own()
+        if scope is None or one is scope.opened_session or not (Sharing.of(one) or one in left_out)
+    ]
 
 
 def _distinct(callers: Iterable[Caller]) -> list[Caller]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py.model.parcel import Parcel
-from artisan_py.orm import subtasks
+from artisan_py.orm import joining, subtasks
 from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.submission import Composer, Submission
 from artisan_py.queue.job import Job
@@ -47,7 +47,7 @@ class Receiver(ABC):
 
     def run_now(self, job: Job, session: Any) -> Any:
         composer = self.composer()
-        with subtasks.standing_in() as stand_down:
+        with subtasks.standing_in() as stand_down, joining.apart_if_detached(session):
             [row] = composer.rows(Submission([job]))
             caller = self.queue.sessions.data_caller(session, composer.references.sessions)
             if caller is None or caller.is_a_job:

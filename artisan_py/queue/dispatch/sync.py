@@ -54,7 +54,7 @@ class SyncReceiver(Receiver):
 
     @tracing.as_dispatch
     def receive(self, submission: Submission) -> Receipt:
-        with subtasks.standing_in() as stand_down:
+        with subtasks.standing_in() as stand_down, joining.apart_if_detached(submission.session):
             composer = self.composer()
             parcel = composer.parcel(submission)
             caller = self.queue.sessions.data_caller(submission.session, composer.references.sessions)

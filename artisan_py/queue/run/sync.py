@@ -195,6 +195,11 @@ class _RunInJob(_SyncRun):
 
 
 def _flushed(caller: joining.Caller) -> Connection:
+    # A flush that fails would roll the caller's transaction back.
+    joining.require_usable(
+        caller.bind,
+        "`await job.adispatch()` or, to run it at once, `await session.run_sync(lambda _: job.dispatch_sync())`",
+    )
     if caller.session:
         caller.session.flush()
     return caller.connection()
