@@ -7,6 +7,8 @@ import pytest
 from sqlalchemy import text
 
 from artisan_py import DB, Artisan, Queue
+from artisan_py.errors import DatabaseUnavailableError
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.only("postgres")
@@ -50,3 +52,16 @@ def test_a_worker_whose_job_holds_the_write_lock_is_healthy(project, probes, wor
     worker = project.start("queue:work", QUEUE_LEASE=0.5)
     worker.wait_until(lambda: probes.marks("job-wrote") and workers()[0].lapsed)
     assert project.run("queue:health").returncode == 0
+
+
+@pytest.mark.only("postgres")
+def test_a_step_whose_connection_was_ended_while_its_worker_froze_finds_the_database_unavailable(app, committed):
+    def freeze(connection):
+        backend = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 1")
+        wait_until(lambda: not committed(f"SELECT pid FROM pg_stat_activity WHERE pid = {backend}"))
+        connection.exec_driver_sql("SELECT 1")
+
+    with pytest.raises(DatabaseUnavailableError):
+        app.database.write_briefly(freeze)
+    assert app.database.current_time() > 0

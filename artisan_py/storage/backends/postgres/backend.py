@@ -36,7 +36,7 @@ from artisan_py.storage.backends.postgres.vacuum import Vacuum
 from artisan_py.storage.backends.statements import Prepared, constant, like_pattern
 from artisan_py.storage.schema import Tables
 
-_READ_ONLY, _DISK_FULL = "25006", "53100"
+_READ_ONLY, _ENDED_FOR_IDLING, _DISK_FULL = "25006", "25P03", "53100"
 _MIGRATION_LOCK = 0x6172746973616E
 # A plan that was kept while the queue was empty would read the whole backlog for each job of a list.
 _NO_SCANS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
@@ -74,7 +74,7 @@ class PostgresBackend(Backend):
         return schemas.only(connection, self.tables.schema)
 
     def is_outage(self, error: BaseException) -> bool:
-        return _code(error) == _READ_ONLY
+        return _code(error) in (_READ_ONLY, _ENDED_FOR_IDLING)
 
     def is_out_of_room(self, error: BaseException) -> bool:
         return _code(error) == _DISK_FULL
