@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope, off_the_clock
-from artisan_py.orm import internals
+from artisan_py.orm import internals, tracking
 from artisan_py.orm.job.turns import Turn
 from artisan_py.orm.open_results import OpenResult
 from artisan_py.orm.transactions import Work, current_visit, driver_of, open_work, work_of
@@ -162,7 +162,7 @@ def refuse_hopeless_wait(database: object) -> None:
             )
         work.locked_at = min(work.locked_at, time.monotonic())
         if time.monotonic() - work.locked_at > _PARENT_PATIENCE:
-            _refuse_if_awaited(work, is_parent=work.user is visit.parent)
+            _refuse_if_awaited(work, is_parent=work.user is visit.parent or _is_inherited(work))
 
 
 def _send(connection: Connection, *statements: str) -> None:
@@ -192,11 +192,17 @@ def _let_go_of_results(connection: Connection) -> None:
         result.let_go()
 
 
+def _is_inherited(work: Work) -> bool:
+    """Its last statement may have been a sibling task's, in the place of their parent."""
+    return any(work is record or work in getattr(record, "works", ()) for _, _, record in tracking.inherited())
+
+
 def _refuse_if_awaited(holder: Work, *, is_parent: bool) -> None:
     if is_parent:
         raise DispatchError(
             "The code that started this thread or task holds SQLite's write lock, and seems to be waiting for it. "
-            "Dispatch from that code itself, with `await job.adispatch()` if it is async, or commit first."
+            "Dispatch from that code itself, with `await job.adispatch()` if it is async, await its tasks together, "
+            "or commit first."
         )
     thread = threading.current_thread()
     is_ours = thread is threading.main_thread() or thread.name.startswith("artisan-")

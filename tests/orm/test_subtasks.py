@@ -15,7 +15,8 @@ from sqlalchemy import NullPool, func, insert, make_url, select
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from artisan_py import DB, Bus, Cache, Dispatchable, Event, Job, Queue, ShouldDispatchAfterCommit
+from artisan_py import DB, Bus, Cache, Dispatchable, DispatchError, Event, Job, Queue, ShouldDispatchAfterCommit
+from artisan_py.orm import write_lock
 from tests.support.models import Note, titles
 from tests.support.waiting import in_another_thread
 
@@ -179,6 +180,21 @@ def test_a_query_may_be_gathered_with_a_dispatch(async_url):
 
     asyncio.run(main())
     assert committed_jobs() == 0
+
+
+@pytest.mark.only("sqlite")
+def test_a_task_that_is_awaited_too_late_to_join_is_told_so(opened, monkeypatch):
+    async def main():
+        async with opened() as session:
+            await session.execute(insert(Note))
+            first, second = (asyncio.create_task(Index.adispatch()) for _ in range(2))
+            await first
+            with pytest.raises(DispatchError, match="await its tasks together"):
+                await second
+
+    monkeypatch.setattr(write_lock, "_PARENT_PATIENCE", 0.5)
+    asyncio.run(main())
+    assert (committed_jobs(), titles()) == (0, [])
 
 
 @pytest.mark.only("sqlite")
