@@ -122,7 +122,7 @@ class Tables:
             Column("limit_line", BigInteger),
             **ddl.NEVER_REUSE_IDS,
         )
-        self._index(self.jobs, "order", "state", "queue", "available_at", "id")
+        self._order(self.jobs, "order", "state", "queue", "available_at", "id")
         # With `state + 0`, a statement can ask for one of these indexes, and not tempt the planner with the one above.
         is_unranked, is_ranked = "state + 0 = 1 AND priority IS NOT NULL", "state + 0 = 3"
         self._index(self.jobs, "unranked", "queue", "available_at", "id", where=is_unranked)
@@ -191,7 +191,7 @@ class Tables:
             Column("held", SmallInteger, nullable=False, server_default=text("0")),
             _time("expires_at", nullable=True),
         )
-        self._index(self.job_keys, "line", "key", "held", "queue", "due_at", "job_id")
+        self._order(self.job_keys, "line", "key", "held", "queue", "due_at", "job_id")
         self._index(self.job_keys, "expiry", "expires_at", where="expires_at IS NOT NULL")
 
         self.job_statuses = self._table(
@@ -369,3 +369,6 @@ class Tables:
         options = ddl.only_where(where, self._dialect) if where else {}
         parts = (table.c[one] if isinstance(one, str) else one for one in columns)
         Index(f"{table.name}_{purpose}_index", *parts, **options)
+
+    def _order(self, table: Table, purpose: str, *columns: str) -> None:
+        Index(f"{table.name}_{purpose}_index", *table.c[columns], **ddl.only_with(columns[0], self._dialect))

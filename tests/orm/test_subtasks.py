@@ -183,9 +183,9 @@ def test_a_query_may_be_gathered_with_a_dispatch(async_url):
 
 
 @pytest.mark.only("sqlite")
-def test_a_task_that_is_awaited_too_late_to_join_is_told_so(opened, monkeypatch):
+def test_a_task_that_is_awaited_too_late_to_join_is_told_so(engine, monkeypatch):
     async def main():
-        async with opened() as session:
+        async with AsyncSession(engine) as session:
             await session.execute(insert(Note))
             first, second = (asyncio.create_task(Index.adispatch()) for _ in range(2))
             await first

@@ -238,3 +238,23 @@ def test_a_busy_worker_does_not_read_what_an_open_transaction_keeps_and_still_fi
     turn(100)
     assert late in [claim.id for claim in running]
     claims.close()
+
+
+@pytest.mark.only("postgres")
+def test_ids_are_not_looked_up_in_the_whole_order_index_after_an_emptied_queue_was_analyzed(app):
+    def pages_read():
+        claims.connection.execute(text("SELECT pg_stat_force_next_flush()"))
+        return claims.connection.scalar(text("SELECT sum(idx_blks_hit) FROM pg_statio_user_indexes"))
+
+    WorkerStore(app.queue.store).register(1, "test", 1, ["default"], 100, 20)
+    app.database.write(lambda connection: connection.execute(text("ALTER TABLE jobs SET (autovacuum_enabled = off)")))
+    Queue.bulk([Plain()] * 8000)
+    app.database.write(lambda connection: connection.execute(text("DELETE FROM jobs")))
+    app.database.write(lambda connection: connection.execute(text("ANALYZE jobs")))
+    Queue.bulk([Plain()] * 8000)
+    claims = Claims(app.queue.store, 1)
+    claims.turn([], ["default"], 100)
+    before = pages_read()
+    assert len(claims.turn([], ["default"], 100).claims) == 100
+    assert pages_read() - before < 3000
+    claims.close()

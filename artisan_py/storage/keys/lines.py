@@ -136,8 +136,8 @@ class Keys:
         return select(row.job, row.number, *(count.scalar_subquery() for count in counts))
 
     def _holding(self, row: Any) -> Any:
-        # Adding zero keeps the planner off the index of the key's whole line.
-        holding = update(self._keys).where(row.matches, self._keys.c.key + 0 == row.number)
+        # The needless `coalesce` keeps the planner off the index of the key's whole line.
+        holding = update(self._keys).where(row.matches, func.coalesce(self._keys.c.key, constant(0)) == row.number)
         return holding.values(held=constant(Hold.HOLDING), expires_at=self._now + row.seconds)
 
     def _stepping_back(self, row: Any) -> Any:

@@ -34,6 +34,7 @@ class LostWakeUps:
             bindparam("due", type_=Double),
         )
         heads = select(*line, keys.c.job_id).where(tuple_(*line, keys.c.due_at) > tuple_(*after))
+        heads = heads.where(keys.c.key + constant(0) >= number)  # Without this, Postgres may not use the index.
         self._next_head = Prepared(
             heads.order_by(*line, keys.c.due_at, keys.c.job_id).limit(1), *(one.key for one in after)
         )

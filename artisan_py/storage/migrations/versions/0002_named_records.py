@@ -51,6 +51,7 @@ def upgrade(prefix: str) -> None:
     _rewrite(f"{prefix}job_statuses", "job_id", progress=progress, result=result)
     _upgrade_schedule(f"{prefix}scheduled_tasks")
     _keep_skipped_members(prefix)
+    _narrow_long_indexes(prefix)
     _close_gaps_in_chains(prefix)
     _add_what_the_dashboard_shows(prefix)
     _count_by_class(f"{prefix}queue_metrics")
@@ -69,6 +70,15 @@ def _upgrade_schedule(name: str) -> None:
         if (new := re.sub(r"tzfile\('(?:[^']*zoneinfo/)?([^']*)'\)(?=( #\w+)?$)", r"\1", old)) not in known:
             connection.execute(sa.update(tasks).where(tasks.c.task == old).values(task=new))
             known.add(new)
+
+
+def _narrow_long_indexes(prefix: str) -> None:
+    for table, purpose, columns in (
+        (f"{prefix}jobs", "order", ["state", "queue", "available_at", "id"]),
+        (f"{prefix}job_keys", "line", ["key", "held", "queue", "due_at", "job_id"]),
+    ):
+        op.drop_index(f"{table}_{purpose}_index", table)
+        op.create_index(f"{table}_{purpose}_index", table, columns, **ddl.only_with(columns[0]))
 
 
 def _keep_skipped_members(prefix: str) -> None:
