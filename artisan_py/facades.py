@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from artisan_py import laravel, runtime
-from artisan_py.orm import requests
+from artisan_py.orm.caller import requests
 
 if TYPE_CHECKING:
     from artisan_py.cache import cache, rate_limiter

@@ -9,7 +9,7 @@ from artisan_py.console.output.capture import capturing
 from artisan_py.durations import Delay, Duration
 
 if TYPE_CHECKING:
-    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.caller.joining import AnySession
     from artisan_py.queue.options import QueueName
 
 _last_output: ContextVar[str] = ContextVar("artisan_last_output", default="")

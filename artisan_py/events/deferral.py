@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from artisan_py import bridge
 from artisan_py.events.registry import EventKey
-from artisan_py.orm import joining
-from artisan_py.orm.transactions import work_of
+from artisan_py.orm.caller import joining
+from artisan_py.orm.caller.transactions import work_of
 
 Resume = Callable[[Callable[[], object]], object]
 HeldEvent = tuple[object, tuple[Any, ...], Resume | None]

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-import artisan_py.orm.listeners  # noqa: F401  (writes made before the first dispatch must be seen too)
+import artisan_py.orm.caller.listeners  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, laravel, runtime
-from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.errors import DispatchError
-from artisan_py.orm import joining
+from artisan_py.orm.caller import joining
+from artisan_py.queue.dispatch.methods import conditional, dispatch_method
 from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldQueue
 
 if TYPE_CHECKING:
-    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.caller.joining import AnySession
 
 
 @laravel.explained

@@ -15,7 +15,8 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import InstanceState, Mapper, Session
 
 from artisan_py import runtime
-from artisan_py.orm import internals, joining, model_changes
+from artisan_py.orm import internals, model_changes
+from artisan_py.orm.caller import joining
 from artisan_py.project import Project
 from artisan_py.queue.observer import Change
 

@@ -12,7 +12,8 @@ from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
 from artisan_py import payload
 from artisan_py.errors import DispatchError, ModelNotFoundError, PayloadError
-from artisan_py.orm import internals, joining
+from artisan_py.orm import internals
+from artisan_py.orm.caller import joining
 from artisan_py.orm.sources.source import SessionSource
 from artisan_py.storage.backends import urls
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, func, select, text
 from sqlalchemy.exc import SQLAlchemyError
 
-from artisan_py.orm.transactions import run_plainly
+from artisan_py.orm.caller.transactions import run_plainly
 from artisan_py.storage.database import Database
 
 # QUEUE_DATABASE_URL may sign in as a role that the application's connection cannot take.

@@ -14,22 +14,21 @@ import artisan_py.orm.job.forks  # noqa: F401  (it registers what happens at a f
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import (
+from artisan_py.orm import roles, write_lock
+from artisan_py.orm.blocks import Block
+from artisan_py.orm.caller import (
     joining,
     late_import,
     listeners,  # noqa: F401  (they feed `tracking`)
     requests,
-    roles,
     subtasks,
     tracking,
-    write_lock,
 )
-from artisan_py.orm.blocks import Block
+from artisan_py.orm.caller.joining import Caller
+from artisan_py.orm.caller.transactions import Work, autocommits, commits_each_statement, work_of
 from artisan_py.orm.engines import identifying
 from artisan_py.orm.job.sharing import Sharing
-from artisan_py.orm.joining import Caller
 from artisan_py.orm.sources.source import SessionSource
-from artisan_py.orm.transactions import Work, autocommits, commits_each_statement, work_of
 from artisan_py.storage import migrate
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database

@@ -14,10 +14,11 @@ from sqlalchemy import Connection
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope, off_the_clock
-from artisan_py.orm import internals, tracking
+from artisan_py.orm import internals
+from artisan_py.orm.caller import tracking
+from artisan_py.orm.caller.transactions import Work, current_visit, driver_of, open_work, work_of
 from artisan_py.orm.job.turns import Turn
 from artisan_py.orm.open_results import OpenResult
-from artisan_py.orm.transactions import Work, current_visit, driver_of, open_work, work_of
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite import write_lock
 

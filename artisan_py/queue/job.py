@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-import artisan_py.orm.listeners  # noqa: F401  (writes made before the first dispatch must be seen too)
+import artisan_py.orm.caller.listeners  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, laravel, runtime
-from artisan_py.dispatching import conditional, dispatch_method
 from artisan_py.durations import Delay, Duration, seconds_until
 from artisan_py.hints import annotated_names
+from artisan_py.queue.dispatch.methods import conditional, dispatch_method
 from artisan_py.queue.options import NAMES, Backoff, QueueName, check_relations, refuse_misspelt_options
 from artisan_py.queue.run.run import active_runs, run_of
 
 if TYPE_CHECKING:
     from artisan_py.model.flows import Caught
-    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.caller.joining import AnySession
     from artisan_py.queue.flows.batch import Batch
     from artisan_py.queue.flows.pending import PendingBatch
     from artisan_py.queue.middleware.stack import AnyMiddleware

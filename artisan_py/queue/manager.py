@@ -14,7 +14,7 @@ from artisan_py.errors import DispatchError
 from artisan_py.hints import fitted
 from artisan_py.model.job import ALL_QUEUES
 from artisan_py.model.records import dump, storable
-from artisan_py.orm import joining
+from artisan_py.orm.caller import joining
 from artisan_py.orm.sessions import Sessions
 from artisan_py.queue import lifecycle, observer
 from artisan_py.queue.dispatch.enqueue import DatabaseReceiver
@@ -41,7 +41,7 @@ from artisan_py.storage.jobs.history import Retention
 from artisan_py.storage.jobs.store import JobStore
 
 if TYPE_CHECKING:
-    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.caller.joining import AnySession
     from artisan_py.testing.fakes.queue import QueueFake
     from artisan_py.testing.fakes.recorder import Recorder
 

@@ -16,7 +16,7 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError, JobFailedError, PayloadError
 from artisan_py.model.scope import job_scope
 from artisan_py.model.states import QUEUED
-from artisan_py.orm import joining, subtasks, tracking
+from artisan_py.orm.caller import joining, subtasks, tracking
 from artisan_py.payload import display_name
 from artisan_py.queue.status import JobStatus, decode_result
 from artisan_py.storage.jobs.endings import Endings

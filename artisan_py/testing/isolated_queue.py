@@ -14,7 +14,7 @@ from artisan_py.durations import Duration, seconds
 from artisan_py.errors import DispatchError
 from artisan_py.model.job import ALL_QUEUES, Claim
 from artisan_py.model.outcome import Settlement
-from artisan_py.orm import joining
+from artisan_py.orm.caller import joining
 from artisan_py.queue import lifecycle
 from artisan_py.queue.options import QueueName, queue_list
 from artisan_py.queue.run.handler import single_threaded

@@ -16,7 +16,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from artisan_py import runtime
 from artisan_py.application import Application
 from artisan_py.errors import ConfigurationError
-from artisan_py.orm import joining
+from artisan_py.orm.caller import joining
 from artisan_py.orm.sources.application import OwnSource, from_setting, plain_engines
 from artisan_py.orm.sources.opening import database_beside
 from artisan_py.orm.sources.source import SessionSource

@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session, SessionTransaction
 
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import internals
+from artisan_py.orm.caller.transactions import open_work, work_of
 from artisan_py.orm.engines.lending import Lender
 from artisan_py.orm.sources.source import SessionSource
-from artisan_py.orm.transactions import open_work, work_of
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
 

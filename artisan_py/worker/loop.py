@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Protocol
 
-from artisan_py.descriptors import readable
 from artisan_py.model.job import ALL_QUEUES, Claim
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.orm.job.grouping import Fetched, TurnData
 from artisan_py.queue import lifecycle
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run.handler import Handler, handler_for
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.jobs import refused
 from artisan_py.storage.jobs.claim import Claims, Turn
 from artisan_py.storage.jobs.next_due import Outlook

@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from artisan_py.descriptors import readable
 from artisan_py.queue.manager import QueueManager
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import Board

@@ -29,7 +29,8 @@ from sqlalchemy.ext.asyncio import result as async_result
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge
-from artisan_py.orm import awaiting, internals
+from artisan_py.orm import internals
+from artisan_py.orm.caller import awaiting
 from tests.support.models import Base, Comment, Note
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sqlalchemy.orm import Session
 
 from artisan_py.model.scope import JobScope
-from artisan_py.orm import joining, tracking
+from artisan_py.orm.caller import joining, tracking
 from artisan_py.orm.job.commit_guard import CommitGuard
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions

@@ -16,8 +16,9 @@ from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import JobScope
-from artisan_py.orm import internals, roles, tracking, write_lock
-from artisan_py.orm.transactions import Work, run_plainly, work_of
+from artisan_py.orm import internals, roles, write_lock
+from artisan_py.orm.caller import tracking
+from artisan_py.orm.caller.transactions import Work, run_plainly, work_of
 from artisan_py.payload import display_name
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite.write_lock import break_write_lock

@@ -5,8 +5,9 @@ import sqlite3
 from contextlib import closing, suppress
 
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import joining, tracking, write_lock
-from artisan_py.orm.transactions import open_work
+from artisan_py.orm import write_lock
+from artisan_py.orm.caller import joining, tracking
+from artisan_py.orm.caller.transactions import open_work
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite.write_lock import gate
 

@@ -16,9 +16,9 @@ from sqlalchemy.orm import Session
 from artisan_py import payload
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
-from artisan_py.orm import hooks, internals
+from artisan_py.orm import internals
 from artisan_py.orm.engines import relay
-from artisan_py.orm.job import plain_models
+from artisan_py.orm.job import hooks, plain_models
 from artisan_py.orm.job.plain_models import Change, PlainModel
 from artisan_py.orm.sources.source import SessionSource
 from artisan_py.storage.backends import engines

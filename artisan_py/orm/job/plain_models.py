@@ -24,8 +24,9 @@ from sqlalchemy import (
 from sqlalchemy.orm import MANYTOMANY, MANYTOONE, NO_VALUE, InstanceState, Mapper, Session
 from sqlalchemy.orm.exc import StaleDataError
 
-from artisan_py.orm import hooks, internals, tracking
-from artisan_py.orm.job import single_rows
+from artisan_py.orm import internals
+from artisan_py.orm.caller import tracking
+from artisan_py.orm.job import hooks, single_rows
 
 _KEY = "artisan_key"
 _MUTABLE = (dict, list, tuple, set, bytearray, memoryview)

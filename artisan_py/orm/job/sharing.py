@@ -20,7 +20,8 @@ from artisan_py import bridge
 from artisan_py.errors import ClaimLostError, DispatchError
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import JobScope, job_scope
-from artisan_py.orm import awaiting, internals
+from artisan_py.orm import internals
+from artisan_py.orm.caller import awaiting
 from artisan_py.orm.job.turns import Turn
 
 T = TypeVar("T")

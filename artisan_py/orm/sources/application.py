@@ -12,7 +12,8 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from artisan_py.errors import ConfigurationError
 from artisan_py.model.scope import JobScope, job_scope
-from artisan_py.orm import internals, joining, tracking
+from artisan_py.orm import internals
+from artisan_py.orm.caller import joining, tracking
 from artisan_py.orm.engines import relay, signing_in
 from artisan_py.orm.sources.source import SessionSource, default_session_class
 from artisan_py.storage.backends import urls

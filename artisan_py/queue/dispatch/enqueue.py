@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 from artisan_py import tracing
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import joining, requests, subtasks, tracking, write_lock
+from artisan_py.orm import write_lock
+from artisan_py.orm.caller import joining, requests, subtasks, tracking
+from artisan_py.orm.caller.joining import Caller
+from artisan_py.orm.caller.transactions import Work, work_of
 from artisan_py.orm.job.sharing import hold_for_job
-from artisan_py.orm.joining import Caller
-from artisan_py.orm.transactions import Work, work_of
 from artisan_py.payload import display_name
 from artisan_py.queue.dispatch.holds import Hold, Holds
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver

@@ -22,7 +22,7 @@ from artisan_py.errors import ConfigurationError, DatabaseUnavailableError
 from artisan_py.model.flows import is_catch
 from artisan_py.model.guards import Guards
 from artisan_py.model.parcel import Parcel
-from artisan_py.orm.transactions import Work
+from artisan_py.orm.caller.transactions import Work
 from artisan_py.storage.jobs.held import HeldJobs
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions

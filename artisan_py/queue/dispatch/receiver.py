@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py.model.parcel import Parcel
-from artisan_py.orm import joining, subtasks
+from artisan_py.orm.caller import joining, subtasks
 from artisan_py.orm.models import References
 from artisan_py.queue.dispatch.submission import Composer, Submission
 from artisan_py.queue.job import Job

@@ -16,8 +16,8 @@ from artisan_py.model.flows import batch_awaiting
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.model.parcel import Parcel
-from artisan_py.orm import joining, subtasks
-from artisan_py.orm.joining import Caller
+from artisan_py.orm.caller import joining, subtasks
+from artisan_py.orm.caller.joining import Caller
 from artisan_py.payload import display_name
 from artisan_py.queue.dispatch.receiver import Receipt, Receiver
 from artisan_py.queue.dispatch.submission import Submission

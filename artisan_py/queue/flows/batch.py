@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from artisan_py import bridge, laravel
 from artisan_py.durations import Delay
-from artisan_py.orm import joining
+from artisan_py.orm.caller import joining
 from artisan_py.queue.job import Job
 from artisan_py.storage.reports.batches import BatchRow
 
 if TYPE_CHECKING:
-    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.caller.joining import AnySession
     from artisan_py.queue.flows.pending import Member
 
 

@@ -14,7 +14,7 @@ from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run.run import Run
 
 if TYPE_CHECKING:
-    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.caller.joining import AnySession
     from artisan_py.testing.fakes.bus import BusFake
 
 

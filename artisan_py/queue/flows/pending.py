@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from artisan_py import bridge, laravel
-from artisan_py.dispatching import is_met
 from artisan_py.durations import Delay
 from artisan_py.errors import DispatchError
-from artisan_py.orm import joining
+from artisan_py.orm.caller import joining
+from artisan_py.queue.dispatch.methods import is_met
 from artisan_py.queue.job import NO_DELAY, Job
 from artisan_py.queue.job_id import returned_id
 from artisan_py.queue.options import QueueName
 
 if TYPE_CHECKING:
-    from artisan_py.orm.joining import AnySession
+    from artisan_py.orm.caller.joining import AnySession
     from artisan_py.queue.flows.batch import Batch
     from artisan_py.queue.flows.bus import Bus
 

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from artisan_py import laravel, runtime
 from artisan_py.cache.rate_limiter import Limit
-from artisan_py.dispatching import holds
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ClaimLostError, DatabaseUnavailableError, DispatchError, StepError
 from artisan_py.hints import fitted
 from artisan_py.model.outcome import Outcome
 from artisan_py.orm.job.commit_guard import roll_back_leftovers
 from artisan_py.payload import key_names
+from artisan_py.queue.dispatch.methods import holds
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.failures import describe
 from artisan_py.queue.run.run import Run, run_of

@@ -3,7 +3,7 @@
 import functools
 from typing import Any, Self
 
-from artisan_py.dispatching import is_met
+from artisan_py.queue.dispatch.methods import is_met
 from artisan_py.queue.middleware.stack import Middleware, Next
 from artisan_py.queue.run.run import run_of
 

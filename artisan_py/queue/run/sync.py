@@ -14,12 +14,12 @@ from artisan_py.model.job import Claim, NewJob
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import joining, tracking
+from artisan_py.orm.caller import joining, tracking
+from artisan_py.orm.caller.transactions import Work, open_work, work_of
 from artisan_py.orm.job.commit_guard import CommitGuard, commit_keeping_values
 from artisan_py.orm.job.sharing import Sharing, hold_for_job
 from artisan_py.orm.job.turns import Turn
 from artisan_py.orm.sources.source import SessionSource
-from artisan_py.orm.transactions import Work, open_work, work_of
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
 from artisan_py.queue.run.handler import handler_for

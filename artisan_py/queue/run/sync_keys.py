@@ -13,7 +13,7 @@ from artisan_py.errors import DatabaseUnavailableError, LockTimeoutError
 from artisan_py.model.guards import Guards, Key
 from artisan_py.model.job import Claim
 from artisan_py.model.scope import job_scope
-from artisan_py.orm.transactions import Work
+from artisan_py.orm.caller.transactions import Work
 from artisan_py.queue.run.run import Run
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.keys.expiry import free_without_job, hold_without_job

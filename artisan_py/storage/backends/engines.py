@@ -20,10 +20,10 @@ from sqlalchemy.pool import (
 )
 
 from artisan_py import bridge
-from artisan_py.descriptors import readable
 from artisan_py.errors import ConfigurationError, DatabaseBusyError
 from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.backends.postgres import login
 from artisan_py.storage.backends.postgres.identity import PostgresIdentity
 from artisan_py.storage.backends.postgres.urls import refuse_unknown_options

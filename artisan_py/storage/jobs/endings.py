@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from sqlalchemy import Connection, event, select
 
-from artisan_py.descriptors import readable
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.backends.statements import ForJobs
 from artisan_py.storage.database import Database
 

@@ -29,8 +29,8 @@ from artisan_py.events import model_events
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Outcome, Settlement, Verdict
-from artisan_py.orm import hooks, internals
-from artisan_py.orm.job import plain_models
+from artisan_py.orm import internals
+from artisan_py.orm.job import hooks, plain_models
 from artisan_py.orm.job.commit_guard import CommitGuard, roll_back_leftovers
 from artisan_py.orm.job.grouping import Grouping
 from artisan_py.orm.job.plain_models import Change

@@ -21,7 +21,7 @@ from artisan_py import (
     ShouldWakeJobs,
     WithoutOverlapping,
 )
-from artisan_py.orm import tracking
+from artisan_py.orm.caller import tracking
 from artisan_py.storage.steps.waking import Waking
 from tests.queue.steps.jobs import (
     DAY,

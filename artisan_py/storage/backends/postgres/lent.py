@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 from sqlalchemy import Connection
 
-from artisan_py.descriptors import readable
 from artisan_py.model.job import Claim
 from artisan_py.storage.backends.backend import Listener, Turns
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.backends.postgres.backend import PostgresBackend
 from artisan_py.storage.backends.postgres.turns import Claimer
 from artisan_py.storage.backends.statements import Prepared

@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy import Connection, event
 
-from artisan_py.descriptors import readable
 from artisan_py.storage.backends.backend import Answer
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.backends.statements import OwnConnection
 
 _LONGEST_WAIT, _FULL_BUFFER_PAUSE = 60.0, 0.001

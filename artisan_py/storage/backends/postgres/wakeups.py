@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from artisan_py.descriptors import readable
 from artisan_py.storage.backends.backend import Listener
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.schema import Tables
 
 # NOTIFY makes commits queue up behind one lock, so a producer rings at most this often. After each hint a worker

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from artisan_py.descriptors import readable
 from artisan_py.storage.backends.backend import Listener
+from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.backends.sqlite.file_watch import FileWatch
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.001, 0.02

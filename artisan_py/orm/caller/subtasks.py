@@ -11,11 +11,11 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from artisan_py import bridge
-from artisan_py.orm import awaiting, joining, tracking
-from artisan_py.orm.awaiting import Future, Task
+from artisan_py.orm.caller import awaiting, joining, tracking
+from artisan_py.orm.caller.awaiting import Future, Task
+from artisan_py.orm.caller.transactions import Work
 from artisan_py.orm.job.sharing import Sharing
 from artisan_py.orm.job.turns import Turn
-from artisan_py.orm.transactions import Work
 
 T = TypeVar("T")
 

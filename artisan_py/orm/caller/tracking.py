@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from artisan_py import bridge
-from artisan_py.orm.transactions import (
+from artisan_py.orm.caller.transactions import (
     ON_WAKING,
     Callback,
     Visit,

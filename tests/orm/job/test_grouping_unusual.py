@@ -9,8 +9,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, column_property, ma
 
 from artisan_py import DB, Event, JobProcessing, Queue
 from artisan_py.orm.job import grouping, plain_models
-from tests.orm import test_grouping
-from tests.orm.test_grouping import Do, DoAsync, Item, Stamped, column, failures, make_items, runs
+from tests.orm.job import test_grouping
+from tests.orm.job.test_grouping import Do, DoAsync, Item, Stamped, column, failures, make_items, runs
 
 commits, items = test_grouping.commits, test_grouping.items
 pytestmark = pytest.mark.only("sqlite")
@@ -252,7 +252,7 @@ def test_the_code_of_the_applications_engine_runs_in_the_jobs_context(project, b
         f"""
         from sqlalchemy import NullPool, create_engine, event
         from sqlalchemy.orm import Session, sessionmaker
-        from tests.orm.test_grouping import tenant
+        from tests.orm.job.test_grouping import tenant
         URL, heard = {plain_url!r}, set()
         def hear(*_): heard.add(tenant.get())
         class Kind(Session): pass

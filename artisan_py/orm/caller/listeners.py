@@ -20,8 +20,7 @@ from sqlalchemy.sql.expression import SavepointClause
 
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import internals, write_lock
-from artisan_py.orm.job.plain_reads import is_plain_read
-from artisan_py.orm.tracking import (
+from artisan_py.orm.caller.tracking import (
     MANAGED,
     begun_for_savepoint,
     engines_seen,
@@ -31,7 +30,7 @@ from artisan_py.orm.tracking import (
     remember,
     session_work,
 )
-from artisan_py.orm.transactions import (
+from artisan_py.orm.caller.transactions import (
     ON_WAKING,
     Callback,
     Work,
@@ -43,6 +42,7 @@ from artisan_py.orm.transactions import (
     run_plainly,
     work_of,
 )
+from artisan_py.orm.job.plain_reads import is_plain_read
 from artisan_py.storage.backends import engines, urls
 from artisan_py.storage.backends.backend import connection_tag
 

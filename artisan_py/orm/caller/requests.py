@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from artisan_py import bridge
-from artisan_py.orm import tracking
+from artisan_py.orm.caller import tracking
 
 
 def when_response_starts() -> Callable[[Callable[[], object]], object] | None:

@@ -17,9 +17,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 from sqlalchemy.orm import Session, scoped_session
 
 from artisan_py import bridge
-from artisan_py.orm import internals, tracking, write_lock
+from artisan_py.orm import internals, write_lock
+from artisan_py.orm.caller import tracking
+from artisan_py.orm.caller.transactions import current_visit, is_dormant, open_work, work_of
 from artisan_py.orm.engines import identifying
-from artisan_py.orm.transactions import current_visit, is_dormant, open_work, work_of
 
 _open_at_import = weakref.WeakSet(session for session in internals.all_sessions() if session.in_transaction())
 _has_looked: ContextVar[bool] = ContextVar("artisan_looked_for_earlier", default=False)

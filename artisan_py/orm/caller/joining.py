@@ -15,9 +15,10 @@ from sqlalchemy.orm import Session, scoped_session
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import late_import, tracking, write_lock
+from artisan_py.orm import write_lock
+from artisan_py.orm.caller import late_import, tracking
+from artisan_py.orm.caller.transactions import Work, open_work, work_of
 from artisan_py.orm.job.sharing import Sharing
-from artisan_py.orm.transactions import Work, open_work, work_of
 from artisan_py.storage.backends import urls
 
 if TYPE_CHECKING:
