@@ -1,0 +1,1 @@
+from tests.leaves.conftest import write as write
