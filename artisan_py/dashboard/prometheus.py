@@ -20,11 +20,11 @@ _COUNTERS = {
 
 
 def exposition(overview: Overview, totals: Mapping[tuple[str, str, str], Sums]) -> bytes:
-    class Reading(Collector):
+    class Exposed(Collector):
         def collect(self) -> list[Metric]:
             return [*_gauges(overview), *_counters(totals)]
 
-    return generate_latest(Reading())
+    return generate_latest(Exposed())
 
 
 def _gauges(overview: Overview) -> Iterator[Metric]:

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from artisan_py import bridge
 from artisan_py.events.registry import EventKey
+from artisan_py.orm import blocks
 from artisan_py.orm.caller import joining
 from artisan_py.orm.caller.transactions import work_of
 
@@ -39,17 +40,17 @@ class Deferral:
 
     def _inner_block(self) -> Resume | None:
         """For a `DB` block inside this one: runs a function in its transaction or after its commit, else never."""
-        target, blocks = joining.enclosing_block(), joining.enclosing_blocks()
-        if target is None or blocks[0] in self._blocks:
+        target, around = blocks.lent(), blocks.enclosing()
+        if target is None or around[0] in self._blocks:
             return None
         session = target if isinstance(target, Session) else None
         work = work_of(joining.Caller(session, joining.binds_of(target)[0], implicit=False).begun_connection())
 
         def resume(function: Callable[[], object]) -> None:
-            if any(block.has_raised for block in blocks):
+            if any(block.has_raised for block in around):
                 return
             if work.open:
-                with joining.block(target):
+                with blocks.lending(target):
                     function()
             elif work.committed:
                 function()
@@ -58,7 +59,7 @@ class Deferral:
 
     def __enter__(self) -> None:
         self._held: list[HeldEvent] = []
-        self._blocks = joining.enclosing_blocks()
+        self._blocks = blocks.enclosing()
         self._caller: object = _caller()
         self._outer: Deferral | None = self._current.get()
         self._current.set(self)

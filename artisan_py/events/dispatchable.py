@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import artisan_py.orm.caller.listeners  # noqa: F401  (writes made before the first dispatch must be seen too)
 from artisan_py import bridge, laravel, runtime
 from artisan_py.errors import DispatchError
+from artisan_py.orm import blocks
 from artisan_py.orm.caller import joining
 from artisan_py.queue.dispatch.methods import conditional, dispatch_method
 from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldQueue
@@ -41,7 +42,7 @@ class Dispatchable:
         app = runtime.application()
         if joining.chosen(session, detached) is None:
             return app.events.dispatch(self)
-        with joining.block(joining.enclosing_block(), is_detached=True) if detached else app.sessions.join(session):
+        with blocks.lending(blocks.lent(), is_detached=True) if detached else app.sessions.join(session):
             return app.events.dispatch(self)
 
     @dispatch_method

@@ -27,11 +27,11 @@ if TYPE_CHECKING:
     Events = type[Any] | str | UnionType | list[Any] | tuple[Any, ...]
 
 
-class _Handler(Protocol):
+class _HasHandle(Protocol):
     def handle(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-Handler = TypeVar("Handler", bound=_Handler)
+ListenerClass = TypeVar("ListenerClass", bound=_HasHandle)
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 _MOST_PLANS = 4096  # Names may hold ids, so their number has no bound of its own.
@@ -60,7 +60,7 @@ class Dispatcher:
         self._lock = threading.RLock()
 
     @overload
-    def listen(self, listener: type[Handler], /) -> type[Handler]: ...
+    def listen(self, listener: type[ListenerClass], /) -> type[ListenerClass]: ...
     @overload
     def listen(self, event: "Events", /) -> Callable[[Decorated], Decorated]: ...
     @overload

@@ -15,8 +15,7 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import InstanceState, Mapper, Session
 
 from artisan_py import runtime
-from artisan_py.orm import internals, model_changes
-from artisan_py.orm.caller import joining
+from artisan_py.orm import blocks, internals, model_changes
 from artisan_py.project import Project
 from artisan_py.queue.observer import Change
 
@@ -91,6 +90,6 @@ def _after_flush(session: Session, context: object) -> None:
             dispatches += [(name, (model,)) for name in names]
         elif changed := model_changes.differences(state, old):
             dispatches += [(name, (model, {key: Change(*pair) for key, pair in changed.items()})) for name in names]
-    with joining.block(session), internals.free_to_flush(session):
+    with blocks.lending(session), internals.free_to_flush(session):
         for name, payload in dispatches:
             flush.events.dispatch(name, *payload)

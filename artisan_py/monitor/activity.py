@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 from artisan_py.model.histogram import roughly
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import metrics
-from artisan_py.storage.reports.metrics import HOUR, Reading, Runs, Span
+from artisan_py.storage.reports.metrics import HOUR, PeriodRuns, Runs, Span
 
 # Less than any of these is taken for noise.
 _FEWEST_RUNS, _LEAST_FACTOR, _LEAST_SECONDS, _LEAST_SHARE = 10, 3.0, 0.01, 0.2
 _LATEST_PERIODS = 3
 
 
-class Change(NamedTuple):
+class Trend(NamedTuple):
     text: str
     is_worse: bool
 
@@ -22,11 +22,11 @@ class Change(NamedTuple):
 class Series:
     """The runs of one class, of one queue, or of all."""
 
-    def __init__(self, name: str, readings: list[Reading], span: Span) -> None:
-        self.name, self.queues, self._span = name, sorted({one.queue for one in readings}), span
+    def __init__(self, name: str, rows: list[PeriodRuns], span: Span) -> None:
+        self.name, self.queues, self._span = name, sorted({one.queue for one in rows}), span
         parts = defaultdict[int, list[Runs]](list)
-        for reading in readings:
-            parts[reading.period].append(reading.runs)
+        for row in rows:
+            parts[row.period].append(row.runs)
         self._active = {period: Runs.combined(some) if some[1:] else some[0] for period, some in parts.items()}
 
     @cached_property
@@ -39,7 +39,7 @@ class Series:
         return Runs.combined(self._active.values())
 
     @cached_property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[Trend]:
         """How the latest periods that had runs differ from the first half of them."""
         active = list(self._active.values())
         half = len(active) // 2
@@ -49,10 +49,10 @@ class Series:
         found = []
         old, new = before.run_times.percentile(50), lately.run_times.percentile(50)
         if old and new and _differ(old, new, _LEAST_SECONDS):
-            found.append(Change(f"median run time went from {roughly(old)} to {roughly(new)}", new > old))
+            found.append(Trend(f"median run time went from {roughly(old)} to {roughly(new)}", new > old))
         old, new = before.errors / before.runs, lately.errors / lately.runs
         if _differ(old, new, _LEAST_SHARE):
-            found.append(Change(f"runs that raise went from {old:.0%} to {new:.0%}", new > old))
+            found.append(Trend(f"runs that raise went from {old:.0%} to {new:.0%}", new > old))
         return found
 
     @property
@@ -62,17 +62,17 @@ class Series:
 
 class Activity:
     def __init__(self, database: Database, span: Span = HOUR, queue: str = "", name: str = "") -> None:
-        self._readings, self._span = metrics.readings(database, span, queue, name), span
+        self._rows, self._span = metrics.by_period(database, span, queue, name), span
 
     @cached_property
     def all(self) -> Series:
-        return Series("", self._readings, self._span)
+        return Series("", self._rows, self._span)
 
     def by(self, field: Literal["name", "queue"]) -> list[Series]:
-        groups = defaultdict[str, list[Reading]](list)
-        for reading in self._readings:
-            groups[getattr(reading, field)].append(reading)
-        return [Series(key, readings, self._span) for key, readings in sorted(groups.items())]
+        groups = defaultdict[str, list[PeriodRuns]](list)
+        for row in self._rows:
+            groups[getattr(row, field)].append(row)
+        return [Series(key, rows, self._span) for key, rows in sorted(groups.items())]
 
 
 def _latest(periods: list[Runs]) -> list[Runs]:

@@ -14,8 +14,8 @@ import artisan_py.orm.job.forks  # noqa: F401  (it registers what happens at a f
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import roles, write_lock
-from artisan_py.orm.blocks import Block
+from artisan_py.orm import blocks, roles, write_lock
+from artisan_py.orm.blocks import Block, Target
 from artisan_py.orm.caller import (
     joining,
     late_import,
@@ -71,11 +71,11 @@ class Sessions:
         target = self._named(session)
         if not joining.explicit(target, self._database.identity) and not joining.explicit(target, self.source.identity):
             raise self._other_database(target)
-        return Block(lambda is_async: joining.block(target), lambda nothing: None)
+        return Block(lambda is_async: blocks.lending(target), lambda nothing: None)
 
     def lend(self, is_async: bool) -> AbstractContextManager[object]:
         """A block for code that is handed a session and so will not commit it: the caller's, or else its own."""
-        if joining.enclosing_block() is not None or job_scope.get() is not None:
+        if blocks.lent() is not None or job_scope.get() is not None:
             return nullcontext()
         return self._loan(is_async)
 
@@ -130,14 +130,14 @@ class Sessions:
     def after_settled(self, callback: Callable[[], object]) -> None:
         """Call back when the caller's uncommitted writes are committed or rolled back, or at once if there are none."""
         # Not for an owner's writes: tasks that take one lock in turn would wait for its commit, and it for them.
-        enclosing = joining.enclosing_block()
+        enclosing = blocks.lent()
         for caller in joining.writers(None, [enclosing] if isinstance(enclosing, Session) else ()):
             caller.work().when_settled.append(callback)
             return
         callback()
 
     def _leave_for_commit(self, callback: Callable[[], object], carried: Sequence[Session]) -> bool:
-        enclosing = joining.enclosing_block()
+        enclosing = blocks.lent()
         if enclosing is not None:
             late_import.catch_up([enclosing] if isinstance(enclosing, Session) else ())
             bind = joining.binds_of(enclosing)[0]
@@ -155,13 +155,13 @@ class Sessions:
         with subtasks.standing_in() as stand_down:
             if not (caller := self.data_caller()):
                 stand_down()
-            with joining.block(caller.session or caller.connection()) if caller else self._transaction(is_async):
+            with blocks.lending(caller.session or caller.connection()) if caller else self._transaction(is_async):
                 yield
 
     @contextmanager
     def _transaction(self, is_async: bool) -> Iterator[Session]:
         with ExitStack() as stack:
-            if joining.inherited_block():
+            if blocks.inherited():
                 stack.enter_context(subtasks.standing_in())
             if (session := self._current()) is not None:
                 with _savepoint(session):
@@ -171,7 +171,7 @@ class Sessions:
                 self.source.new_session(self.source.async_bind if is_async else None, expire_on_commit=False)
             )
             try:
-                with joining.block(session):
+                with blocks.lending(session):
                     yield session
                 session.commit()
             except BaseException:
@@ -181,7 +181,7 @@ class Sessions:
     def _caller_on(self, databases: list[object], session: Any, carried: Sequence[Session]) -> Caller | None:
         if joining.is_detached(session):
             return None
-        target = joining.enclosing_block() if session is None else self._named(session)
+        target = blocks.lent() if session is None else self._named(session)
         if target is None and not carried and joining.is_in_none():
             return None
         named = target and next(filter(None, (joining.explicit(target, one) for one in databases)), None)
@@ -203,7 +203,7 @@ class Sessions:
             return None
         return joining.explicit(scope.session(), self.source.identity)
 
-    def _named(self, session: Any) -> joining.Target:
+    def _named(self, session: Any) -> Target:
         """Its engine may reach our database by another route, which only a connection can show."""
         target = joining.as_target(session)
         if not joining.explicit(target, self._database.identity):
@@ -264,13 +264,13 @@ class Sessions:
         return result
 
     def _current(self) -> Session | None:
-        target = joining.enclosing_block()
+        target = blocks.lent()
         if isinstance(target, Connection):
             return self.source.new_session(bind=target, join_transaction_mode="rollback_only")
         scope = job_scope.get()
         return target or (scope.session() if scope else None)
 
-    def _other_database(self, target: joining.Target) -> DispatchError:
+    def _other_database(self, target: Target) -> DispatchError:
         binds = joining.binds_of(target)
         theirs = urls.describe(binds[0].engine.url) if binds else "no database"
         return DispatchError(
@@ -284,7 +284,7 @@ class Sessions:
 def _savepoint(session: Session) -> Iterator[None]:
     sharing, bind = Sharing.of(session), joining.binds_of(session)[0]
     (sharing.on_its_loop if sharing else operator.call)(joining.require_usable, bind, "`async with DB.transaction():`")
-    with tracking.managing(session), session.begin_nested(), joining.block(session):
+    with tracking.managing(session), session.begin_nested(), blocks.lending(session):
         yield
 
 

@@ -17,7 +17,7 @@ from artisan_py.model.scope import job_scope, off_the_clock
 from artisan_py.orm import internals
 from artisan_py.orm.caller import tracking
 from artisan_py.orm.caller.transactions import Work, current_visit, driver_of, open_work, work_of
-from artisan_py.orm.job.turns import Turn
+from artisan_py.orm.fair_lock import FairLock
 from artisan_py.orm.open_results import OpenResult
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.sqlite import write_lock
@@ -28,8 +28,8 @@ _MOST_STATEMENTS = 2000
 _RESULTS = "artisan_results"
 
 # SQLite's own waiting is by sleeping and trying again, in which many jobs of one process starve each other.
-_queues: defaultdict[object, Turn] = defaultdict(Turn)
-_turns: WeakKeyDictionary[Work, Turn] = WeakKeyDictionary()
+_queues: defaultdict[object, FairLock] = defaultdict(FairLock)
+_turns: WeakKeyDictionary[Work, FairLock] = WeakKeyDictionary()
 _writing_statements: dict[str, bool] = {}
 queue_databases: set[object] = set()
 inherited: set[object] = set()

@@ -16,6 +16,7 @@ from artisan_py import bridge
 from artisan_py.errors import DispatchError, JobFailedError, PayloadError
 from artisan_py.model.scope import job_scope
 from artisan_py.model.states import QUEUED
+from artisan_py.orm import blocks
 from artisan_py.orm.caller import joining, subtasks, tracking
 from artisan_py.payload import display_name
 from artisan_py.queue.status import JobStatus, decode_result
@@ -83,7 +84,7 @@ class Results:
                     f"Job {job_id} starts only when the job that dispatched it has committed, so waiting for it here "
                     "would never end. Use `steps.gather`, or dispatch it with detached=True."
                 )
-            if joining.enclosing_block() or tracking.own_records():
+            if blocks.lent() or tracking.own_records():
                 raise _uncommitted(job_id)
         if self._database.is_locked_by_caller():
             raise DispatchError(

@@ -30,8 +30,8 @@ def of_job(job: object, queue: str | None) -> str:
 
 def of_function(function: Callable[..., object]) -> str:
     """Covers a partial's arguments, a lambda's code, what a closure holds, and the plain attributes of an object."""
-    reader = _Reader()
-    return digest(reader.read(function, 0)) + UNSURE * reader.is_unsure
+    describer = _Describer()
+    return digest(describer.read(function, 0)) + UNSURE * describer.is_unsure
 
 
 def variables_of(function: Callable[..., object]) -> dict[str, object]:
@@ -53,7 +53,7 @@ def name_of(target: Any) -> str:
     return f"{getattr(named, '__module__', None)}:{named.__qualname__}"
 
 
-class _Reader:
+class _Describer:
     is_unsure = False
 
     def read(self, value: Any, level: int, *, opens_objects: bool = True) -> object:

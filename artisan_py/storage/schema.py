@@ -54,7 +54,7 @@ CLAIMABLE = (State.READY, State.RANKED)
 PARKED = (State.WAITING, State.LIMITED)
 
 
-class Hold(IntEnum):
+class Standing(IntEnum):
     """Where a job stands with one of its keys."""
 
     IN_LINE = 0

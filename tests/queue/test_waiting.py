@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from artisan_py import DB, DispatchError, Job, JobFailedError, PayloadError, Queue, ShouldBeEncrypted, Skip
 from artisan_py.queue.encryption import generate_key
-from artisan_py.storage.backends.postgres.endings import EndsListener
+from artisan_py.storage.backends.postgres.endings import EndingWakeUps
 from artisan_py.storage.jobs import endings
 from artisan_py.testing import isolated_queue
 from tests.support.models import Note
@@ -117,7 +117,7 @@ def test_the_jobs_end_wakes_the_waiter_who_does_not_poll(app, work, monkeypatch,
 
     monkeypatch.setattr(endings.ForJobs, "ask", counted)
     monkeypatch.setattr(endings, "_LONGEST_WAIT", 600)
-    monkeypatch.setattr(EndsListener, "patience", lambda listener: 600)
+    monkeypatch.setattr(EndingWakeUps, "patience", lambda listener: 600)
     job_id = Echo(value).dispatch()
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(Queue.result, job_id, 30)

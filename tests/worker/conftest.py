@@ -34,9 +34,9 @@ def no_polling(project):
     project.write(
         "app/providers/no_polling.py",
         """
-        from artisan_py.storage.backends.postgres.wakeups import PostgresListener
+        from artisan_py.storage.backends.postgres.wakeups import PostgresWakeUps
 
-        PostgresListener.patience = lambda self: float("inf")
+        PostgresWakeUps.patience = lambda self: float("inf")
         """,
     )
 

@@ -27,7 +27,7 @@ _NO_TASKS = "No scheduled tasks have been defined."
 @commands.command("schedule:run")
 def run(whisper: Annotated[bool, typer.Option("--whisper", help="Say nothing if nothing is due.")] = False) -> None:
     """Queue the scheduled tasks that are due. For cron to call each minute."""
-    lines = _Lines()
+    lines = _TickLines()
     _scheduler().run_minute(lines.report)
     if not lines.statuses and not whisper:
         terminal.info("No scheduled commands are ready to run.")
@@ -50,7 +50,7 @@ def work(beside_worker: Annotated[bool, typer.Option("--beside-worker", hidden=T
         terminal.warn(_NO_TASKS, stderr=True)
     elif not beside_worker:
         terminal.info("Running scheduled tasks.")
-    _scheduler().work((lambda report: None) if beside_worker else _Lines().report, stopped.wait)
+    _scheduler().work((lambda report: None) if beside_worker else _TickLines().report, stopped.wait)
 
 
 @commands.command("schedule:pause")
@@ -117,7 +117,7 @@ def test(name: Annotated[str, typer.Option(help="The task's name or description,
             terminal.line(result.rstrip("\n"))
 
 
-class _Lines:
+class _TickLines:
     """A line for each tick, and a warning when its job has nobody to run it."""
 
     def __init__(self) -> None:

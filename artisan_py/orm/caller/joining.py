@@ -1,11 +1,9 @@
 """Finds the transaction that the calling code is in, so that a job exists exactly when its data does."""
 
-import asyncio
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Engine, inspect
@@ -15,7 +13,8 @@ from sqlalchemy.orm import Session, scoped_session
 from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import write_lock
+from artisan_py.orm import blocks, write_lock
+from artisan_py.orm.blocks import Target
 from artisan_py.orm.caller import late_import, tracking
 from artisan_py.orm.caller.transactions import Work, open_work, work_of
 from artisan_py.orm.job.sharing import Sharing
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     AnySession = Session | scoped_session[Any] | Connection | AsyncSession | async_scoped_session[Any] | AsyncConnection
 
 T = TypeVar("T")
-Target = Session | Connection
 
 
 class Caller(NamedTuple):
@@ -71,20 +69,9 @@ class Caller(NamedTuple):
         return urls.identity(self.bind.engine) == database
 
 
-@dataclass(eq=False)
-class _Block:
-    target: Target | None
-    thread: int
-    task: "asyncio.Task[Any] | None"
-    outer: "_Block | None"
-    is_detached: bool
-    has_raised: bool = False
-
-
 DETACHED: Any = object()
 """In the place of a session: the dispatch belongs to no transaction, job or request."""
 
-_block: ContextVar[_Block | None] = ContextVar("artisan_block", default=None)
 _left_out: ContextVar[Sequence[Session | Work]] = ContextVar("artisan_left_out", default=())
 
 
@@ -95,21 +82,6 @@ def chosen(session: Any, detached: bool) -> Any:
     if detached is not True or session is not None:
         raise DispatchError("detached= takes True, and then no session=: such a dispatch joins no transaction.")
     return DETACHED
-
-
-def keep_open(session: Session) -> bool:
-    """Make `close` do nothing, and say whether that is news.
-
-    A job or a `DB` block lends its session to whatever it calls. A helper's `with DB.session() as session:`, which is
-    right everywhere else, would silently discard the lender's writes.
-    """
-    is_news = "close" not in vars(session)
-    vars(session)["close"] = lambda: None
-    return is_news
-
-
-def allow_closing(session: Session) -> None:
-    vars(session).pop("close", None)
 
 
 def require_usable(bind: Connection | Engine, form: str = "`await job.adispatch()` or `await Cache.aput(...)`") -> None:
@@ -130,30 +102,8 @@ def as_target(given: Any) -> Target:
     return target
 
 
-@contextmanager
-def block(target: Target | None, *, is_detached: bool = False) -> Iterator[None]:
-    entered = _Block(target, bridge.thread_id(), bridge.current_task(), _block.get(), is_detached)
-    _block.set(entered)
-    lent = target if isinstance(target, Session) and keep_open(target) else None
-    try:
-        yield
-    except BaseException:
-        entered.has_raised = True
-        raise
-    finally:
-        if lent:
-            allow_closing(lent)
-        # Contexts copied inside the block outlive it, and a framework may leave it in another context than it entered.
-        entered.target, entered.is_detached = None, False
-        _block.set(entered.outer)
-
-
-def leave_all_blocks() -> None:
-    _block.set(None)
-
-
 def is_detached(session: Any) -> bool:
-    entered = _block.get()
+    entered = blocks.innermost()
     return session is DETACHED or (session is None and entered is not None and entered.is_detached)
 
 
@@ -165,31 +115,6 @@ def apart_if_detached(session: Any) -> Iterator[None]:
         yield
     finally:
         _left_out.reset(token)
-
-
-def enclosing_blocks() -> list[_Block]:
-    blocks, entered = [], _block.get()
-    while entered is not None:
-        blocks.append(entered)
-        entered = entered.outer
-    return blocks
-
-
-def enclosing_block() -> Target | None:
-    """The session of the enclosing `DB` block. It reaches the threads that the block waits for, and a job's tasks."""
-    entered = _block.get()
-    if entered is None or Sharing.of(entered.target):
-        return entered.target if entered else None
-    task = bridge.current_task()
-    is_ours = task is None or task is entered.task or (entered.task is None and entered.thread == bridge.thread_id())
-    return entered.target if is_ours else None
-
-
-def inherited_block() -> _Block | None:
-    """The innermost `DB` block, if another task is in it and has started this task or thread there."""
-    entered = _block.get()
-    is_anothers = entered and entered.target and entered.task not in (None, bridge.current_task())
-    return entered if entered and is_anothers and not Sharing.of(entered.target) else None
 
 
 def binds_of(target: Target) -> list[Connection | Engine]:
@@ -241,7 +166,7 @@ def begun(database: object) -> Caller | None:
 def open_transactions(database: object) -> list[tuple[Caller, Work]]:
     """The caller's transactions that have a connection to `database`, newest first."""
     late_import.catch_up(())
-    target, found = enclosing_block(), dict[Work, Caller]()
+    target, found = blocks.lent(), dict[Work, Caller]()
     for holder in [*_own(), *([work_of(target) if isinstance(target, Connection) else target] if target else [])]:
         record = tracking.session_work.get(holder) if isinstance(holder, Session) else None
         for work in [holder] if isinstance(holder, Work) else record.works if record else ():
@@ -269,7 +194,7 @@ def holds_lock_itself(database: object) -> bool:
 def is_in_none() -> bool:
     """The quick answer for most dispatches: no transaction, block or job is anywhere near."""
     late_import.catch_up(())
-    return _block.get() is None and job_scope.get() is None and not tracking.is_any_open()
+    return blocks.innermost() is None and job_scope.get() is None and not tracking.is_any_open()
 
 
 def has_pending_changes(session: Session) -> bool:

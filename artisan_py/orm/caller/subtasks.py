@@ -11,11 +11,12 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from artisan_py import bridge
+from artisan_py.orm import blocks
 from artisan_py.orm.caller import awaiting, joining, tracking
 from artisan_py.orm.caller.awaiting import Future, Task
 from artisan_py.orm.caller.transactions import Work
+from artisan_py.orm.fair_lock import FairLock
 from artisan_py.orm.job.sharing import Sharing
-from artisan_py.orm.job.turns import Turn
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class _Loan:
     """It is used on its event loop only, but for `turn`."""
 
     def __init__(self, lender: Task) -> None:
-        self.turn, self.borrowers, self._sleep = Turn(), 0, awaiting.Sleep(lender)
+        self.turn, self.borrowers, self._sleep = FairLock(), 0, awaiting.Sleep(lender)
 
     def give_back(self) -> None:
         self.borrowers -= 1
@@ -76,7 +77,7 @@ def _owners() -> dict[Task, _Owner]:
             owner = owners.setdefault(task, _Owner(thread, [], set()))
             owner.records.append(record)
             owner.holders.add(holder)
-    block = joining.inherited_block()
+    block = blocks.inherited()
     if block and block.task:
         owners.setdefault(block.task, _Owner(block.thread, [], set())).holders.add(block.target)
     return owners
@@ -85,7 +86,7 @@ def _owners() -> dict[Task, _Owner]:
 def _origin(owners: dict[Task, _Owner]) -> Future | None:
     """What an owner would have to await. None if the caller has a transaction of its own, which comes first."""
     theirs = {holder for owner in owners.values() for holder in owner.holders}
-    block = joining.enclosing_block()
+    block = blocks.lent()
     if block is not None and block not in theirs and not Sharing.of(block):
         return None
     if own := [record for record in tracking.own_records() if _holder(record) not in theirs]:
@@ -111,10 +112,10 @@ def _standing_in(origin: Future | None, owners: dict[Task, _Owner]) -> Iterator[
         if not is_in_task or bridge.can_suspend():
             loan.turn.take()
             stack.callback(loan.turn.give_back)
-        block, request = joining.inherited_block(), tracking.request_of(task)
+        block, request = blocks.inherited(), tracking.request_of(task)
         stack.enter_context(tracking.acting_for([*owners[task].records, *tracking.own_records()], request))
         if block and block.task is task:
-            stack.enter_context(joining.block(block.target, is_detached=block.is_detached))
+            stack.enter_context(blocks.lending(block.target, is_detached=block.is_detached))
         yield
 
 

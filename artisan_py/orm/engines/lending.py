@@ -78,7 +78,7 @@ class Lender:
     def close(self) -> None:
         """The outer transaction is ending, and its savepoints with it."""
         self._savepoints.clear()
-        self.dbapi = _Ended()
+        self.dbapi = _EndedConnection()
 
     def _execute(self, statement: str) -> None:
         cursor = self.dbapi.cursor()
@@ -96,7 +96,7 @@ class Lender:
         return relay.on_background_loop(call)
 
 
-class _Ended:
+class _EndedConnection:
     def cursor(self, *_: object) -> None:
         raise _Unusable("The test's transaction has ended, and this session was inside it.")
 

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import write_lock
+from artisan_py.orm import blocks, write_lock
 from artisan_py.orm.caller import joining, tracking
 from artisan_py.orm.caller.transactions import open_work
 from artisan_py.storage.backends import urls
@@ -39,7 +39,7 @@ def _in_child() -> None:
     for work in open_work.values():
         work.end(committed=False)
     job_scope.set(None)
-    joining.leave_all_blocks()
+    blocks.leave_all()
     tracking.forget_all()
     for engine in list(tracking.engines_seen):
         if urls.identity(engine) in _databases:

@@ -19,7 +19,7 @@ from artisan_py.model.outcome import Settlement
 from artisan_py.orm import internals
 from artisan_py.orm.engines import relay
 from artisan_py.orm.job import hooks, plain_models
-from artisan_py.orm.job.plain_models import Change, PlainModel
+from artisan_py.orm.job.plain_models import PlainModel, RowChange
 from artisan_py.orm.sources.source import SessionSource
 from artisan_py.storage.backends import engines
 from artisan_py.storage.backends.statements import OwnConnection
@@ -62,7 +62,7 @@ class TurnData:
 
     fetched: Fetched | None = None
 
-    def __init__(self, changes: dict[int, Sequence[Change]]) -> None:
+    def __init__(self, changes: dict[int, Sequence[RowChange]]) -> None:
         self.writers: Collection[int] = changes.keys()
         self._changes = list(changes.values())
 

@@ -37,7 +37,7 @@ class _NotPlain(Exception):
     pass
 
 
-class Change(NamedTuple):
+class RowChange(NamedTuple):
     model: "PlainModel"
     key: object
     """None for a new row."""
@@ -77,7 +77,7 @@ class PlainModel:
         values = zip(self._columns, row, strict=True)
         return internals.as_if_loaded(session, self.mapper, (row[self._key_place],), values)
 
-    def change_of(self, state: InstanceState[Any]) -> Change | None:
+    def change_of(self, state: InstanceState[Any]) -> RowChange | None:
         """What a flush would send for it, but for what `add_defaults` adds."""
         now, is_new = state.dict, state.identity is None
         values: dict[str, object] = self._nulls.copy() if is_new else {}
@@ -94,16 +94,16 @@ class PlainModel:
             if is_sent:
                 # Others may alter it before it is stored. The copy raises for any class of the application's in it.
                 values[column.key] = marshal.loads(marshal.dumps(value)) if isinstance(value, _MUTABLE) else value
-        return Change(self, state.identity and state.identity[0], values) if values or is_new else None
+        return RowChange(self, state.identity and state.identity[0], values) if values or is_new else None
 
-    def add_defaults(self, state: InstanceState[Any], change: Change) -> None:
+    def add_defaults(self, state: InstanceState[Any], change: RowChange) -> None:
         """In the job, since they may read its context. The model gets them too, so that a flush calls none again."""
         for name, column_key, function in self._on_insert if change.key is None else self._on_update:
             if column_key not in change.values:
                 change.values[column_key] = state.dict[name] = function(None)
                 state.committed_state[name] = NO_VALUE
 
-    def store(self, connection: Connection, changes: Sequence[Change]) -> None:
+    def store(self, connection: Connection, changes: Sequence[RowChange]) -> None:
         """All are new rows or all are old ones, and they have the same columns."""
         first = changes[0]
         if first.key is None:
@@ -160,7 +160,7 @@ def is_untouched(session: Session) -> bool:
     return not ((record and record.works) or session.in_nested_transaction() or hooks.on_session(session))
 
 
-def pending_changes(session: Session, is_observed: Callable[[type], bool]) -> list[Change] | None:
+def pending_changes(session: Session, is_observed: Callable[[type], bool]) -> list[RowChange] | None:
     """All that a commit would write, or None if the session has to do that itself."""
     changed, added, deleted = pending = internals.pending_states(session)
     # Whoever has kept a new model would miss the key that the database gives it.
@@ -186,14 +186,14 @@ def pending_changes(session: Session, is_observed: Callable[[type], bool]) -> li
     return [change for _, change in changes]
 
 
-def store(connection: Connection, jobs: Sequence[Sequence[Change]]) -> None:
+def store(connection: Connection, jobs: Sequence[Sequence[RowChange]]) -> None:
     """Store each job's changes in their order, and those of different jobs together."""
     rows = [(change.model, change.key) for changes in jobs for change in changes if change.key is not None]
     if len(jobs) > 1 and len(set(rows)) < len(rows) and max(map(len, jobs)) > 1:
         for changes in jobs:  # Mixing them could leave one row as the first job wrote it, and another as the second.
             store(connection, [changes])
         return
-    alike: dict[tuple[int, int], list[Change]] = {}
+    alike: dict[tuple[int, int], list[RowChange]] = {}
     kinds: dict[object, int] = {}
     for changes in jobs:
         last, step = None, 0

@@ -22,7 +22,7 @@ from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import JobScope, job_scope
 from artisan_py.orm import internals
 from artisan_py.orm.caller import awaiting
-from artisan_py.orm.job.turns import Turn
+from artisan_py.orm.fair_lock import FairLock
 
 T = TypeVar("T")
 
@@ -37,16 +37,16 @@ class Level:
     __slots__ = ("block", "holder", "inner", "is_open", "outer", "postponed", "sharing", "thread", "turn")
 
     def __init__(self, sharing: "Sharing", outer: "Level | None") -> None:
-        self.sharing, self.outer, self.turn, self.is_open = sharing, outer, Turn(), True
+        self.sharing, self.outer, self.turn, self.is_open = sharing, outer, FairLock(), True
         self.holder: asyncio.Task[Any] | None = None
         self.thread: int | None = None
         self.inner: Level | None = None
         """With `holder` and `thread`: who has the turn."""
-        self.block: _Block | None = None
+        self.block: _TurnTransaction | None = None
         self.postponed: list[Callable[[], object]] = []
 
 
-class _Block(SessionTransaction):
+class _TurnTransaction(SessionTransaction):
     """A transaction or savepoint that the job has begun in so many words. It has the turn until it ends."""
 
     level: Level
@@ -72,7 +72,7 @@ class _Block(SessionTransaction):
         children, self.children, self.is_closed = self.children, [], True
         if not self.is_kept:
             self.level.sharing.drop(children)
-        elif isinstance(self.parent, _Block):
+        elif isinstance(self.parent, _TurnTransaction):
             self.parent.children += children
         self._end(partial(super().close, invalidate), is_kept=False)
 
@@ -244,9 +244,9 @@ class Sharing:
             self.leave(level)
             raise
         # `with` looks its methods up on the class, and the turn must outlast `__exit__`.
-        block.__class__, block.level, block.children = _Block, level, []
+        block.__class__, block.level, block.children = _TurnTransaction, level, []
         level.block, self._innermost_block = block, level
-        return cast(_Block, block)
+        return cast(_TurnTransaction, block)
 
     def _roll_back(self, rollback: Callable[[], None]) -> None:
         self.drop(list(self._scope.held or ()) if self._scope else ())

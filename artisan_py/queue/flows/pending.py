@@ -121,7 +121,7 @@ class PendingChain(_Pending["Job | PendingBatch", int | None]):
 Member = Job | Sequence[Job | None] | PendingChain
 
 
-class _Name(str):
+class _BatchName(str):
     """A pending batch's name, as a fake's check reads it. Calling it sets another."""
 
     batch: "PendingBatch"
@@ -149,9 +149,9 @@ class PendingBatch(_Pending[Member, "Batch"]):
         return f"Bus.batch({jobs}).name({self.batch_name!r})"
 
     @property
-    def name(self) -> _Name:
+    def name(self) -> _BatchName:
         """`.name("Import")` names the batch, and `.name` is that text."""
-        name = _Name(self.batch_name)
+        name = _BatchName(self.batch_name)
         name.batch = self
         return name
 

@@ -14,7 +14,7 @@ from artisan_py.model.job import Claim, Queued
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.steps import Step
-from artisan_py.orm.caller.joining import allow_closing, keep_open
+from artisan_py.orm.blocks import allow_closing, keep_open
 from artisan_py.orm.job.sharing import Sharing
 from artisan_py.payload import display_name
 

@@ -14,11 +14,12 @@ from artisan_py.model.job import Claim, NewJob
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
+from artisan_py.orm import blocks
 from artisan_py.orm.caller import joining, tracking
 from artisan_py.orm.caller.transactions import Work, open_work, work_of
+from artisan_py.orm.fair_lock import FairLock
 from artisan_py.orm.job.commit_guard import CommitGuard, commit_keeping_values
 from artisan_py.orm.job.sharing import Sharing, hold_for_job
-from artisan_py.orm.job.turns import Turn
 from artisan_py.orm.sources.source import SessionSource
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.attempt import Attempts
@@ -103,7 +104,7 @@ class _SyncRun(Run):
 
     @contextmanager
     def surroundings(self) -> Iterator[None]:
-        with self._source.job_context() or nullcontext(), joining.block(self._joined_session()):
+        with self._source.job_context() or nullcontext(), blocks.lending(self._joined_session()):
             yield
 
     def off_the_clock(self) -> AbstractContextManager[None]:
@@ -144,7 +145,7 @@ class _RunInJob(_SyncRun):
     def inside(self, caller: joining.Caller | None) -> Iterator[None]:
         sharing = Sharing.of(caller and caller.session)
         assert caller and sharing
-        self._caller, self._sharing, self._borrowing = caller, sharing, Turn()
+        self._caller, self._sharing, self._borrowing = caller, sharing, FairLock()
         with sharing.promised() as self._level:
             try:
                 yield

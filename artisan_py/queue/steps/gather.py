@@ -9,7 +9,7 @@ from artisan_py.queue.job import Job, ShouldBeUnique
 from artisan_py.queue.steps import results
 from artisan_py.queue.steps.stretch import Stretch
 from artisan_py.storage.jobs.failed import FailedJobs
-from artisan_py.storage.steps.gathering import Child
+from artisan_py.storage.steps.gathering import GatheredJob
 
 
 def finish(stretch: Stretch, step: Step, jobs: Iterable[Job]) -> Step:
@@ -23,7 +23,7 @@ def finish(stretch: Stretch, step: Step, jobs: Iterable[Job]) -> Step:
     gathering = store.steps.gathering
     waiting = step._replace(wake_key=gather_key(parent_id), finished_at=None, error=None)
 
-    def children() -> list[Child]:
+    def children() -> list[GatheredJob]:
         return store.database.read(lambda connection: gathering.read(connection, parent_id, step.position))
 
     if stretch.is_new(step):

@@ -11,8 +11,8 @@ from artisan_py import runtime
 from artisan_py.errors import StepError
 from artisan_py.model.outcome import Outcome
 from artisan_py.model.steps import FOR_EVER, SUSPENDED, Kind, Step, has_steps
+from artisan_py.orm.fair_lock import FairLock
 from artisan_py.orm.job import checkpoints
-from artisan_py.orm.job.turns import Turn
 from artisan_py.queue.run.run import Run, Suspended
 from artisan_py.storage.jobs.transitions import Transitions
 
@@ -29,7 +29,7 @@ class Stretch:
         """A job that runs in its dispatcher never resumes."""
         self._known: dict[str, Step] | None = None if self.is_stored and has_steps(run.claim.options) else {}
         self._used: set[str] = set()
-        self._turn, self._is_over = Turn(), False
+        self._turn, self._is_over = FairLock(), False
         self._current: str | None = None
         """The step that has the turn. A `gather` runs the job's code too, if it is given a generator."""
         self.now = run.now

@@ -157,7 +157,7 @@ class Backend(ABC):
         """The id of a job that is leaving the queue. Whoever waits for that gets a hint once it is committed."""
         return job_id
 
-    def ends_listener(self, connection: Connection) -> "Listener":
+    def ends_listener(self, connection: Connection) -> "WakeUps":
         """Hears the hints about the jobs that are named to `listen_for`."""
         return self.listener(connection)
 
@@ -171,7 +171,7 @@ class Backend(ABC):
     def turns(self, connection: Any, worker_id: int) -> "Turns": ...
 
     @abstractmethod
-    def listener(self, connection: Connection) -> "Listener": ...
+    def listener(self, connection: Connection) -> "WakeUps": ...
 
     def liveness_folder(self) -> Path | None:
         """Where all that share the database can keep their lock files, if there is such a place."""
@@ -210,7 +210,7 @@ class Turns(ABC):
         return job_ids
 
 
-class Listener(ABC):
+class WakeUps(ABC):
     """Hears hints that there may be new work. Polling is the truth: a lost hint costs time, never a job."""
 
     hints_mean_work: ClassVar[bool]

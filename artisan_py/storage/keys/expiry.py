@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from artisan_py.model.guards import Key
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
-from artisan_py.storage.schema import Hold
+from artisan_py.storage.schema import Standing
 
 MOST_EXPIRED = 500
 
@@ -20,7 +20,9 @@ def hold_without_job(
     Returns the key that is in the way, if any. `replacing` gives, by key, an earlier holder whose place this one takes.
     """
     table, now = store.database.tables.job_keys, store.database.now
-    holders = select(func.count()).where(table.c.held == Hold.HOLDING, func.coalesce(table.c.expires_at > now, True))
+    holders = select(func.count()).where(
+        table.c.held == Standing.HOLDING, func.coalesce(table.c.expires_at > now, True)
+    )
     earlier = {key.number: table.c.job_id == replacing.get(key.number, holder) for key in keys}
 
     def hold(connection: Connection) -> Key | None:
@@ -32,7 +34,7 @@ def hold_without_job(
             connection.execute(delete(table).where(table.c.key == key.number, earlier[key.number]))
             row = {"job_id": holder, "key": key.number, "label": key.label, "queue": "", "waits": False, "due_at": now}
             expires_at = now + (key.expires_after or seconds)
-            connection.execute(insert(table).values(**row, held=Hold.HOLDING, expires_at=expires_at))
+            connection.execute(insert(table).values(**row, held=Standing.HOLDING, expires_at=expires_at))
         return None
 
     return store.database.write(hold)
@@ -63,11 +65,13 @@ def _expire_some(store: JobStore) -> int:
         connection, ours = transitions.connection, keys.c.key.in_(numbers)
         database.backend.lock(connection, numbers)
         ending = (
-            update(keys).where(ours, keys.c.held == Hold.HOLDING, lapsed).values(held=Hold.EXPIRED, expires_at=None)
+            update(keys)
+            .where(ours, keys.c.held == Standing.HOLDING, lapsed)
+            .values(held=Standing.EXPIRED, expires_at=None)
         )
         freed = list(connection.scalars(ending.returning(keys.c.key)))
         transitions.wake(Key(number, "", max(freed.count(number), 1)) for number in numbers)
-        connection.execute(delete(keys).where(ours, keys.c.held == Hold.EXPIRED, keys.c.job_id < 0))
+        connection.execute(delete(keys).where(ours, keys.c.held == Standing.EXPIRED, keys.c.job_id < 0))
 
     if numbers:
         store.change(free, database.write_briefly)

@@ -32,7 +32,7 @@ from artisan_py.model.outcome import Settlement
 from artisan_py.storage.backends.backend import Answer
 from artisan_py.storage.backends.statements import ForJobs, ForRows, constant, first
 from artisan_py.storage.database import Database
-from artisan_py.storage.schema import CLAIMABLE, Hold, State
+from artisan_py.storage.schema import CLAIMABLE, Standing, State
 
 _MOST = bindparam("most", type_=BigInteger)
 MOST_PARKED = 1000
@@ -110,7 +110,7 @@ class Keys:
         return line.order_by(keys.c.due_at, keys.c.job_id).correlate_except(keys)
 
     def _in_line(self, number: Any) -> Any:
-        return (self._keys.c.key == number) & (self._keys.c.held == constant(Hold.IN_LINE))
+        return (self._keys.c.key == number) & (self._keys.c.held == constant(Standing.IN_LINE))
 
     def _places(self, row: Any) -> tuple[Any, Any]:
         """That of any row of the line, and that of the job in `row`."""
@@ -130,7 +130,7 @@ class Keys:
 
     def _counting(self, row: Any) -> Any:
         (place, own_place), keys = self._places(row), self._keys
-        holders = select(func.count()).where(keys.c.key == row.number, keys.c.held == constant(Hold.HOLDING))
+        holders = select(func.count()).where(keys.c.key == row.number, keys.c.held == constant(Standing.HOLDING))
         ahead = self._line(row.number, row.queue).where(place < own_place).limit(_MOST).subquery()
         counts = holders.correlate_except(keys), select(func.count()).select_from(ahead)
         return select(row.job, row.number, *(count.scalar_subquery() for count in counts))
@@ -138,12 +138,12 @@ class Keys:
     def _holding(self, row: Any) -> Any:
         # The needless `coalesce` keeps the planner off the index of the key's whole line.
         holding = update(self._keys).where(row.matches, func.coalesce(self._keys.c.key, constant(0)) == row.number)
-        return holding.values(held=constant(Hold.HOLDING), expires_at=self._now + row.seconds)
+        return holding.values(held=constant(Standing.HOLDING), expires_at=self._now + row.seconds)
 
     def _stepping_back(self, row: Any) -> Any:
         keys = self._keys
         due_at = case((row.keeps_place == constant(1), keys.c.due_at), else_=self._due(keys.c.job_id))
-        return update(keys).where(row.matches).values(held=constant(Hold.IN_LINE), expires_at=None, due_at=due_at)
+        return update(keys).where(row.matches).values(held=constant(Standing.IN_LINE), expires_at=None, due_at=due_at)
 
     def _parking(self, row: Any) -> Any:
         parking = update(self._jobs).where(row.matches).values(state=constant(State.WAITING), waiting_for=row.label)

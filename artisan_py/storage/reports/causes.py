@@ -29,7 +29,7 @@ class Node(NamedTuple):
     is_subject: bool = False
 
 
-class _Job(NamedTuple):
+class _Relative(NamedTuple):
     id: int
     state: JobState | None = None
     name: str = "A job that is no longer known"
@@ -41,18 +41,19 @@ class _Job(NamedTuple):
 
 def tree_of(database: Database, job: StoredJob) -> list[Node]:
     """Depth first: the line of the job's causes, the job, and its descendants."""
-    subject = _Job(*(getattr(job, name) for name in _Job._fields))
+    subject = _Relative(*(getattr(job, name) for name in _Relative._fields))
     return database.read(lambda connection: _Tree(database, connection, subject).nodes())
 
 
 class _Tree:
-    def __init__(self, database: Database, connection: Connection, subject: _Job) -> None:
+    def __init__(self, database: Database, connection: Connection, subject: _Relative) -> None:
         self._tables, self._connection, self._subject = database.tables, connection, subject
         self._room = MOST_JOBS
         self._batch_names: dict[str, str | None] = {}
         given = bindparam("job", type_=BigInteger)
         rows = {
-            table: select(table.c.id, state, *table.c[_Job._fields[2:]]) for table, state in states(database).items()
+            table: select(table.c.id, state, *table.c[_Relative._fields[2:]])
+            for table, state in states(database).items()
         }
         self._by_id = union_all(*(some.where(table.c.id == given) for table, some in rows.items()))
         children = (some.where(table.c.parent_id == given).order_by(table.c.id) for table, some in rows.items())
@@ -62,18 +63,18 @@ class _Tree:
         line = [self._subject]
         while (parent_id := line[0].parent_id) and len(line) <= MOST_ANCESTORS:
             row = self._connection.execute(self._by_id, {"job": parent_id}).first()
-            line.insert(0, _Job._make(row) if row else _Job(parent_id))
+            line.insert(0, _Relative._make(row) if row else _Relative(parent_id))
         nodes = [Node(0, "more", "earlier jobs")] if line[0].parent_id else []
         for parent, job in zip([None, *line], line, strict=False):
             nodes += self._causes(job, parent, len(nodes))
             nodes.append(self._node(job, len(nodes)))
         return nodes + list(self._effects(self._subject, len(nodes)))
 
-    def _effects(self, parent: _Job, depth: int) -> Iterator[Node]:
-        children = sorted(map(_Job._make, self._connection.execute(self._children, {"job": parent.id})))
+    def _effects(self, parent: _Relative, depth: int) -> Iterator[Node]:
+        children = sorted(map(_Relative._make, self._connection.execute(self._children, {"job": parent.id})))
         shown = children[: min(MOST_CHILDREN, self._room)]
         self._room -= len(shown)
-        by_causes = defaultdict[tuple[Node, ...], list[_Job]](list)
+        by_causes = defaultdict[tuple[Node, ...], list[_Relative]](list)
         for child in shown:
             by_causes[tuple(self._causes(child, parent, depth))].append(child)
         for causes, siblings in by_causes.items():
@@ -95,7 +96,7 @@ class _Tree:
             elif (name := NewJob.load(text).name) not in (BATCH_BEGINS, BATCH_ENDS):
                 yield Node(depth, "link", display_name(name))
 
-    def _causes(self, job: _Job, parent: _Job | None, depth: int) -> list[Node]:
+    def _causes(self, job: _Relative, parent: _Relative | None, depth: int) -> list[Node]:
         """What stands between a job and its parent."""
         cause: dict[str, str] = {}
         with suppress(*records.UNREADABLE):
@@ -114,6 +115,6 @@ class _Tree:
             )
         return self._batch_names[batch_id]
 
-    def _node(self, job: _Job, depth: int) -> Node:
+    def _node(self, job: _Relative, depth: int) -> Node:
         name = display_name(job.name) if job.state else job.name
         return Node(depth, "job", name, job.id, job.state, job is self._subject)

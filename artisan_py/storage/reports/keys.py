@@ -10,7 +10,7 @@ from artisan_py.storage.reports.queues import MOST_COUNTED_AHEAD
 from artisan_py.storage.schema import State
 
 
-class Holder(NamedTuple):
+class KeyHolder(NamedTuple):
     job_id: int | None
     """None for a job that runs where it was dispatched, and so has no row."""
     name: str | None
@@ -20,7 +20,7 @@ class Holder(NamedTuple):
 
 class HeldKey(NamedTuple):
     label: str
-    holders: list[Holder]
+    holders: list[KeyHolder]
     waiting: int
     """The jobs in its line that are due."""
 
@@ -56,7 +56,7 @@ def held_keys(database: Database) -> list[HeldKey]:
     def read(connection: Connection) -> list[HeldKey]:
         found: dict[int, HeldKey] = {}
         for number, label, count, *about in connection.execute(holds):
-            found.setdefault(number, HeldKey(label, [], count)).holders.append(Holder._make(about))
+            found.setdefault(number, HeldKey(label, [], count)).holders.append(KeyHolder._make(about))
         for number, label, count in connection.execute(awaited):
             found.setdefault(number, HeldKey(label, [], count))
         return sorted(found.values(), key=lambda key: -key.waiting)

@@ -81,7 +81,7 @@ class Span(NamedTuple):
 HOUR, DAY = Span(60, 1), Span(24, 60)
 
 
-class Reading(NamedTuple):
+class PeriodRuns(NamedTuple):
     period: int
     """From 0, the oldest of its span. The last one is under way."""
     queue: str
@@ -135,7 +135,7 @@ def totals(database: Database) -> dict[Row, Sums]:
     return {(queue, name, outcome): Sums(*sums) for queue, name, outcome, *sums in rows}
 
 
-def readings(database: Database, span: Span = HOUR, queue: str = "", name: str = "") -> list[Reading]:
+def by_period(database: Database, span: Span = HOUR, queue: str = "", name: str = "") -> list[PeriodRuns]:
     """Oldest first. A period has one for each queue, class and outcome."""
     metrics, minutes = database.tables.queue_metrics, span.minutes_each
     query = select(*metrics.c[(*_KEY[1:], *_SUMS, "waits", "run_times")]).order_by(metrics.c.minute)
@@ -152,7 +152,7 @@ def readings(database: Database, span: Span = HOUR, queue: str = "", name: str =
     for minute, on, of, outcome, runs, waited, ran, waits, run_times in rows:
         errors, failures = runs * (outcome != "DONE"), runs * (outcome == "FAIL")
         sums = Runs(runs, waited, ran, Histogram.load(waits), Histogram.load(run_times), errors, failures)
-        found.append(Reading((minute - first) // minutes, on, of, sums))
+        found.append(PeriodRuns((minute - first) // minutes, on, of, sums))
     return found
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _PENDING, _DROPPED = constant(ChildState.PENDING), constant(ChildState.DROPPED)
 
 
-class Child(NamedTuple):
+class GatheredJob(NamedTuple):
     child_id: int
     state: int
     result: str | None
@@ -32,7 +32,7 @@ class Gathering:
         self._database, backend = database, database.backend
         self._children = children = database.tables.gathered_jobs
         of_step = children.c.job_id == bindparam("job", type_=BigInteger), children.c.step == bindparam("at_step")
-        reading = select(*children.c[Child._fields]).where(*of_step).order_by(children.c.position)
+        reading = select(*children.c[GatheredJob._fields]).where(*of_step).order_by(children.c.position)
         self._read = Prepared(reading, "job", "at_step")
         self._drop = Prepared(delete(children).where(*of_step), "job", "at_step")
         self._insert = ForRows(backend, self._inserting, child=BigInteger, job=BigInteger, step=Integer, place=Integer)
@@ -44,8 +44,8 @@ class Gathering:
         ids = [job_id for chunk in in_chunks(jobs) for job_id in transitions.enqueue(chunk)]
         self._insert.ask(transitions.connection, [(job_id, parent_id, step, at) for at, job_id in enumerate(ids)])
 
-    def read(self, connection: Connection, parent_id: int, step: int) -> list[Child]:
-        return list(map(Child._make, self._read.ask(connection, parent_id, step)()))
+    def read(self, connection: Connection, parent_id: int, step: int) -> list[GatheredJob]:
+        return list(map(GatheredJob._make, self._read.ask(connection, parent_id, step)()))
 
     def drop(self, connection: Connection, parent_id: int, step: int) -> None:
         self._drop.ask(connection, parent_id, step)

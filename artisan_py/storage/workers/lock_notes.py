@@ -17,7 +17,7 @@ from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.workers.liveness import LifeLocks
 
 
-class Holder(NamedTuple):
+class LockHolder(NamedTuple):
     job_id: int
     seconds: float
 
@@ -38,12 +38,12 @@ class LockNotes:
                 note.touch()
             self._shown = wanted
 
-    def holder(self) -> Holder | None:
+    def holder(self) -> LockHolder | None:
         for note in self._folder.glob("*.holds") if self._folder else ():
             with suppress(OSError, ValueError):
                 worker_id, job_id = map(int, note.stem.split("."))
                 if LifeLocks(self._database).probe(worker_id) == "alive":
-                    return Holder(job_id, time.time() - note.stat().st_mtime)
+                    return LockHolder(job_id, time.time() - note.stat().st_mtime)
         return None
 
     @contextmanager

@@ -33,7 +33,7 @@ from artisan_py.orm import internals
 from artisan_py.orm.job import hooks, plain_models
 from artisan_py.orm.job.commit_guard import CommitGuard, roll_back_leftovers
 from artisan_py.orm.job.grouping import Grouping
-from artisan_py.orm.job.plain_models import Change
+from artisan_py.orm.job.plain_models import RowChange
 from artisan_py.orm.job.sharing import Sharing
 from artisan_py.queue.manager import QueueManager
 from artisan_py.queue.run import failures
@@ -86,7 +86,7 @@ class SlotRun(Run):
     seconds: float | None = None
     """None if this run only carried out a verdict on an earlier one."""
     bind: Engine | None = None
-    changes: Sequence[Change] = ()
+    changes: Sequence[RowChange] = ()
     """What the job has left for the loop to store with its outcome."""
     _guard: CommitGuard | None = None
     _if_outage: Settlement

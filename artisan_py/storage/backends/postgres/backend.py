@@ -29,7 +29,7 @@ from sqlalchemy import (
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
-from artisan_py.storage.backends.backend import Answer, Backend, Columns, Listener, SearchPath, Turns, connection_tag
+from artisan_py.storage.backends.backend import Answer, Backend, Columns, SearchPath, Turns, WakeUps, connection_tag
 from artisan_py.storage.backends.postgres import endings, schemas, wakeups
 from artisan_py.storage.backends.postgres.turns import BE_BRIEF, PostgresTurns
 from artisan_py.storage.backends.postgres.vacuum import Vacuum
@@ -162,14 +162,14 @@ class PostgresBackend(Backend):
     def announcing(self, job_id: ColumnElement[int]) -> ColumnElement[int]:
         return endings.announcing(self.tables, job_id)
 
-    def ends_listener(self, connection: Connection) -> Listener:
-        return endings.EndsListener(self.tables, connection)
+    def ends_listener(self, connection: Connection) -> WakeUps:
+        return endings.EndingWakeUps(self.tables, connection)
 
     def turns(self, connection: Any, worker_id: int) -> Turns:
         return PostgresTurns(self, connection, worker_id)
 
-    def listener(self, connection: Connection) -> Listener:
-        return wakeups.PostgresListener(wakeups.channel(self.tables), connection)
+    def listener(self, connection: Connection) -> WakeUps:
+        return wakeups.PostgresWakeUps(wakeups.channel(self.tables), connection)
 
     def end_transactions_of(self, connection: Connection, worker_id: int, job_id: int | None = None) -> None:
         activity = table("pg_stat_activity", column("pid"), column("application_name"), column("usename"))

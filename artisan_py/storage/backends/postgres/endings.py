@@ -8,7 +8,7 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, Connection, Integer, Text, case, cast, func, select
 from sqlalchemy import literal_column as sql
 
-from artisan_py.storage.backends.postgres.wakeups import QUIET_AFTER_RING, PostgresListener
+from artisan_py.storage.backends.postgres.wakeups import QUIET_AFTER_RING, PostgresWakeUps
 from artisan_py.storage.backends.statements import constant
 from artisan_py.storage.schema import Tables
 
@@ -23,7 +23,7 @@ def announcing(tables: Tables, job_id: ColumnElement[int]) -> ColumnElement[int]
     return case((is_unwanted, job_id), (hint.is_(None), job_id), else_=job_id)
 
 
-class EndsListener(PostgresListener):
+class EndingWakeUps(PostgresWakeUps):
     def __init__(self, tables: Tables, connection: Connection) -> None:
         super().__init__(_channel(tables), connection)
         self._connection, self._held, self._lacks_some = connection, set[int](), False

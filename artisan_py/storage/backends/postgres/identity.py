@@ -18,7 +18,7 @@ _QUESTION = (
 )
 
 
-class Answer(NamedTuple):
+class ServerAnswer(NamedTuple):
     name: str
     oid: str
     started_at: str
@@ -32,17 +32,17 @@ class PostgresIdentity:
         self.spelling: object = spelling(url)
         self.connect: Callable[[], object] | None = None
         """Opens a connection and has us `learn` from it. Only the application's and the queue's databases have it."""
-        self.latest: Answer | None = None
+        self.latest: ServerAnswer | None = None
         self.is_in_doubt = False
         self.asked_at = self._changed_at = -math.inf
         self._named = in_libpq_terms(url).database
-        self._answers: frozenset[Answer] = frozenset()
+        self._answers: frozenset[ServerAnswer] = frozenset()
 
     def learn(self, connection: Any) -> None:
         """Ask on a driver's connection. That may begin a transaction."""
         cursor = connection.cursor()
         cursor.execute(_QUESTION)
-        answer = Answer(*cursor.fetchone())
+        answer = ServerAnswer(*cursor.fetchone())
         cursor.close()
         self.asked_at, self.is_in_doubt = time.monotonic(), False
         if answer != self.latest:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from sqlalchemy import Connection
 
 from artisan_py.model.job import Claim
-from artisan_py.storage.backends.backend import Listener, Turns
+from artisan_py.storage.backends.backend import Turns, WakeUps
 from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.backends.postgres.backend import PostgresBackend
 from artisan_py.storage.backends.postgres.turns import Claimer
@@ -33,7 +33,7 @@ class LentPostgresBackend(PostgresBackend):
     def turns(self, connection: Connection, worker_id: int) -> Turns:
         return _PlainTurns(self, connection, worker_id)
 
-    def listener(self, connection: Connection) -> Listener:
+    def listener(self, connection: Connection) -> WakeUps:
         return _Poller()
 
     def end_transactions_of(self, connection: Connection, worker_id: int, job_id: int | None = None) -> None:
@@ -54,7 +54,7 @@ class _PlainTurns(Turns):
         return self._claimer.claim(queues, free)
 
 
-class _Poller(Listener):
+class _Poller(WakeUps):
     hints_mean_work, retry_after = False, 0.0
 
     def patience(self) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from artisan_py.storage.backends.backend import Listener
+from artisan_py.storage.backends.backend import WakeUps
 from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.schema import Tables
 
@@ -20,7 +20,7 @@ def channel(tables: Tables) -> str:
     return f"artisan_{tables.jobs.name}"
 
 
-class PostgresListener(Listener):
+class PostgresWakeUps(WakeUps):
     hints_mean_work, retry_after = True, _POOLED_INTERVAL
 
     def __init__(self, channel: str, connection: Connection) -> None:

@@ -25,10 +25,10 @@ from sqlalchemy import (
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects.sqlite import insert
 
-from artisan_py.storage.backends.backend import Backend, Columns, Listener, T, Turns
+from artisan_py.storage.backends.backend import Backend, Columns, T, Turns, WakeUps
 from artisan_py.storage.backends.sqlite import statistics
 from artisan_py.storage.backends.sqlite.turns import SqliteTurns
-from artisan_py.storage.backends.sqlite.wakeups import SqliteListener
+from artisan_py.storage.backends.sqlite.wakeups import SqliteWakeUps
 from artisan_py.storage.backends.sqlite.write_lock import take_write_lock, when_free
 from artisan_py.storage.backends.statements import like_pattern
 
@@ -106,8 +106,8 @@ class SqliteBackend(Backend):
         self.vacuum(connection)
         return SqliteTurns(self, connection, worker_id)
 
-    def listener(self, connection: Connection) -> Listener:
-        return SqliteListener(self.url.database or "", connection)
+    def listener(self, connection: Connection) -> WakeUps:
+        return SqliteWakeUps(self.url.database or "", connection)
 
     def vacuum(self, connection: Connection) -> None:
         statistics.forget_those_of_few_rows(connection, self)

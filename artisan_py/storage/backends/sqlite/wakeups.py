@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from artisan_py.storage.backends.backend import Listener
+from artisan_py.storage.backends.backend import WakeUps
 from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.backends.sqlite.file_watch import FileWatch
 
@@ -15,7 +15,7 @@ _SHORTEST_POLL, _LONGEST_POLL = 0.001, 0.02
 _WATCH_AFTER = 0.01
 
 
-class SqliteListener(Listener):
+class SqliteWakeUps(WakeUps):
     """Polls `data_version`, less often the longer nothing stirs. A write to the log brings the short pauses back."""
 
     hints_mean_work, retry_after = False, 0.0

@@ -11,7 +11,7 @@ from sqlalchemy.util import await_only
 from artisan_py import bridge
 
 
-class Turn:
+class FairLock:
     __slots__ = ("_guard", "_is_taken", "_waiters")
 
     def __init__(self) -> None:
