@@ -7,9 +7,10 @@ import re
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from artisan_py.model.job import LARGEST_ID
 from artisan_py.model.records import storable
 from artisan_py.model.states import LISTED
-from artisan_py.monitor import LARGEST_ID, Position
+from artisan_py.monitor import Position
 
 _LONGEST_PARAMETER = 1000
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
+from artisan_py.model.job import LARGEST_ID
 from artisan_py.model.states import QUEUED
-from artisan_py.monitor import LARGEST_ID, Impact, Monitor
+from artisan_py.monitor import Impact, Monitor
 from artisan_py.payload import display_name
 from artisan_py.wording import counted, duration
 

@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 from artisan_py.model import records
 
 ALL_QUEUES = "*"
+LARGEST_ID = 2**63 - 1
+
+
+def could_be_id(number: int) -> bool:
+    """A driver would raise for a number that its column cannot hold."""
+    return 0 < number <= LARGEST_ID
 
 
 class NewJob(NamedTuple):

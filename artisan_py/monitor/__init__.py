@@ -17,17 +17,16 @@ from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.jobs.failed import RetryReport as RetryReport
 from artisan_py.storage.reports.batches import BatchList
 from artisan_py.storage.reports.causes import Node as Node
-from artisan_py.storage.reports.fates import Fate as Fate
-from artisan_py.storage.reports.fates import fates
 from artisan_py.storage.reports.impact import Impact as Impact
 from artisan_py.storage.reports.impact import Impacts
-from artisan_py.storage.reports.job import LARGEST_ID as LARGEST_ID
 from artisan_py.storage.reports.job import Attempt as Attempt
+from artisan_py.storage.reports.job import Fate as Fate
 from artisan_py.storage.reports.job import StoredJob as StoredJob
+from artisan_py.storage.reports.job import fates
 from artisan_py.storage.reports.keys import KeyLine as KeyLine
-from artisan_py.storage.reports.listing import Filter as Filter
-from artisan_py.storage.reports.listing import ListedJob as ListedJob
-from artisan_py.storage.reports.listing import Position as Position
+from artisan_py.storage.reports.listing.pages import Filter as Filter
+from artisan_py.storage.reports.listing.pages import ListedJob as ListedJob
+from artisan_py.storage.reports.listing.pages import Position as Position
 from artisan_py.storage.reports.metrics import DAY as DAY
 from artisan_py.storage.reports.metrics import HOUR as HOUR
 from artisan_py.storage.reports.metrics import Runs as Runs

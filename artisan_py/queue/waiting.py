@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Table, select
 
 from artisan_py import bridge
 from artisan_py.errors import DispatchError, JobFailedError, PayloadError
+from artisan_py.model.job import could_be_id
 from artisan_py.model.scope import job_scope
 from artisan_py.model.states import QUEUED
 from artisan_py.orm import blocks
@@ -21,7 +22,7 @@ from artisan_py.orm.caller import joining, subtasks, tracking
 from artisan_py.payload import display_name
 from artisan_py.queue.status import JobStatus, decode_result
 from artisan_py.storage.jobs.endings import Endings
-from artisan_py.storage.reports.job import LARGEST_ID, StoredJob, find_job
+from artisan_py.storage.reports.job import StoredJob, find_job
 
 if TYPE_CHECKING:
     from artisan_py.queue.manager import QueueManager
@@ -149,7 +150,7 @@ def _not_done(name: str, state: str, error: str | None, reason: str | None) -> J
 
 def _has(connection: Connection, table: Table, job_id: int) -> bool:
     finding = select(table.c.id).where(table.c.id == job_id).limit(1)
-    return 0 < job_id <= LARGEST_ID and connection.scalar(finding) is not None
+    return could_be_id(job_id) and connection.scalar(finding) is not None
 
 
 def _uncommitted(job_id: int) -> DispatchError:

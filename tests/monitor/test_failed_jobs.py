@@ -9,6 +9,7 @@ from sqlalchemy import select, update
 from artisan_py import ArtisanError, Bus, Job, Queue, ShouldBeUnique, WithoutOverlapping
 from artisan_py.model.guards import Guards, Key
 from artisan_py.monitor import Filter
+from artisan_py.storage import chunks
 from artisan_py.storage.jobs import failed as failed_module
 from artisan_py.storage.reports import listing
 
@@ -149,7 +150,7 @@ def test_retrying_all_ends_though_jobs_keep_failing(app, control, failed, work, 
     for number in range(4):
         Flaky.dispatch(number)
     work()
-    monkeypatch.setattr(failed_module, "_CHUNK", 2)
+    monkeypatch.setattr(chunks, "ROWS", 2)
     change = failed_module.FailedJobs._change
 
     def change_and_fail_more(*arguments):
@@ -232,7 +233,7 @@ def test_an_empty_list_of_ids_means_no_job(control, failed, add_failed):
 
 
 def test_pages_are_newest_first_and_miss_no_job_among_equal_times(app, add_failed, artisan, monkeypatch):
-    monkeypatch.setattr(listing, "_STEP", 300)
+    monkeypatch.setattr(listing.lanes, "_STEP", 300)
     add_failed(range(1, 1101))
     add_failed([2000], failed_at=1)
     add_failed([1500], failed_at=3, queue="mail")

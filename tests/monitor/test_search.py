@@ -143,8 +143,9 @@ def test_secrets_are_neither_shown_nor_found(boot, everywhere, found, artisan):
 @pytest.mark.parametrize("text", ["", "needle"])
 @pytest.mark.parametrize("patience", [0, 60])
 def test_pages_list_each_job_once_across_all_states(app, work, monkeypatch, text, patience):
-    for name, value in (("PAGE_SIZE", 3), ("_STEP", 2), ("_HISTORY_STEP", 2)):
-        monkeypatch.setattr(listing, name, value)
+    monkeypatch.setattr(listing, "PAGE_SIZE", 3)
+    monkeypatch.setattr(listing.lanes, "_STEP", 2)
+    monkeypatch.setattr(listing.history, "HISTORY_STEP", 2)
     names = [f"{'needle' if number % 3 else 'hay'} {number}" for number in range(40)]
     Queue.bulk(Mail(name, fails=at % 2 == 0) for at, name in enumerate(names[:20]))
     work()

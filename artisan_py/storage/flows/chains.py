@@ -14,8 +14,8 @@ from sqlalchemy import Connection
 from artisan_py.model import records
 from artisan_py.model.flows import BATCH_BEGINS, BATCH_ENDS, Link, LinkedBatch, Occasion, catch_id, is_catch, spared
 from artisan_py.model.job import NewJob
+from artisan_py.storage import chunks
 from artisan_py.storage.database import Database
-from artisan_py.storage.flows import chunks as limits
 from artisan_py.storage.flows.links import Links
 
 if TYPE_CHECKING:
@@ -47,12 +47,12 @@ class Chains:
     def __init__(self, database: Database) -> None:
         self.links = Links(database)
 
-    def start(self, transitions: "Transitions", chunks: Iterable[Sequence[NewJob]], delay: float = 0.0) -> Started:
+    def start(self, transitions: "Transitions", rows: Iterable[Sequence[NewJob]], delay: float = 0.0) -> Started:
         """Queue single jobs and the heads of chains. A chain's links come in a row, followed by its callbacks."""
         total = skipped = 0
         first_id = last_chain = around_batch = None
         positions, stalled = itertools.count(), list[tuple[str, Baton]]()
-        for jobs in chunks:
+        for jobs in rows:
             heads, kept = [], []
             for job in jobs:
                 if job.name == BATCH_BEGINS and (around_batch := job.chain_id) and around_batch != last_chain:
@@ -73,8 +73,8 @@ class Chains:
                 for job, new in zip(heads, ids, strict=True)
                 if job.chain_id and not new
             ]
-        for at in range(0, len(stalled), limits.ROWS):
-            duplicates, next_ids = self.advance(transitions, dict(stalled[at : at + limits.ROWS]))
+        for some in chunks.of(stalled):
+            duplicates, next_ids = self.advance(transitions, dict(some))
             skipped, first_id = skipped + duplicates.total(), first_id or min(next_ids, default=None)
         return Started(total, total - skipped, first_id)
 
@@ -84,8 +84,8 @@ class Chains:
             before, after = itertools.count(places.start - 1, -1), itertools.count(places.stop)
             for job, in_front in additions[chain_id]:
                 rows.append((chain_id, next(before if in_front else after), records.dump(job)))
-        for at in range(0, len(rows), limits.ROWS):
-            self.links.keep(connection, rows[at : at + limits.ROWS])
+        for some in chunks.of(rows):
+            self.links.keep(connection, some)
 
     def advance(self, transitions: "Transitions", batons: Mapping[str, Baton]) -> tuple[Counter[str], list[int]]:
         """Queue the next link of each chain. Returns the duplicates that each skipped, and the new ids."""

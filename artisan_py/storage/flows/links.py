@@ -11,9 +11,9 @@ from sqlalchemy import BigInteger, Connection, Integer, Text, bindparam, delete,
 
 from artisan_py.model.flows import BATCH_ENDS
 from artisan_py.model.job import NewJob
+from artisan_py.storage import chunks
 from artisan_py.storage.backends.statements import ForRows, first
 from artisan_py.storage.database import Database
-from artisan_py.storage.flows import chunks
 
 
 class Links:

@@ -3,7 +3,7 @@
 from sqlalchemy import delete, false, or_, select
 
 from artisan_py.model.flows import members_id
-from artisan_py.storage.flows import chunks
+from artisan_py.storage import chunks
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 

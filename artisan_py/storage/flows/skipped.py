@@ -10,9 +10,10 @@ from sqlalchemy import Connection, Integer, Text, bindparam, case, delete, func,
 
 from artisan_py.model.job import NewJob
 from artisan_py.model.outcome import BATCH_CANCELLED
+from artisan_py.storage import chunks
 from artisan_py.storage.backends.statements import Prepared, constant
+from artisan_py.storage.columns import due_by_now
 from artisan_py.storage.database import Database
-from artisan_py.storage.flows import chunks
 from artisan_py.storage.flows.chains import Baton, Chains
 from artisan_py.storage.schema import DESCRIPTION, State
 
@@ -73,7 +74,7 @@ class SkippedMembers:
         return connection.execute(page.order_by(key).limit(chunks.ROWS)).all()
 
     def _marking(self) -> Any:
-        jobs, now = self._database.tables.jobs, self._database.now
+        jobs = self._database.tables.jobs
         unstarted = select(jobs.c.id).where(
             jobs.c.batch_id == bindparam("batch", type_=Text),
             jobs.c.verdict.is_(None),
@@ -84,7 +85,7 @@ class SkippedMembers:
         marking = update(jobs).values(
             verdict=BATCH_CANCELLED.dump(),
             state=constant(State.READY),
-            available_at=case((jobs.c.available_at > now, now), else_=jobs.c.available_at),
+            available_at=due_by_now(self._database),
             due_before_skip=jobs.c.available_at,
             waiting_for=None,
             unique_key=None,

@@ -2,17 +2,17 @@
 
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, case, delete, func, null, select, true, update
+from sqlalchemy import ColumnElement, Connection, delete, func, select, true, update
 
-from artisan_py.model.job import ALL_QUEUES, Claim
+from artisan_py.model.job import ALL_QUEUES, Claim, could_be_id
 from artisan_py.model.outcome import CANCELLATION, CANCELLED, CLEARED, Failure, Outcome, Settlement
+from artisan_py.storage import chunks
+from artisan_py.storage.columns import due_by_now, light_claim
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
-from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.schema import CLAIMABLE, PARKED, State
 from artisan_py.storage.workers.lock_notes import LockNotes
 
-_CHUNK, _MOST_READ = 500, 10_000
 _CANCELLATION = Failure(CANCELLATION, CANCELLED.message, "")
 
 
@@ -20,9 +20,7 @@ class Operations:
     def __init__(self, store: JobStore) -> None:
         self._store, self._database, self._tables = store, store.database, store.database.tables
         jobs = self._tables.jobs
-        # History abridges a payload that is long or holds a secret. Of a huge one it does without.
-        lighter = {"context": null(), "payload": case((func.length(jobs.c.payload) <= _MOST_READ, jobs.c.payload))}
-        self._rows = select(jobs.c.worker_id, *(lighter.get(name, jobs.c[name]) for name in Claim._fields))
+        self._rows = select(jobs.c.worker_id, *light_claim(jobs))
 
     def size(self, queue: str) -> int:
         counting = select(func.count()).select_from(self._tables.jobs).where(self._on(queue))
@@ -41,10 +39,8 @@ class Operations:
         def clear_some(transitions: Transitions) -> int | None:
             # Running jobs come last, so that their keys are not handed to jobs that are about to be cleared.
             for state in (*PARKED, *CLAIMABLE, State.RUNNING):
-                rows = transitions.connection.execute(
-                    self._rows.where(chosen, jobs.c.state == state).limit(_CHUNK)
-                ).all()
-                if rows:
+                some = self._rows.where(chosen, jobs.c.state == state).limit(chunks.ROWS)
+                if rows := transitions.connection.execute(some).all():
                     worker_id = rows[0][0]
                     dropped = [_cleared(Claim._make(row[1:])) for row in rows if row[0] == worker_id]
                     return len(transitions.settle(dropped, worker_id)())
@@ -57,16 +53,15 @@ class Operations:
         with LockNotes(self._database).asking_to_stop(job_id) as was_stopped:
             answer, orphans = self._store.change(lambda changes: (self._cancel(changes, job_id), changes.orphans))
             answer = answer or ("stopping" if was_stopped() else None)
-        for orphan in orphans[:_CHUNK]:  # All are marked, and workers end the others.
+        for orphan in orphans[: chunks.ROWS]:  # All are marked, and workers end the others.
             self.cancel(orphan)
         return answer
 
     def mark_cancelled(self, connection: Connection, job_id: int) -> bool:
         """Keep a queued job from running, in a transaction that may last. Says whether the job exists at all."""
-        jobs, now = self._tables.jobs, self._database.now
-        if not 0 < job_id <= LARGEST_ID:
+        jobs, due = self._tables.jobs, due_by_now(self._database)
+        if not could_be_id(job_id):
             return False
-        due = case((jobs.c.available_at > now, now), else_=jobs.c.available_at)
         marking = update(jobs).where(jobs.c.id == job_id, jobs.c.worker_id.is_(None))
         with connection.begin_nested() as savepoint:
             if connection.execute(marking.values(verdict=CANCELLED.dump(), available_at=due)).rowcount:
@@ -77,7 +72,7 @@ class Operations:
     def _cancel(self, transitions: Transitions, job_id: int) -> Literal["cancelled", "stopping"] | None:
         jobs, connection = self._tables.jobs, transitions.connection
         # Each round loses only to a worker that moved the job in between.
-        while 0 < job_id <= LARGEST_ID and (row := connection.execute(self._rows.where(jobs.c.id == job_id)).first()):
+        while could_be_id(job_id) and (row := connection.execute(self._rows.where(jobs.c.id == job_id)).first()):
             if row[0] is None:
                 claim = Claim._make(row[1:])
                 if transitions.settle([Settlement(claim, Outcome.FAIL, failure=_CANCELLATION)], None)():
@@ -115,11 +110,7 @@ class Operations:
         jobs, failed, statuses = self._tables.jobs, self._tables.failed_jobs, self._tables.job_statuses
         is_known = [select(table.c.id).where(table.c.id == statuses.c.job_id).exists() for table in (jobs, failed)]
         orphaned = statuses.c.expires_at.is_(None) & ~is_known[0] & ~is_known[1]
-        stale = orphaned | (statuses.c.expires_at < self._database.now)
-        some = select(statuses.c.job_id).where(stale).limit(_CHUNK).correlate(None)
-        pruning = delete(statuses).where(self._database.backend.among(statuses.c.job_id, some))
-        while self._database.read(lambda connection: connection.scalar(some.limit(1))):
-            self._database.write(lambda connection: connection.execute(pruning))
+        chunks.delete_all(self._database, statuses.c.job_id, orphaned | (statuses.c.expires_at < self._database.now))
 
     def _on(self, queue: str) -> ColumnElement[bool]:
         jobs = self._tables.jobs

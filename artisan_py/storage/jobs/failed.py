@@ -14,16 +14,13 @@ from sqlalchemy import ColumnElement, Connection, Row, case, delete, false, func
 from sqlalchemy.exc import StatementError
 
 from artisan_py.model.guards import Guards
-from artisan_py.model.job import NewJob
+from artisan_py.model.job import NewJob, could_be_id
+from artisan_py.storage import chunks
 from artisan_py.storage.flows import advancing
 from artisan_py.storage.jobs.store import JobStore
 from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.reports.failures import has_failed, matching
-from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.schema import DESCRIPTION
-
-_CHUNK = 500
-_MOST_BYTES = 1 << 20
 
 T = TypeVar("T")
 Condition = ColumnElement[bool]
@@ -112,13 +109,12 @@ class FailedJobs:
     def _walk(self, rows: Any, ids: Iterable[int] | None) -> Iterator[Sequence[Row[Any]]]:
         key, after = self._failed.c.id, 0
         if ids is None:
-            while found := self._rows(rows.where(key > after).limit(_CHUNK)):
+            while found := self._rows(rows.where(key > after).limit(chunks.ROWS)):
                 yield found
                 after = found[-1].id
         else:
-            possible = sorted({job_id for job_id in ids if 0 < job_id <= LARGEST_ID})
-            for start in range(0, len(possible), _CHUNK):
-                yield self._rows(rows.where(key.in_(possible[start : start + _CHUNK])))
+            for some in chunks.of(sorted(set(filter(could_be_id, ids)))):
+                yield self._rows(rows.where(key.in_(some)))
 
     def _change(self, ids: list[int], chosen: Condition, change: Callable[[Transitions, Sequence[Any]], T]) -> T:
         failed = self._failed
@@ -152,7 +148,7 @@ class FailedJobs:
         failed = self._failed
         read_so_far = func.sum(func.length(failed.c.payload)).over(order_by=failed.c.id)
         rows = connection.execute(select(failed.c.id, read_so_far).where(failed.c.id.in_(ids)).order_by(failed.c.id))
-        for _, some in itertools.groupby(rows.all(), key=lambda row: row[1] // _MOST_BYTES):
+        for _, some in itertools.groupby(rows.all(), key=lambda row: row[1] // chunks.BYTES):
             yield [row.id for row in some]
 
     def _discard(self, transitions: Transitions, rows: Sequence[Any]) -> int:

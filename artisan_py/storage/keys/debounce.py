@@ -6,15 +6,14 @@ A dispatch removes the twins that it can take without waiting for anybody. Any o
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Double, case, func, null, select, tuple_, update
+from sqlalchemy import BigInteger, Connection, Double, case, func, select, tuple_, update
 
 from artisan_py.model.guards import Debounce, Guards
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import REPLACED, Outcome, Settlement
 from artisan_py.storage.backends.statements import ForJobs, ForRows, constant
+from artisan_py.storage.columns import light_claim
 from artisan_py.storage.database import Database
-
-_MOST_READ = 10_000
 
 Newcomers = Sequence[tuple[int, float, Debounce]]
 """Jobs that have just been inserted, each as its id, its delay and its debounce."""
@@ -59,8 +58,7 @@ class Debouncing:
     def _finding_replaced(self, row: Any) -> Any:
         jobs, keys, backend = self._jobs, self._database.tables.job_keys, self._database.backend
         has_keys = select(keys.c.job_id).where(keys.c.job_id == jobs.c.id).limit(constant(1)).scalar_subquery()
-        lighter = {"context": null(), "payload": case((func.length(jobs.c.payload) <= _MOST_READ, jobs.c.payload))}
-        twins = select(*(lighter.get(name, jobs.c[name]) for name in Claim._fields)).where(
+        twins = select(*light_claim(jobs)).where(
             backend.among(jobs.c.unique_key, select(row.number)),
             ~backend.among(jobs.c.id, select(row.job)),
             jobs.c.worker_id.is_(None),

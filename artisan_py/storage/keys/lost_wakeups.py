@@ -11,7 +11,8 @@ from sqlalchemy import BigInteger, Connection, Double, Integer, Text, bindparam,
 from artisan_py.model.guards import Guards, Key
 from artisan_py.storage.backends.statements import Prepared, constant
 from artisan_py.storage.jobs.store import JobStore
-from artisan_py.storage.schema import State
+from artisan_py.storage.jobs.transitions import Transitions
+from artisan_py.storage.schema import Standing, State
 
 _LINES_PER_ROUND = 200
 _OLDEST_WAITERS = 20
@@ -38,23 +39,23 @@ class LostWakeUps:
         self._next_head = Prepared(
             heads.order_by(*line, keys.c.due_at, keys.c.job_id).limit(1), *(one.key for one in after)
         )
-        self._holders = Prepared(select(func.count()).where(keys.c.key == number, keys.c.held == constant(1)), "number")
+        is_held = keys.c.key == number, keys.c.held == constant(Standing.HOLDING)
+        self._holders = Prepared(select(func.count()).where(*is_held), "number")
         waiters = select(jobs.c.queue, jobs.c.guards).where(jobs.c.state == constant(State.WAITING))
         self._oldest = waiters.order_by(jobs.c.queue, jobs.c.available_at, jobs.c.id).limit(_OLDEST_WAITERS)
         self._position = _START
 
     def wake(self) -> bool:
         """Says whether it woke any job."""
-        lines = self._store.rate_gate.lines
-        for line in (stalled := self._database.read(lines.stalled)):
-            self._database.write_briefly(partial(lines.wake, line=line))
-            self._store.ring()
-        stranded = self._database.read(self._find)
-        if not stranded:
-            return bool(stalled)
-        return (
-            self._store.change(lambda changes: changes.wake(stranded), self._database.write_briefly) + len(stalled) > 0
-        )
+        change = partial(self._store.change, write=self._database.write_briefly)
+        for line in (stalled := self._database.read(self._store.rate_gate.lines.stalled)):
+            change(partial(self._wake_limit_line, line))
+        keys = self._database.read(self._find)
+        return bool((keys and change(lambda transitions: transitions.wake(keys))) or stalled)
+
+    def _wake_limit_line(self, line: int, transitions: Transitions) -> None:
+        self._store.rate_gate.lines.wake(transitions.connection, line)
+        transitions.has_readied = True
 
     def _find(self, connection: Connection) -> set[Key]:
         jobs, heads = self._jobs, self._heads(connection)

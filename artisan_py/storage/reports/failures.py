@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, and_, false, func, literal_column, select, true
 
+from artisan_py.model.job import LARGEST_ID, could_be_id
 from artisan_py.model.outcome import CANCELLATION
 from artisan_py.model.records import storable
 from artisan_py.payload import display_name
+from artisan_py.storage import chunks
 from artisan_py.storage.database import Database
-from artisan_py.storage.reports.job import LARGEST_ID
-
-_CHUNK = 500
 
 
 class FailureGroup(NamedTuple):
@@ -51,8 +50,8 @@ def matching(
 
 def failed_ids(database: Database, ids: Iterable[int], ranges: Iterable[range] = ()) -> set[int]:
     """Those of the ids, and of the ids in the ranges, that failed jobs have. A cancelled job counts only by its id."""
-    key, possible = database.tables.failed_jobs.c.id, [job_id for job_id in ids if 0 < job_id <= LARGEST_ID]
-    parts: list[Any] = [key.in_(possible[start : start + _CHUNK]) for start in range(0, len(possible), _CHUNK)]
+    key, possible = database.tables.failed_jobs.c.id, list(filter(could_be_id, ids))
+    parts: list[Any] = list(map(key.in_, chunks.of(possible)))
     spans = [key.between(one.start, min(one.stop - 1, LARGEST_ID)) for one in ranges if one.start <= LARGEST_ID]
     parts += [span & has_failed(database) for span in spans]
     return database.read(

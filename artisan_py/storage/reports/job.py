@@ -1,16 +1,18 @@
 """Everything that is stored about one job, wherever it is."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Table, Text, case, cast, func, literal, null, select, union_all
+from sqlalchemy import ColumnElement, Connection, Table, Text, case, cast, func, literal, null, select, union_all
 
+from artisan_py.model.job import could_be_id
 from artisan_py.model.outcome import CANCELLATION
 from artisan_py.model.states import JobState
+from artisan_py.storage import chunks
+from artisan_py.storage.columns import error_of
 from artisan_py.storage.database import Database
 from artisan_py.storage.jobs.history import MOST_ATTEMPTS, worker_label
 from artisan_py.storage.schema import PARKED, State
-
-LARGEST_ID = 2**63 - 1
 
 
 class StoredJob(NamedTuple):
@@ -61,6 +63,13 @@ class Attempt(NamedTuple):
     reason: str | None = None
 
 
+class Fate(NamedTuple):
+    state: str
+    queue: str
+    error: str | None
+    """Or why it was skipped."""
+
+
 def states(database: Database) -> dict[Table, ColumnElement[Any]]:
     """The tables that a job with an id can be in, each with the state of its rows."""
     jobs, failed, records = database.tables.jobs, database.tables.failed_jobs, database.tables.job_history
@@ -75,7 +84,7 @@ def states(database: Database) -> dict[Table, ColumnElement[Any]]:
 
 
 def find_job(database: Database, job_id: int) -> StoredJob | None:
-    if not 0 < job_id <= LARGEST_ID:
+    if not could_be_id(job_id):
         return None
     tables, state = database.tables, states(database)
     jobs, failed, records, statuses = tables.jobs, tables.failed_jobs, tables.job_history, tables.job_statuses
@@ -93,7 +102,7 @@ def find_job(database: Database, job_id: int) -> StoredJob | None:
     # One statement, so that a job which moves between the tables is never missed.
     statement = union_all(
         row_of(jobs, error=jobs.c.last_error, traceback=jobs.c.last_traceback, worker=worker.scalar_subquery()),
-        row_of(failed, error=failed.c.exception + ": " + failed.c.message, ended_at=failed.c.failed_at),
+        row_of(failed, error=error_of(failed), ended_at=failed.c.failed_at),
         row_of(
             records,
             payload=records.c.arguments,
@@ -118,3 +127,22 @@ def attempts_of(database: Database, job: StoredJob) -> list[Attempt]:
         reason = None if job.state == "running" else job.waiting_for
         found.append(Attempt(job.started_at, job.ended_at, job.state, job.worker, reason=reason))
     return found
+
+
+def fates(database: Database, ids: Sequence[int]) -> dict[int, Fate]:
+    """Where many jobs stand, in brief. Without those of which no record is kept."""
+    jobs, failed, history = database.tables.jobs, database.tables.failed_jobs, database.tables.job_history
+    errors = {jobs: jobs.c.last_error, failed: error_of(failed), history: history.c.reason}
+
+    def read(connection: Connection) -> dict[int, Fate]:
+        found: dict[int, Fate] = {}
+        for some in chunks.of(ids):
+            parts = (
+                select(table.c.id, state, table.c.queue, func.substr(errors[table], 1, 300)).where(table.c.id.in_(some))
+                for table, state in states(database).items()
+            )
+            # One statement, so that a job which moves between the tables is never missed.
+            found |= {job_id: Fate(*fate) for job_id, *fate in connection.execute(union_all(*parts))}
+        return found
+
+    return database.read(read)

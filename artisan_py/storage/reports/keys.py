@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select, tuple_
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports.job import StoredJob
 from artisan_py.storage.reports.queues import MOST_COUNTED_AHEAD
-from artisan_py.storage.schema import State
+from artisan_py.storage.schema import Standing, State
 
 
 class KeyHolder(NamedTuple):
@@ -38,12 +38,14 @@ def held_keys(database: Database) -> list[HeldKey]:
     """The longest line first."""
     keys, jobs, now = database.tables.job_keys, database.tables.jobs, database.now
     line = keys.alias("line")
-    waiting = select(func.count()).where(line.c.key == keys.c.key, line.c.held == 0, line.c.due_at <= now)
+    waiting = select(func.count()).where(
+        line.c.key == keys.c.key, line.c.held == Standing.IN_LINE, line.c.due_at <= now
+    )
     holder = jobs.c.id, jobs.c.name, now - func.coalesce(jobs.c.started_at, keys.c.due_at), keys.c.expires_at - now
     holds = (
         select(keys.c.key, keys.c.label, waiting.scalar_subquery(), *holder)
         .outerjoin_from(keys, jobs, jobs.c.id == keys.c.job_id)
-        .where(keys.c.held == 1, func.coalesce(keys.c.expires_at > now, True))
+        .where(keys.c.held == Standing.HOLDING, func.coalesce(keys.c.expires_at > now, True))
         .order_by(keys.c.label, keys.c.job_id)
     )
     awaited = (
@@ -67,7 +69,7 @@ def held_keys(database: Database) -> list[HeldKey]:
 def key_lines(database: Database, job: StoredJob) -> list[KeyLine]:
     """Who holds each key that the job needs, and who is before it in line, up to `MOST_COUNTED_AHEAD`."""
     keys = database.tables.job_keys
-    is_held = (keys.c.held == 1) & func.coalesce(keys.c.expires_at > database.now, True)
+    is_held = (keys.c.held == Standing.HOLDING) & func.coalesce(keys.c.expires_at > database.now, True)
 
     def read(connection: Connection) -> list[KeyLine]:
         lines = []
@@ -75,7 +77,9 @@ def key_lines(database: Database, job: StoredJob) -> list[KeyLine]:
         for number, label, due_at in connection.execute(own).all():
             others = select(keys.c.job_id).where(keys.c.key == number)
             holders = list(connection.scalars(others.where(is_held).limit(MOST_COUNTED_AHEAD)))
-            line = others.where(keys.c.held == 0, keys.c.queue == job.queue).order_by(keys.c.due_at, keys.c.job_id)
+            line = others.where(keys.c.held == Standing.IN_LINE, keys.c.queue == job.queue).order_by(
+                keys.c.due_at, keys.c.job_id
+            )
             line = line.where(tuple_(keys.c.due_at, keys.c.job_id) < (due_at, job.id))
             counting = select(func.count()).select_from(line.limit(MOST_COUNTED_AHEAD).subquery())
             first, ahead = connection.scalar(line.limit(1)), connection.execute(counting).scalar_one()

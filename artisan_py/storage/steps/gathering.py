@@ -11,6 +11,7 @@ from artisan_py.model.parcel import in_chunks
 from artisan_py.model.steps import ChildState
 from artisan_py.payload import display_name
 from artisan_py.storage.backends.statements import ForJobs, ForRows, Prepared, constant
+from artisan_py.storage.columns import due_by_now
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import PARKED, State
 
@@ -59,14 +60,14 @@ class Gathering:
 
     def cancel(self, transitions: "Transitions", parent_ids: Sequence[int]) -> list[int]:
         """Mark the pending children, and return them. Ending them here would need their keys' locks."""
-        tables, now, children = self._database.tables, self._database.now, self._children
+        tables, children = self._database.tables, self._children
         jobs, steps, connection = tables.jobs, tables.job_steps, transitions.connection
         is_pending = children.c.job_id.in_(parent_ids), children.c.state == _PENDING
         pending = self._database.backend.among(jobs.c.id, select(children.c.child_id).where(*is_pending))
         marking = update(jobs).values(
             verdict=CANCELLED.dump(),
             state=case((jobs.c.state.in_(PARKED), constant(State.READY)), else_=jobs.c.state),
-            available_at=case((jobs.c.available_at > now, now), else_=jobs.c.available_at),
+            available_at=due_by_now(self._database),
         )
         if marked := list(connection.scalars(marking.where(pending).returning(jobs.c.id))):
             # As after a failure, so that a retry of the parent retries them.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sqlalchemy import BigInteger, Connection, Double, Text, bindparam, case, delete, insert, null, select, true, update
 
 from artisan_py.model.steps import SUSPENDED, ChildState, Step, WakeEvent
+from artisan_py.storage import chunks
 from artisan_py.storage.backends.statements import ForJobs, ForRows, Prepared, constant
 from artisan_py.storage.schema import State
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from artisan_py.storage.jobs.store import JobStore
     from artisan_py.storage.jobs.transitions import Transitions
 
-_MOST_KEYS, _MOST_PRUNED = 200, 500
+_MOST_KEYS = 200
 
 
 class Found(NamedTuple):
@@ -99,11 +100,9 @@ class Waking:
         """Delete the events whose time is over, unless they came for a job that has yet to take them."""
         events, steps, database = self._events, self._steps, self._database
         is_awaited = steps.c.wake_key == events.c.wake_key, steps.c.started_at <= events.c.expires_at
-        stale = select(events.c.id).where(events.c.expires_at < database.now, events.c.is_new.is_(None))
-        stale = stale.where(select(steps.c.job_id).where(*is_awaited).limit(1).scalar_subquery().is_(None))
-        pruning = delete(events).where(database.backend.among(events.c.id, stale.limit(_MOST_PRUNED)))
-        while database.read(lambda connection: connection.scalar(stale.limit(1))):
-            database.write(lambda connection: connection.execute(pruning))
+        is_over = events.c.expires_at < database.now, events.c.is_new.is_(None)
+        waiter = select(steps.c.job_id).where(*is_awaited).limit(1).scalar_subquery()
+        chunks.delete_all(database, events.c.id, *is_over, waiter.is_(None))
 
     def _read_new(self, connection: Connection) -> list[int]:
         return [key for (key,) in self._new.ask(connection)()]

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from artisan_py.model.job import Claim
+from artisan_py.model.job import Claim, could_be_id
 from artisan_py.storage.database import Database
-from artisan_py.storage.reports.job import LARGEST_ID
 from artisan_py.storage.workers.liveness import LifeLocks
 
 
@@ -63,7 +62,7 @@ class LockNotes:
         return _take(self._stop_note(claim.id, claim.started_at))
 
     def _started_at(self, job_id: int) -> float | None:
-        if not self._folder or not 0 < job_id <= LARGEST_ID:
+        if not self._folder or not could_be_id(job_id):
             return None
         jobs = self._database.tables.jobs
         running = select(jobs.c.started_at).where(jobs.c.id == job_id, jobs.c.worker_id.is_not(None))

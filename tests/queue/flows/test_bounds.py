@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import event, text
 
 from artisan_py import Bus, Queue
-from artisan_py.storage.flows import chunks
+from artisan_py.storage import chunks
 from tests.queue.flows.jobs import (
     KeyedStep,
     Step,

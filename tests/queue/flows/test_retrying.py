@@ -3,8 +3,7 @@
 import pytest
 
 from artisan_py import Bus, Queue
-from artisan_py.storage import time_travel
-from artisan_py.storage.flows import chunks
+from artisan_py.storage import chunks, time_travel
 from tests.queue.flows.jobs import (
     KeyedStep,
     Step,
