@@ -1,7 +1,5 @@
 """The pages that list jobs, and the page of one."""
 
-import json
-
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -10,8 +8,8 @@ from starlette.routing import Route
 from artisan_py.dashboard import parameters
 from artisan_py.dashboard.application import Source
 from artisan_py.errors import PayloadError
-from artisan_py.model import records
 from artisan_py.model.guards import Guards
+from artisan_py.model.returned import NOTHING, Returned
 from artisan_py.model.states import LISTED
 from artisan_py.monitor import Filter
 from artisan_py.queue.options import Options
@@ -34,16 +32,11 @@ class JobPages:
         ]
 
     def jobs(self, request: Request) -> Response:
-        monitor, after, tab = (
-            self._source.app.monitor,
-            parameters.position(request),
-            parameters.choice(request, "state", _TABS),
-        )
+        monitor = self._source.app.monitor
+        after, tab = parameters.position(request), parameters.choice(request, "state", _TABS)
         state, search = "" if tab == "queued" else tab, parameters.text(request, "search")
-        wanted, job_id = (
-            Filter(state, parameters.text(request, "queue"), parameters.text(request, "name"), text=search),
-            parameters.number(search.removeprefix("#")),
-        )
+        wanted = Filter(state, parameters.text(request, "queue"), parameters.text(request, "name"), text=search)
+        job_id = parameters.number(search.removeprefix("#"))
         return self._source.render(
             request,
             "jobs.html",
@@ -67,7 +60,7 @@ class JobPages:
             options = Options.load(job.options)
         except PayloadError:
             options = Options(encrypted=True)  # There is no telling, so its payload stays hidden.
-        workers = monitor.workers()
+        workers, result = monitor.workers(), Returned.for_showing(job.result)
         worker = next((worker for worker in workers if worker.row.id == job.worker_id), None)
         return self._source.render(
             request,
@@ -77,7 +70,7 @@ class JobPages:
             keys=Guards.load(job.guards).keys,
             reasons=monitor.explain(job, workers),
             is_orphan=job.state == "running" and (worker is None or worker.condition == "dead"),
-            result=_shown_result(job.result),
+            result=None if result.encrypted or result.value == NOTHING.value else result.value,
             steps=monitor.jobs.steps(job),
             attempts=monitor.jobs.attempts(job),
             tree=monitor.jobs.tree(job),
@@ -97,20 +90,9 @@ class JobPages:
         )
 
     def failure_group(self, request: Request) -> Response:
-        wanted = Filter(
-            "failed", name=parameters.text(request, "name"), exception=parameters.text(request, "exception")
-        )
-        if not wanted.name or not wanted.exception:
+        name, exception = parameters.text(request, "name"), parameters.text(request, "exception")
+        if not name or not exception:
             raise HTTPException(400, "A group of failures needs a [name] and an [exception].")
-        after = parameters.position(request)
+        wanted, after = Filter("failed", name=name, exception=exception), parameters.position(request)
         page = self._source.app.monitor.jobs.page(wanted, after)
         return self._source.render(request, "failure_group.html", page=page, wanted=wanted, after=after, orphans=())
-
-
-def _shown_result(stored: str | None) -> str | None:
-    """As a payload. None if there is none to show, or it is encrypted."""
-    try:
-        result = json.loads(stored or "")
-        return None if result["encrypted"] or result["value"] == "null" else str(result["value"])
-    except records.UNREADABLE:
-        return None

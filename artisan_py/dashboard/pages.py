@@ -53,11 +53,8 @@ class Pages:
         )
 
     def activity(self, request: Request) -> Response:
-        span, queue, name = (
-            parameters.choice(request, "span", list(SPANS)),
-            parameters.text(request, "queue"),
-            parameters.text(request, "name"),
-        )
+        span = parameters.choice(request, "span", list(SPANS))
+        queue, name = parameters.text(request, "queue"), parameters.text(request, "name")
         activity = self._source.app.monitor.queues.activity(SPANS[span], queue, name)
 
         def notable_first(series: Series) -> tuple[bool, bool, float]:

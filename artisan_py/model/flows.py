@@ -75,7 +75,7 @@ class LinkedBatch(NamedTuple):
     def of(cls, link: NewJob) -> "LinkedBatch | None":
         if link.name == BATCH_BEGINS:
             with suppress(*records.UNREADABLE):  # It is then queued as a job, fails, and stops its chain.
-                batch = records.read(cls, json.loads(link.payload))
+                batch = records.load(cls, link.payload)
                 BatchOptions.load(batch.options)
                 return batch
         return None

@@ -1,6 +1,5 @@
 """How an attempt ends."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -28,7 +27,7 @@ class Verdict(NamedTuple):
 
     @classmethod
     def load(cls, text: str) -> "Verdict":
-        return records.read(cls, json.loads(text))
+        return records.load(cls, text)
 
 
 CANCELLED = Verdict("cancel", "The job was cancelled.")

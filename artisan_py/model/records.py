@@ -14,6 +14,10 @@ def dump(record: NamedTuple) -> str:
     return json.dumps(record._asdict())
 
 
+def load(kind: type[Record], text: str) -> Record:
+    return read(kind, json.loads(text))
+
+
 def read(kind: type[Record], stored: Mapping[str, Any]) -> Record:
     """The fields that this release knows, each of its declared type."""
     known = {name: value for name, value in stored.items() if name in kind._fields}

@@ -1,7 +1,6 @@
 """A job's steps as they are stored, and the events that wake suspended jobs."""
 
 import functools
-import json
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
@@ -35,19 +34,6 @@ class Step(NamedTuple):
     """Why a gather raised."""
 
 
-class Value(NamedTuple):
-    """A payload as a step's or a gathered job's result."""
-
-    encrypted: bool
-    value: str
-    error: str | None = None
-    """Why it could not be stored."""
-
-    @classmethod
-    def load(cls, text: str) -> "Value":
-        return records.read(cls, json.loads(text))
-
-
 class WakeEvent(NamedTuple):
     wake_keys: list[int]
     """One for its class, and one for each base that a job may wait for."""
@@ -75,7 +61,7 @@ class Marks(NamedTuple):
 def marks_of(options: str | None) -> Marks | None:
     """None for a job that has nothing to do with steps."""
     try:
-        marks = records.read(Marks, json.loads(options or "{}"))
+        marks = records.load(Marks, options or "{}")
     except records.UNREADABLE:
         return None
     return marks if marks.has_steps or marks.gathered else None

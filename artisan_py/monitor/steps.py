@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from artisan_py import payload
 from artisan_py.model import records
+from artisan_py.model.returned import NOTHING, Returned
 from artisan_py.model.states import QUEUED
-from artisan_py.model.steps import SUSPENDED, Step, Value
+from artisan_py.model.steps import SUSPENDED, Step
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports.job import StoredJob
 from artisan_py.storage.reports.steps import last_steps, pending_children
@@ -53,7 +54,7 @@ def suspension_of(database: Database, job: StoredJob) -> ListedStep | None:
 
 def _result(step: Step) -> tuple[object, str | None]:
     try:
-        stored = Value.load(step.result) if step.result else Value(False, "null")
+        stored = Returned.load(step.result) if step.result else NOTHING
     except records.UNREADABLE:
         return None, "The result is corrupt."
     if step.kind == "wait_for" and step.finished_at and step.event_token is None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from artisan_py.errors import ConfigurationError, PayloadError
 from artisan_py.model.guards import key_number
+from artisan_py.model.returned import Returned
 from artisan_py.settings import Settings
 
 if TYPE_CHECKING:
@@ -37,6 +38,12 @@ class Cipher:
             raise PayloadError(
                 "The payload cannot be decrypted. If APP_KEY was changed, add the old key to APP_PREVIOUS_KEYS."
             ) from None
+
+    def seal(self, text: str, encrypted: bool) -> str:
+        return Returned(encrypted, self.encrypt(text) if encrypted else text).dump()
+
+    def unseal(self, stored: Returned) -> str:
+        return self.decrypt(stored.value) if stored.encrypted else stored.value
 
     def key_numbers(self, text: str) -> list[int]:
         """A key's number under each of the application's keys, the current one first. No guess can be tried on it."""

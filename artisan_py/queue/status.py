@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from artisan_py import payload
 from artisan_py.errors import ArtisanError
+from artisan_py.model.returned import Returned
 from artisan_py.model.states import QUEUED, JobState
 from artisan_py.queue.encryption import Cipher
 from artisan_py.storage.database import Database
@@ -46,15 +47,11 @@ def find_status(database: Database, cipher: Cipher, job_id: int) -> JobStatus | 
         return None
     result, error = None, job.error
     if job.result is not None:
+        stored = Returned.load(job.result)
         try:
-            result, error = decode_result(cipher, job.result), json.loads(job.result).get("error")
+            result, error = payload.decode(cipher.unseal(stored)), stored.error
         except ArtisanError as problem:  # Most callers want only the state, and their code may be another release.
             error = f"{type(problem).__name__}: {problem}"
     progress = Progress.load(job.progress) if job.progress else None
     name = payload.display_name(job.name)
     return JobStatus(job.id, name, job.queue, job.state, job.attempts, progress, error, result)
-
-
-def decode_result(cipher: Cipher, text: str) -> Any:
-    stored = json.loads(text)
-    return payload.decode(cipher.decrypt(stored["value"]) if stored["encrypted"] else stored["value"])

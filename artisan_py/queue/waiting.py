@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import json
 import math
 import threading
 import time
@@ -15,12 +14,13 @@ from sqlalchemy import Connection, Table, select
 from artisan_py import bridge
 from artisan_py.errors import DispatchError, JobFailedError, PayloadError
 from artisan_py.model.job import could_be_id
+from artisan_py.model.returned import NOTHING, Returned
 from artisan_py.model.scope import job_scope
 from artisan_py.model.states import QUEUED
 from artisan_py.orm import blocks
 from artisan_py.orm.caller import joining, subtasks, tracking
-from artisan_py.payload import display_name
-from artisan_py.queue.status import JobStatus, decode_result
+from artisan_py.payload import decode, display_name
+from artisan_py.queue.status import JobStatus
 from artisan_py.storage.jobs.endings import Endings
 from artisan_py.storage.reports.job import StoredJob, find_job
 
@@ -129,12 +129,12 @@ class Results:
     def _result_of(self, job: StoredJob) -> Any:
         if job.state != "done":
             raise _not_done(display_name(job.name), job.state, job.error, job.waiting_for)
-        stored = json.loads(job.result or "{}")
-        if reason := stored.get("error") or stored.get("not_kept"):
+        stored = Returned.load(job.result) if job.result else NOTHING
+        if reason := stored.error or stored.not_kept:
             raise PayloadError(
                 f"{display_name(job.name)} (job {job.id}) is done, but its result was not kept: {reason}"
             )
-        return job.result and decode_result(self._queue.cipher, job.result)
+        return decode(self._queue.cipher.unseal(stored))
 
 
 def result_of(status: JobStatus) -> Any:

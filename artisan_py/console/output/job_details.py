@@ -7,6 +7,7 @@ from typing import Any
 from artisan_py import payload
 from artisan_py.console.output import terminal
 from artisan_py.console.queue_arguments import as_datetime, local_time
+from artisan_py.model.returned import NOTHING, Returned
 from artisan_py.monitor import Attempt, KeyLine, ListedStep, Node, StoredJob
 from artisan_py.wording import duration
 
@@ -18,24 +19,19 @@ _BLOCKS = ("options", "payload", "result", "result_not_kept", "error", "tracebac
 def job_sheet(
     job: StoredJob, keys: list[KeyLine], attempts: list[Attempt], tree: list[Node], steps: list[ListedStep]
 ) -> dict[str, Any]:
-    options, progress, result = _parsed(job.options), _parsed(job.progress), _parsed(job.result)
+    options, progress, result = _parsed(job.options), _parsed(job.progress), Returned.for_showing(job.result)
     encrypted = isinstance(options, dict) and "encrypted" in options
     sheet: dict[str, Any] = {"id": job.id, "class": job.name, "payload": None, "progress": None, "result": None}
-    sheet["result_not_kept"] = None
+    sheet["result_not_kept"] = result.not_kept
     if job.payload is not None and not encrypted:
         sheet["payload"] = payload.describe(job.payload)
     match progress:
         case {"done": done, "total": total, "message": message}:
             sheet["progress"] = {"done": done, "total": total, "message": message}
-    match result:
-        case {"encrypted": is_secret, "value": str(text)}:
-            encrypted, sheet["result"] = bool(is_secret), None if is_secret else payload.describe(text)
-    sheet |= {name: getattr(job, name) for name in (*_PLAIN, "error", "traceback")}
-    match result:
-        case {"error": str(why_not_kept)}:
-            sheet["error"] = why_not_kept
-        case {"not_kept": str(why_not_kept)}:
-            sheet["result_not_kept"] = why_not_kept
+    if result is not NOTHING:
+        encrypted, sheet["result"] = result.encrypted, None if result.encrypted else payload.describe(result.value)
+    sheet |= {name: getattr(job, name) for name in _PLAIN}
+    sheet |= {"error": result.error or job.error, "traceback": job.traceback}
     sheet |= {"priority": job.priority or None, "group": job.fair_group or None}
     sheet |= {name: as_datetime(getattr(job, name)) for name in _TIMES}
     sheet |= {"parent_id": job.parent_id, "cause": _parsed(job.cause), "tree": [node._asdict() for node in tree]}

@@ -1,7 +1,6 @@
 """What an exception means for a job, and how it is written down."""
 
 import itertools
-import json
 import os
 import traceback
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from artisan_py.errors import (
 from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Failure, Verdict
 from artisan_py.model.records import storable
+from artisan_py.model.returned import NOTHING
 from artisan_py.model.scope import job_scope
 from artisan_py.queue.options import Exponential, Options
 
@@ -68,7 +68,7 @@ def retry_delay(claim: Claim, options: Options, defaults: Defaults, error: BaseE
 def lost_result(error: BaseException) -> str:
     """What is kept in place of a result that cannot be."""
     kind, message, _ = describe(error)
-    return json.dumps({"encrypted": False, "value": "null", "error": f"{kind}: {message}"})
+    return NOTHING._replace(error=f"{kind}: {message}").dump()
 
 
 def error_for(verdict: Verdict) -> BaseException:

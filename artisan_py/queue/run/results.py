@@ -1,10 +1,10 @@
 """What `handle` returned, as it is stored."""
 
-import json
 import logging
 
 from artisan_py import payload
 from artisan_py.model.outcome import LARGEST_RESULT, Result
+from artisan_py.model.returned import NOTHING
 from artisan_py.queue.encryption import Cipher
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.run import Run
@@ -30,9 +30,7 @@ def stored(run: Run, cipher: Cipher, has_history: bool) -> Result | None:
             return _only(_not_kept(_TOO_LARGE))
         else:
             text = small
-        whole = json.dumps(
-            {"encrypted": options.encrypted, "value": cipher.encrypt(text) if options.encrypted else text}
-        )
+        whole = cipher.seal(text, options.encrypted)
     except Exception as error:
         cause = failures.without_secrets(error)
         if not options.keep_result:
@@ -44,7 +42,7 @@ def stored(run: Run, cipher: Cipher, has_history: bool) -> Result | None:
 
 
 def _not_kept(reason: str) -> str:
-    return json.dumps({"encrypted": False, "value": "null", "not_kept": reason})
+    return NOTHING._replace(not_kept=reason).dump()
 
 
 def _only(text: str, keep_for: float | None = None) -> Result:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from artisan_py.errors import JobFailedError, StepError
 from artisan_py.model.job import NewJob
-from artisan_py.model.steps import ChildState, Step, Value, gather_key
+from artisan_py.model.returned import Returned
+from artisan_py.model.steps import ChildState, Step, gather_key
 from artisan_py.queue.job import Job, ShouldBeUnique
-from artisan_py.queue.steps import results
 from artisan_py.queue.steps.stretch import Stretch
 from artisan_py.storage.jobs.failed import FailedJobs
 from artisan_py.storage.steps.gathering import GatheredJob
@@ -41,7 +41,7 @@ def finish(stretch: Stretch, step: Step, jobs: Iterable[Job]) -> Step:
         stretch.save(ended._replace(error=error))
         raise JobFailedError(error)
     return stretch.save(
-        ended._replace(result=_joined(stretch, step, [Value.load(child.result or "") for child in found])),
+        ended._replace(result=_joined(stretch, step, [Returned.load(child.result or "") for child in found])),
         lambda transitions: gathering.drop(transitions.connection, parent_id, step.position),
     )
 
@@ -64,8 +64,8 @@ def _rows(stretch: Stretch, step: Step, jobs: Iterable[Job]) -> list[NewJob]:
     return rows
 
 
-def _joined(stretch: Stretch, step: Step, values: list[Value]) -> str:
+def _joined(stretch: Stretch, step: Step, values: list[Returned]) -> str:
     if lost := next((value.error for value in values if value.error), None):
         raise StepError(f"The step [{step.name}] cannot finish. {lost}")
     encrypted = stretch.run.handler.options.encrypted or any(value.encrypted for value in values)
-    return results.seal(f"[{','.join(map(results.unseal, values))}]", encrypted)
+    return stretch.queue.cipher.seal(f"[{','.join(map(stretch.queue.cipher.unseal, values))}]", encrypted)

@@ -4,8 +4,7 @@ from functools import partial
 from typing import Any
 
 from artisan_py import payload, runtime
-from artisan_py.model import records
-from artisan_py.model.steps import Value
+from artisan_py.model.returned import NOTHING
 from artisan_py.orm import models
 from artisan_py.queue.run import failures
 from artisan_py.queue.run.run import Run
@@ -19,21 +18,14 @@ def decode(run: Run, text: str) -> Any:
     return payload.decode(text, partial(_load, run))
 
 
-def seal(text: str, encrypted: bool) -> str:
-    return records.dump(Value(encrypted, runtime.application().queue.cipher.encrypt(text) if encrypted else text))
-
-
-def unseal(stored: Value) -> str:
-    return runtime.application().queue.cipher.decrypt(stored.value) if stored.encrypted else stored.value
-
-
 def for_parent(run: Run) -> str:
     """A gathered job has done its work, so a result that cannot be stored is its parent's error."""
     try:
-        return seal(encode(run.result, "the value that handle returned"), run.handler.options.encrypted)
+        text = encode(run.result, "the value that handle returned")
+        return runtime.application().queue.cipher.seal(text, run.handler.options.encrypted)
     except Exception as error:
         cause = failures.describe(error).message
-        return records.dump(Value(False, "null", f"The result of {run.name} (job {run.job_id}) is lost: {cause}"))
+        return NOTHING._replace(error=f"The result of {run.name} (job {run.job_id}) is lost: {cause}").dump()
 
 
 def _load(run: Run, model: type, key: models.Key) -> object:

@@ -10,8 +10,9 @@ from artisan_py.durations import Delay, seconds_until
 from artisan_py.errors import DispatchError, PayloadError, StepError
 from artisan_py.model.outcome import Outcome
 from artisan_py.model.records import storable
+from artisan_py.model.returned import Returned
 from artisan_py.model.scope import job_scope
-from artisan_py.model.steps import Kind, Step, Value
+from artisan_py.model.steps import Kind, Step
 from artisan_py.orm.job import checkpoints
 from artisan_py.queue.job import Job
 from artisan_py.queue.run.run import Run
@@ -160,12 +161,12 @@ def _encode(name: str, result: object) -> str:
 
 
 def _finish(stretch: Stretch, step: Step, text: str) -> None:
-    result = results.seal(text, stretch.run.handler.options.encrypted)
+    result = stretch.queue.cipher.seal(text, stretch.run.handler.options.encrypted)
     stretch.save(step._replace(finished_at=stretch.now(), wake_key=None, result=result))
 
 
 def _stored(stretch: Stretch, step: Step) -> Any:
-    return results.decode(stretch.run, results.unseal(Value.load(step.result or "")))
+    return results.decode(stretch.run, stretch.queue.cipher.unseal(Returned.load(step.result or "")))
 
 
 def _awaited(event: type, wake_id: object, is_secret: bool) -> tuple[int, str]:

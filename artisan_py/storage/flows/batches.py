@@ -7,7 +7,6 @@ Each cancellation has an id. No member starts while its batch has one, unless a 
 """
 
 import itertools
-import json
 import logging
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -223,7 +222,7 @@ class Batches:
         for batch_id, _, text in self._links.take_all(connection, ordered)():
             change = changes[batch_id]
             try:
-                added = records.read(_Addition, json.loads(text))
+                added = records.load(_Addition, text)
                 change.total, change.pending = change.total + added.total, change.pending + added.pending
             except records.UNREADABLE:
                 miscounted.add(batch_id)
