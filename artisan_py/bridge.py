@@ -26,6 +26,9 @@ from artisan_py.errors import DispatchError
 P = ParamSpec("P")
 T = TypeVar("T")
 
+running_loop = asyncio._get_running_loop
+"""None outside one. The public function raises there, which takes longer."""
+
 finish_on_loop: contextvars.ContextVar[Callable[[Coroutine[Any, Any, Any]], Any] | None]
 finish_on_loop = contextvars.ContextVar("artisan_finish_on_loop", default=None)
 """Takes the place of `asyncio.run` in a worker, which has one event loop for all its async code."""
@@ -168,7 +171,7 @@ class Waiter(Generic[T]):
 def waiter() -> Waiter[Any] | None:
     """The plain thread for which this async code runs, if there is one."""
     found = _waiter.get()
-    return found if found and found.is_waiting and asyncio._get_running_loop() else None
+    return found if found and found.is_waiting and running_loop() else None
 
 
 def thread_id() -> int:
@@ -196,12 +199,16 @@ def without_suspending(function: Callable[[], T]) -> T:
 def can_suspend() -> bool:
     """Whether this is plain code inside `run_async`, or inside a job's task."""
     # A process that was forked there has the greenlet, but no loop.
-    return in_greenlet() and asyncio._get_running_loop() is not None
+    return in_greenlet() and running_loop() is not None
 
 
 def current_task() -> "asyncio.Task[Any] | None":
-    loop = asyncio._get_running_loop()
+    loop = running_loop()
     return asyncio.current_task(loop) if loop else None
+
+
+def task_or_thread() -> object:
+    return current_task() or threading.current_thread()
 
 
 def blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -239,7 +246,7 @@ def wait_for(coroutine: Coroutine[Any, Any, T], advice: str = "Use `await ....ad
     """Finish a coroutine from plain code, or refuse with `advice` where that would block a running loop."""
     if can_suspend():
         return _drive(coroutine)
-    if asyncio._get_running_loop() is None:
+    if running_loop() is None:
         result: T = (finish_on_loop.get() or asyncio.run)(coroutine)
         return result
     coroutine.close()

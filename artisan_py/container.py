@@ -303,8 +303,7 @@ def _is_standard(cls: type) -> bool:
 def _is_buildable(cls: Any) -> bool:
     return _is_class(cls) and not (
         _is_standard(cls)
-        or inspect.isabstract(cls)
-        or getattr(cls, "_is_protocol", False)
+        or hints.is_abstract(cls)
         or issubclass(cls, str | int | float | bytes)
         or hasattr(cls, "__members__")
     )

@@ -1,4 +1,4 @@
-"""The one reader of signatures and type hints. A hint is evaluated only by `types_of`, as a type checker reads it."""
+"""The one reader of signatures and type hints. A hint is evaluated only when asked for, as a type checker reads it."""
 
 import ast
 import functools
@@ -56,6 +56,14 @@ def is_function(value: object) -> bool:
     return inspect.isroutine(value) or isinstance(value, functools.partial)
 
 
+def is_generator(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def is_abstract(cls: type) -> bool:
+    return inspect.isabstract(cls) or getattr(cls, "_is_protocol", False)
+
+
 def annotated_names(cls: type) -> list[str]:
     """The names that this class's own body annotates."""
     return list(inspect.get_annotations(cls, **_ANNOTATIONS))
@@ -74,6 +82,13 @@ def types_of(parameter: Parameter, function: Callable[..., Any], owner: type | N
         owner, function = type(function), inspect.unwrap(type(function).__call__)
     found = list(_types(parameter.annotation, _Scope(function, owner)))
     return [each for position, each in enumerate(found) if each is not Parameter.empty and each not in found[:position]]
+
+
+def metadata_of(parameter: Parameter, function: Callable[..., Any]) -> tuple[object, ...]:
+    """What `Annotated` adds to the hint of a function's parameter."""
+    hint = parameter.annotation
+    hint = _Scope(inspect.unwrap(function), None).evaluate(hint) if isinstance(hint, str) else hint
+    return getattr(hint, "__metadata__", ())
 
 
 def is_union(hint: object) -> bool:

@@ -157,6 +157,10 @@ class Project:
         return cause
 
 
+def is_being_imported(module: object) -> bool:
+    return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
+
+
 def _source_files(folder: Path) -> Iterator[Path]:
     for entry in folder.iterdir() if folder.is_dir() else ():
         name = entry.name.removesuffix(".py")

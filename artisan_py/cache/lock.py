@@ -68,7 +68,7 @@ class Lock(laravel.Explained):
 
     def release(self) -> bool:
         """Free the lock now. False if it was not ours, or had expired."""
-        owner = self._owners.get(_actor(), self.owner)
+        owner = self._owners.get(bridge.task_or_thread(), self.owner)
         return owner is not None and release(self._store, self._sessions, self._key, owner)
 
     aacquire = bridge.async_form(acquire)
@@ -86,7 +86,7 @@ class Lock(laravel.Explained):
         raise LockTimeoutError(f"The lock {shown(self.name)} {advice}.")
 
     def __exit__(self, *_: object) -> None:
-        owner = self._owners.get(_actor(), self.owner)
+        owner = self._owners.get(bridge.task_or_thread(), self.owner)
         assert owner is not None
         entry = _Lingering(self._holder(), owner)
         _lingering.set(
@@ -116,15 +116,11 @@ class Lock(laravel.Explained):
             _release_quietly(self._store, self._key, owner)
             raise
         if acquired:
-            self.owner = self._owners[_actor()] = owner
+            self.owner = self._owners[bridge.task_or_thread()] = owner
         return acquired
 
     def _holder(self) -> tuple[str, int, object]:
         return self._key, threading.get_ident(), bridge.current_task()
-
-
-def _actor() -> object:
-    return bridge.current_task() or threading.current_thread()
 
 
 def release(store: Store, sessions: Sessions, key: str, owner: str) -> bool:

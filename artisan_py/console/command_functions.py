@@ -81,18 +81,9 @@ def _is_service(parameter: inspect.Parameter, function: Callable[..., Any]) -> b
         if not isinstance(cls, type) or issubclass(cls, str | int | float | Enum | PurePath | typer.Context):
             continue
         if cls.__module__.partition(".")[0] not in _HOMES_OF_VALUES:
-            return not any(isinstance(one, ParameterInfo) for one in (parameter.default, *_marks(parameter, function)))
+            marks = parameter.default, *hints.metadata_of(parameter, function)
+            return not any(isinstance(one, ParameterInfo) for one in marks)
     return False
-
-
-def _marks(parameter: inspect.Parameter, function: Callable[..., Any]) -> tuple[object, ...]:
-    """What `Annotated` adds to the hint."""
-    hint = parameter.annotation
-    try:
-        hint = eval(hint, inspect.unwrap(function).__globals__) if isinstance(hint, str) else hint
-    except NameError:  # Imported only for type checkers, so Typer could not read it either.
-        return ()
-    return getattr(hint, "__metadata__", ())
 
 
 def _exit_code(result: object) -> int:

@@ -1,6 +1,5 @@
 """The calls that one kind of event leads to, worked out once so that a dispatch is a plain loop."""
 
-import asyncio
 import functools
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -37,7 +36,7 @@ class Plan:
     """The wildcard that stands for a name that nobody listens to exactly. Such a name may hold an id."""
 
     def refuse_to_block_the_loop(self, advice: str) -> None:
-        if self.first_async and asyncio._get_running_loop() and not bridge.can_suspend():
+        if self.first_async and bridge.running_loop() and not bridge.can_suspend():
             raise DispatchError(f"{self.first_async.name} is async, and a plain call cannot await it. {advice}")
 
     def run(self, subject: object) -> list[Any]:

@@ -1,6 +1,5 @@
 """`Event.defer`: events held until the end of a block."""
 
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -31,7 +30,7 @@ class Deferral:
     def hold(self, event: object, payload: tuple[Any, ...]) -> bool:
         """Keep an event, if this block or one around it wants it."""
         # A task inherits the variable from its parent, and may outlive the block: its events would be lost.
-        if self._caller != _caller():
+        if self._caller != bridge.task_or_thread():
             return False
         if self._events is None or any(_is(event, key) for key in self._events):
             self._held.append((event, payload, self._inner_block()))
@@ -60,7 +59,7 @@ class Deferral:
     def __enter__(self) -> None:
         self._held: list[HeldEvent] = []
         self._blocks = blocks.enclosing()
-        self._caller: object = _caller()
+        self._caller: object = bridge.task_or_thread()
         self._outer: Deferral | None = self._current.get()
         self._current.set(self)
 
@@ -74,10 +73,6 @@ class Deferral:
         self.__enter__()
 
     __aexit__ = bridge.async_form(__exit__)
-
-
-def _caller() -> object:
-    return bridge.current_task() or threading.current_thread()
 
 
 def _is(event: object, key: EventKey) -> bool:

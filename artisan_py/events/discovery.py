@@ -1,6 +1,5 @@
 """Finds the listeners and observers in a project's packages of those names, by their type hints."""
 
-import inspect
 import logging
 from abc import ABC
 from collections.abc import Hashable, Iterator
@@ -14,6 +13,8 @@ from artisan_py.errors import DiscoveryError, DispatchError
 from artisan_py.events import observers
 from artisan_py.events.dispatcher import Dispatcher
 from artisan_py.events.listener import describe, has_method
+from artisan_py.hints import is_abstract
+from artisan_py.project import is_being_imported
 from artisan_py.queue.job import Job
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def discover(project: "Project", dispatcher: Dispatcher) -> None:
     registered = _registered(dispatcher)
     for kind, module in modules:
         scan = kind(project, module, dispatcher)
-        if _is_importing(module):
+        if is_being_imported(module):
             # Its own `Event.listen` may be what booted the project, so most of it may not exist yet.
             dispatcher.repeat_until_finished(scan.catch_up)
         else:
@@ -45,7 +46,7 @@ class _Scan:
 
     def catch_up(self) -> bool:
         """Register what the module has defined so far, and say whether that is all."""
-        if _is_importing(self._module):
+        if is_being_imported(self._module):
             self._register_all(forgiving=True)
             return False
         if not self._finished:
@@ -99,10 +100,6 @@ def _registered(dispatcher: Dispatcher) -> set[Hashable]:
     return {key for listener in listeners for key in (listener.definition, listener.identity)}
 
 
-def _is_importing(module: ModuleType) -> bool:
-    return bool(getattr(module.__spec__, "_initializing", False))
-
-
 def _handlers(module: ModuleType) -> Iterator[object]:
     for name, value in list(vars(module).items()):
         if isinstance(value, type):
@@ -131,8 +128,8 @@ def _is_imported(function: object, module: ModuleType) -> bool:
 
 
 def _is_listener_class(cls: type) -> bool:
-    abstract = inspect.isabstract(cls) or (ABC in cls.__bases__ and bool(cls.__subclasses__()))
-    return not (abstract or getattr(cls, "_is_protocol", False) or cls.__name__.startswith("_") or issubclass(cls, Job))
+    abstract = is_abstract(cls) or (ABC in cls.__bases__ and bool(cls.__subclasses__()))
+    return not (abstract or cls.__name__.startswith("_") or issubclass(cls, Job))
 
 
 def _handler_methods(cls: type) -> list[str]:

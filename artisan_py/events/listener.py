@@ -8,7 +8,7 @@ from typing import Any, NewType, get_origin
 from artisan_py import laravel
 from artisan_py.errors import DispatchError
 from artisan_py.events.dispatchable import ShouldDispatchAfterCommit, ShouldHandleEventsAfterCommit
-from artisan_py.hints import POSITIONAL, VARIADIC, parameters_of, types_of
+from artisan_py.hints import POSITIONAL, VARIADIC, is_generator, parameters_of, types_of
 from artisan_py.queue.function_jobs import FunctionJob
 from artisan_py.queue.job import ShouldBeEncrypted, ShouldBeUnique, ShouldQueue
 
@@ -168,6 +168,6 @@ def _refuse_ignored_options(owner: type) -> None:
 
 
 def _runnable(listener: Listener) -> Listener:
-    if inspect.isgeneratorfunction(listener.function) or inspect.isasyncgenfunction(listener.function):
+    if is_generator(listener.function):
         raise DispatchError(f"{listener.name} is a generator, so calling it would run nothing. Remove its `yield`.")
     return listener

@@ -1,5 +1,6 @@
 """The private attributes of other libraries that we rely on. Each function here has a test."""
 
+import asyncio
 import copy
 import functools
 import inspect
@@ -13,7 +14,7 @@ from functools import partial
 from types import FrameType
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Dialect, Engine, NullPool, Pool, Table, event
+from sqlalchemy import Connection, Dialect, Engine, NullPool, Pool, QueuePool, Table, event
 from sqlalchemy.engine import create
 from sqlalchemy.event import registry
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
@@ -22,14 +23,13 @@ from sqlalchemy.orm.session import _sessions
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 
+# Models and their columns
+
+
 def state_of(value: object) -> InstanceState[Any] | None:
     """None for anything but a model. `inspect` would take ten times as long to say so."""
     state = getattr(value, "_sa_instance_state", None)
     return state if isinstance(state, InstanceState) else None
-
-
-def all_sessions() -> list[Session]:
-    return list(_sessions.values())
 
 
 def as_if_loaded(session: Session, mapper: Mapper[Any], key: tuple[Any, ...], values: Iterable[Any]) -> object:
@@ -42,29 +42,8 @@ def as_if_loaded(session: Session, mapper: Mapper[Any], key: tuple[Any, ...], va
     return model
 
 
-def pending_states(session: Session) -> tuple[list[InstanceState[Any]], list[InstanceState[Any]], bool]:
-    """The changed and the added models, each in the order of a flush, and whether any is deleted."""
-    changed = list(session.identity_map._modified)
-    if len(changed) > 1:
-        changed.sort(key=lambda state: (state.mapper._sort_key, state.mapper._persistent_sortkey_fn(state)))
-    return changed, list(session._new), bool(session._deleted)
-
-
 def by_name(mappers: Iterable[Mapper[Any]]) -> list[Mapper[Any]]:
     return sorted(mappers, key=lambda mapper: mapper._sort_key)
-
-
-def are_new_models_kept(session: Session) -> bool:
-    """Whether anything but the session refers to a model that was added."""
-    new = session._new
-    return any(sys.getrefcount(new[state]) > 2 + (state._strong_obj is not None) for state in new)
-
-
-def close_as_if_committed(session: Session) -> None:
-    """A rollback would expire its models, and a mere `close` leave their changes for another session to flush."""
-    for state in list(session.identity_map._modified):
-        state._commit_all(state.dict, session.identity_map)
-    type(session).close(session)
 
 
 def inserted_as_null(mapper: Mapper[Any], table: Table) -> list[str]:
@@ -85,47 +64,36 @@ def types_in(kind: Any) -> list[Any]:
     return [kind, *(one for part in parts if part is not None for one in types_in(part))]
 
 
-def has_own_json(dialect: Dialect) -> bool:
-    return bool(dialect._json_serializer or dialect._json_deserializer)
+def exempt_from_schema_maps(table: Table) -> None:
+    table._use_schema_map = False
 
 
-def state_of_listeners() -> object:
-    """Equal to what it was only if `event.listen` has added nothing since, on any target, that is still there."""
-    try:
-        return len(registry._key_to_collection), next(reversed(registry._key_to_collection))
-    except RuntimeError:  # Another thread is adding one.
-        return object()
+# Sessions
 
 
-def listen_before_commit(session: Session, hook: Callable[[Session], None]) -> None:
-    """As `event.listen` with `insert=True`, which takes longer than making the session."""
-    hooks: Any = session.dispatch.before_commit.for_modify(session.dispatch)
-    hooks.listeners.appendleft(hook)
+def all_sessions() -> list[Session]:
+    return list(_sessions.values())
 
 
-def without_listeners(kind: type[Connection], engine: Engine) -> Connection:
-    return kind(engine, _has_events=False)
+def pending_states(session: Session) -> tuple[list[InstanceState[Any]], list[InstanceState[Any]], bool]:
+    """The changed and the added models, each in the order of a flush, and whether any is deleted."""
+    changed = list(session.identity_map._modified)
+    if len(changed) > 1:
+        changed.sort(key=lambda state: (state.mapper._sort_key, state.mapper._persistent_sortkey_fn(state)))
+    return changed, list(session._new), bool(session._deleted)
 
 
-def connections_of(transaction: SessionTransaction) -> set[Connection]:
-    return {entry[0] for entry in transaction._connections.values()}
+def are_new_models_kept(session: Session) -> bool:
+    """Whether anything but the session refers to a model that was added."""
+    new = session._new
+    return any(sys.getrefcount(new[state]) > 2 + (state._strong_obj is not None) for state in new)
 
 
-def savepoint_names(connection: Connection) -> list[str]:
-    """The outermost first."""
-    names, savepoint = list[str](), connection.get_nested_transaction()
-    while savepoint is not None:
-        names, savepoint = [savepoint._savepoint, *names], savepoint._previous_nested
-    return names
-
-
-def is_set_to_autocommit(connection: Connection) -> bool:
-    """By an execution option, or by `create_engine`, whose level nothing public tells."""
-    return connection._is_autocommit_isolation()
-
-
-def locks_rows(statement: object) -> bool:
-    return getattr(statement, "_for_update_arg", None) is not None
+def close_as_if_committed(session: Session) -> None:
+    """A rollback would expire its models, and a mere `close` leave their changes for another session to flush."""
+    for state in list(session.identity_map._modified):
+        state._commit_all(state.dict, session.identity_map)
+    type(session).close(session)
 
 
 def is_flushing(session: Session) -> bool:
@@ -162,8 +130,73 @@ def outside_its_block(session: Session) -> Iterator[None]:
         session._trans_context_manager = block
 
 
+def transactions_of(session: Session) -> list[SessionTransaction]:
+    return list(session._transaction._iterate_self_and_parents()) if session._transaction else []
+
+
+def connections_of(transaction: SessionTransaction) -> set[Connection]:
+    return {entry[0] for entry in transaction._connections.values()}
+
+
+def forget_connection(transaction: SessionTransaction, connection: Connection) -> None:
+    """The session will neither commit nor roll back what it has done there."""
+    for bind in [bind for bind, entry in transaction._connections.items() if entry[0] is connection]:
+        del transaction._connections[bind]
+
+
+def choose_binds(transaction: SessionTransaction, choose: Callable[[Any], Any]) -> None:
+    """`choose` gets each engine or connection that the session wants, and gives the one that it gets."""
+    usual = transaction._connection_for_bind
+    vars(transaction)["_connection_for_bind"] = lambda bind, options: usual(choose(bind), options)
+
+
+def intercept_changes(session: Session, make: Callable[[Callable[[], object]], None]) -> None:
+    """Leave it to `make` when a session takes note of a model that was added or assigned to."""
+    save = session._save_or_update_state
+    vars(session)["_save_or_update_state"] = lambda state: make(partial(lambda kept: save(state), state.obj()))
+    session.identity_map._modified = modified = _Modified(session.identity_map._modified)
+    modified.make = make
+
+
+class _Modified(set[Any]):
+    make: Callable[[Callable[[], object]], None]
+
+    def add(self, state: Any) -> None:
+        # While it is put off it must not look modified: another's rollback would discard the change.
+        state.modified = False
+        self.make(partial(self._note, state, state.obj()))
+
+    def _note(self, state: Any, kept_alive: object) -> None:
+        state.modified = True
+        set.add(self, state)
+
+
+# Connections, engines and pools
+
+
+def savepoint_names(connection: Connection) -> list[str]:
+    """The outermost first."""
+    names, savepoint = list[str](), connection.get_nested_transaction()
+    while savepoint is not None:
+        names, savepoint = [savepoint._savepoint, *names], savepoint._previous_nested
+    return names
+
+
+def is_set_to_autocommit(connection: Connection) -> bool:
+    """By an execution option, or by `create_engine`, whose level nothing public tells."""
+    return connection._is_autocommit_isolation()
+
+
 def is_in_its_block(connection: Connection) -> bool:
     return connection._trans_context_manager is not None
+
+
+def locks_rows(statement: object) -> bool:
+    return getattr(statement, "_for_update_arg", None) is not None
+
+
+def has_own_json(dialect: Dialect) -> bool:
+    return bool(dialect._json_serializer or dialect._json_deserializer)
 
 
 def with_new_pool(engine: Engine, *, keeps_connections: bool = True) -> Engine:
@@ -188,22 +221,6 @@ def with_pool(engine: Engine, pool: Any) -> Engine:
     return twin
 
 
-def transactions_of(session: Session) -> list[SessionTransaction]:
-    return list(session._transaction._iterate_self_and_parents()) if session._transaction else []
-
-
-def forget_connection(transaction: SessionTransaction, connection: Connection) -> None:
-    """The session will neither commit nor roll back what it has done there."""
-    for bind in [bind for bind, entry in transaction._connections.items() if entry[0] is connection]:
-        del transaction._connections[bind]
-
-
-def choose_binds(transaction: SessionTransaction, choose: Callable[[Any], Any]) -> None:
-    """`choose` gets each engine or connection that the session wants, and gives the one that it gets."""
-    usual = transaction._connection_for_bind
-    vars(transaction)["_connection_for_bind"] = lambda bind, options: usual(choose(bind), options)
-
-
 def has_own_creator(engine: Engine) -> bool:
     """Whether the engine's URL may have nothing to do with what it connects to."""
     is_usual = inspect.getmodule(engine.pool._creator) is create
@@ -219,50 +236,36 @@ def fit_for_async_results(cursor_class: Any) -> None:
     cursor_class._async_soft_close = nothing_to_do
 
 
-def exempt_from_schema_maps(table: Table) -> None:
-    table._use_schema_map = False
-
-
-def is_in_transaction(driver: Any) -> bool:
-    """For a connection of any driver for Postgres or SQLite."""
-    if hasattr(driver, "is_in_transaction"):
-        return bool(driver.is_in_transaction())
-    if hasattr(driver, "info"):
-        return bool(driver.info.transaction_status)
-    return bool(driver.in_transaction if hasattr(driver, "in_transaction") else driver._in_transaction)
-
-
-def login_of(driver: Any) -> tuple[dict[str, Any], Any, Any]:
-    """For asyncpg and pg8000: whom a connection signed in as, the address that it reached, and its TLS if any."""
-    if socket := getattr(driver, "_usock", None):
-        given = {"user": driver.user.decode(), "password": driver.password and driver.password.decode()}
-        return given, socket.getpeername(), socket if hasattr(socket, "context") else None
-    parameters, about = driver._params, driver._transport.get_extra_info
-    given = {"user": parameters.user, "password": parameters.password, "dbname": parameters.database}
-    return given, about("peername"), about("ssl_object")
-
-
-def spare_idle_trips(driver: Any) -> None:
-    """aiosqlite sends every call to a thread. Make those that cannot wait right here: they are half of a job's."""
-    in_thread, unanswered = driver._execute, list[object]()
-
-    async def execute(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        name, owner = function.__name__, getattr(function, "__self__", None)
-        is_quick = name == "cursor" or (name == "close" and isinstance(owner, sqlite3.Cursor))
-        if not unanswered and (is_quick or (name in ("commit", "rollback") and not driver.in_transaction)):
-            return function(*args, **kwargs)
-        # A call whose task was cancelled goes on in the thread, until a later one is answered.
-        unanswered.append(call := object())
-        result = await in_thread(function, *args, **kwargs)
-        del unanswered[: unanswered.index(call) + 1 if call in unanswered else 0]
-        return result
-
-    driver._execute = execute
-
-
 def flask_engines(extension: Any) -> dict[Any, dict[str | None, Engine]]:
     """By application. `db.engines` needs a context, and leaving one runs the application's teardown functions."""
     return dict(extension._app_engines)
+
+
+class AnyLoopPool(QueuePool):
+    """It never waits, since a wait would bind it to one loop."""
+
+    _is_asyncio = True
+
+
+# SQLAlchemy's events
+
+
+def state_of_listeners() -> object:
+    """Equal to what it was only if `event.listen` has added nothing since, on any target, that is still there."""
+    try:
+        return len(registry._key_to_collection), next(reversed(registry._key_to_collection))
+    except RuntimeError:  # Another thread is adding one.
+        return object()
+
+
+def listen_before_commit(session: Session, hook: Callable[[Session], None]) -> None:
+    """As `event.listen` with `insert=True`, which takes longer than making the session."""
+    hooks: Any = session.dispatch.before_commit.for_modify(session.dispatch)
+    hooks.listeners.appendleft(hook)
+
+
+def without_listeners(kind: type[Connection], engine: Engine) -> Connection:
+    return kind(engine, _has_events=False)
 
 
 def listen_quietly(name: str) -> Callable[[Hook], Hook]:
@@ -334,22 +337,71 @@ def _caller_of(frame: FrameType | None) -> str | None:
     return frame.f_back.f_code.co_name if frame and frame.f_back else None
 
 
-def intercept_changes(session: Session, make: Callable[[Callable[[], object]], None]) -> None:
-    """Leave it to `make` when a session takes note of a model that was added or assigned to."""
-    save = session._save_or_update_state
-    vars(session)["_save_or_update_state"] = lambda state: make(partial(lambda kept: save(state), state.obj()))
-    session.identity_map._modified = modified = _Modified(session.identity_map._modified)
-    modified.make = make
+# Drivers
 
 
-class _Modified(set[Any]):
-    make: Callable[[Callable[[], object]], None]
+def is_in_transaction(driver: Any) -> bool:
+    """For a connection of any driver for Postgres or SQLite."""
+    if hasattr(driver, "is_in_transaction"):
+        return bool(driver.is_in_transaction())
+    if hasattr(driver, "info"):
+        return bool(driver.info.transaction_status)
+    return bool(driver.in_transaction if hasattr(driver, "in_transaction") else driver._in_transaction)
 
-    def add(self, state: Any) -> None:
-        # While it is put off it must not look modified: another's rollback would discard the change.
-        state.modified = False
-        self.make(partial(self._note, state, state.obj()))
 
-    def _note(self, state: Any, kept_alive: object) -> None:
-        state.modified = True
-        set.add(self, state)
+def login_of(driver: Any) -> tuple[dict[str, Any], Any, Any]:
+    """For asyncpg and pg8000: whom a connection signed in as, the address that it reached, and its TLS if any."""
+    if socket := getattr(driver, "_usock", None):
+        given = {"user": driver.user.decode(), "password": driver.password and driver.password.decode()}
+        return given, socket.getpeername(), socket if hasattr(socket, "context") else None
+    parameters, about = driver._params, driver._transport.get_extra_info
+    given = {"user": parameters.user, "password": parameters.password, "dbname": parameters.database}
+    return given, about("peername"), about("ssl_object")
+
+
+def spare_idle_trips(driver: Any) -> None:
+    """aiosqlite sends every call to a thread. Make those that cannot wait right here: they are half of a job's."""
+    in_thread, unanswered = driver._execute, list[object]()
+
+    async def execute(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        name, owner = function.__name__, getattr(function, "__self__", None)
+        is_quick = name == "cursor" or (name == "close" and isinstance(owner, sqlite3.Cursor))
+        if not unanswered and (is_quick or (name in ("commit", "rollback") and not driver.in_transaction)):
+            return function(*args, **kwargs)
+        # A call whose task was cancelled goes on in the thread, until a later one is answered.
+        unanswered.append(call := object())
+        result = await in_thread(function, *args, **kwargs)
+        del unanswered[: unanswered.index(call) + 1 if call in unanswered else 0]
+        return result
+
+    driver._execute = execute
+
+
+# asyncio and anyio
+
+
+def future_awaited_by(task: object) -> "asyncio.Future[Any] | None":
+    return getattr(task, "_fut_waiter", None)
+
+
+def gathered_by(future: object) -> Iterable[object]:
+    return getattr(future, "_children", ())
+
+
+def callbacks_of(future: object) -> list[tuple[Any, Any]]:
+    """Each with its context."""
+    return list(getattr(future, "_callbacks", None) or ())
+
+
+def thread_callbacks_of(future: Any) -> list[Any]:
+    """For a future of `concurrent.futures`."""
+    return list(future._done_callbacks)
+
+
+def waiting_on(group: Any) -> list[Any]:
+    """The task that is in a task group, or the futures that wait on the queue of `as_completed`."""
+    if isinstance(group, asyncio.TaskGroup):
+        return [task] if (task := vars(group)["_parent_task"]) else []
+    if host := getattr(getattr(group, "cancel_scope", None), "_host_task", None):
+        return [host]
+    return list(getattr(getattr(group, "_done", group), "_getters", ()))

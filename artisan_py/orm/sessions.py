@@ -25,7 +25,7 @@ from artisan_py.orm.caller import (
     tracking,
 )
 from artisan_py.orm.caller.joining import Caller
-from artisan_py.orm.caller.transactions import Work, autocommits, commits_each_statement, work_of
+from artisan_py.orm.caller.transactions import Work, autocommits, commits_each_statement, is_usable, work_of
 from artisan_py.orm.engines import identifying
 from artisan_py.orm.job.sharing import Sharing
 from artisan_py.orm.sources.source import SessionSource
@@ -236,20 +236,15 @@ class Sessions:
             work.is_overtaken |= to_write
             # It may have begun with BEGIN IMMEDIATE, which only trying can tell.
             may_hold = to_write and write_lock.is_open(work) and self._database.is_write_locked()
-            if may_hold and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection))):
+            if may_hold and _takes_the_lock(caller):
                 return caller, work
         return None
 
     def _snapshot_holder(self) -> Caller | None:
         """A transaction that has read in SQLite, and could not write after a commit beside it. It gets the lock."""
         for caller, work in joining.open_transactions(self._database.identity):
-            is_usable = not caller.bind.dialect.is_async or bridge.can_suspend()
             is_at_risk = not work.is_jobs and write_lock.is_open(work)
-            if (
-                is_at_risk
-                and is_usable
-                and caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection)))
-            ):
+            if is_at_risk and is_usable(caller.bind) and _takes_the_lock(caller):
                 return caller
         return None
 
@@ -286,6 +281,10 @@ def _savepoint(session: Session) -> Iterator[None]:
     (sharing.on_its_loop if sharing else operator.call)(joining.require_usable, bind, "`async with DB.transaction():`")
     with tracking.managing(session), session.begin_nested(), blocks.lending(session):
         yield
+
+
+def _takes_the_lock(caller: Caller) -> bool:
+    return caller.run(lambda connection: write_lock.try_in_snapshot(work_of(connection)))
 
 
 def _only(candidates: list[Caller]) -> Caller | None:

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from artisan_py.errors import DiscoveryError, PayloadError, UnknownCodeError
 from artisan_py.payload.imports import load_module, loaded_project_modules
+from artisan_py.project import is_being_imported
 
 _names: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 _process_only: WeakValueDictionary[str, Any] = WeakValueDictionary()
@@ -36,7 +37,7 @@ def class_name(cls: Any) -> str:
         if not isinstance(cls, type) or _class_in(module, cls.__qualname__) is cls:
             return _names.setdefault(cls, name)
         # A decorator sees a class before its module has given it a name.
-        if getattr(spec, "_initializing", False) and cls.__qualname__.partition(".")[0] not in vars(module):
+        if is_being_imported(module) and cls.__qualname__.partition(".")[0] not in vars(module):
             return name
     if isinstance(cls, type) and (variable := _variable_holding(cls)):
         return _names.setdefault(cls, variable)

@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from artisan_py import laravel, payload, runtime
 from artisan_py.durations import Delay, Duration
 from artisan_py.errors import DispatchError
-from artisan_py.hints import is_function
+from artisan_py.hints import is_function, is_generator
 from artisan_py.queue.function_arguments import FunctionCall
 from artisan_py.queue.job import Job, ShouldBeEncrypted, ShouldBeUnique, ShouldBeUniqueUntilProcessing
 from artisan_py.queue.options import Backoff, QueueName
@@ -113,7 +113,7 @@ def _job_class(function: Callable[..., Any], options: JobOptions) -> type[Functi
     written = inspect.unwrap(function)
     if not inspect.isfunction(written):
         raise DispatchError(f"@job decorates a function, not {function!r}. Options are keywords: @job(queue='mail').")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    if is_generator(function):
         raise DispatchError(f"{written.__name__} is a generator, so calling it does nothing. Take out its `yield`.")
     members: dict[str, Any] = {name: _as_member(value) for name, value in options.items()}
     unique = members.pop("unique", "unique_id" in members or "unique_for" in members)

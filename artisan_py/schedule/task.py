@@ -11,6 +11,7 @@ from typing import Any, Self
 from artisan_py import laravel, payload
 from artisan_py.durations import Duration, seconds
 from artisan_py.errors import ConfigurationError
+from artisan_py.hints import is_generator
 from artisan_py.model.records import storable
 from artisan_py.queue.function_jobs import FunctionJob
 from artisan_py.queue.job import Job
@@ -182,7 +183,7 @@ class CallTask(_WrappedTask):
             )
         if isinstance(named, FunctionJob):
             raise ConfigurationError(f"Schedule.call would drop the options of the @job {name}. Use Schedule.job.")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if is_generator(function):
             raise ConfigurationError(f"{name} is a generator, so calling it does nothing. Take out its `yield`.")
         super().__init__(name, name.replace(".<locals>", ""), queue)
         # Now, since running the function may change what it holds.

@@ -1,11 +1,15 @@
 """The private attributes that we use still mean what we take them to mean."""
 
 import asyncio
+import concurrent.futures
 import re
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import aiosqlite
+import anyio
 import pytest
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
@@ -24,7 +28,8 @@ from sqlalchemy import (
     select,
     text,
 )
-from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.exc import ArgumentError, InvalidRequestError
+from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.ext.asyncio import result as async_result
 from sqlalchemy.orm import Session
 
@@ -224,6 +229,65 @@ def test_a_task_is_seen_to_wait_for_another():
         return [awaiting.awaits(waiter, task) for waiter in (direct, gathering) for task in (one, two, other)]
 
     assert asyncio.run(check()) == [True, False, False, True, True, False]
+
+
+def test_each_way_of_waiting_shows_who_waits():
+    async def in_group(make, start):
+        async with make() as group:
+            start(group)
+
+    async def check():
+        loop, work = asyncio.get_running_loop(), concurrent.futures.Future()
+        tasks = []
+
+        async def child():
+            tasks.append(asyncio.current_task())
+            await loop.create_future()
+
+        async def completed():
+            for one in asyncio.as_completed([asyncio.create_task(child())]):
+                await one
+
+        for waiter in (
+            in_group(asyncio.TaskGroup, lambda group: group.create_task(child())),
+            in_group(anyio.create_task_group, lambda group: group.start_soon(child)),
+            completed(),
+        ):
+            tasks[:] = [asyncio.create_task(waiter)]
+            while len(tasks) < 2:
+                await asyncio.sleep(0)
+            assert tasks[0] in awaiting.waiting_for(tasks[1])
+            assert internals.callbacks_of(internals.future_awaited_by(tasks[1]))[0][0].__self__ is tasks[1]
+        work.add_done_callback(print)
+        assert internals.thread_callbacks_of(work) == [print]
+
+    asyncio.run(check())
+
+
+def test_our_hooks_see_a_connection_that_sends_no_events_until_they_are_turned_on():
+    code = """if True:
+        from sqlalchemy import create_engine
+        from sqlalchemy.orm import Session
+        from artisan_py.orm import internals
+
+        internals.after_each_connect(lambda connection: print("connect"))
+        internals.before_each_begin(lambda connection, is_for_session: print(is_for_session))
+        internals.listen_quietly("commit")(lambda connection: print("commit"))
+        connection = create_engine("sqlite://").connect()
+        with Session(connection) as session, session.begin():
+            session.connection()
+        assert not internals.has_events(connection)
+        internals.turn_events_on(connection)
+        connection.begin().commit()
+    """
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == ["connect", "True", "False", "commit"]
+
+
+def test_a_pool_for_any_loop_is_taken_for_an_async_one():
+    create_async_engine("sqlite+aiosqlite://", poolclass=internals.AnyLoopPool)
+    with pytest.raises(ArgumentError):
+        create_engine("sqlite://", poolclass=internals.AnyLoopPool)
 
 
 def test_no_other_file_uses_them():

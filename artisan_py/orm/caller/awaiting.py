@@ -1,4 +1,4 @@
-"""Who awaits a task or a thread. asyncio has no public answer, so this reads its private state, as `internals` does."""
+"""Who awaits a task or a thread. asyncio has no public answer, so this follows its callbacks and frames."""
 
 import asyncio
 import sys
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import FrameType
 from typing import Any
+
+from artisan_py.orm import internals
 
 Future = asyncio.Future[Any]
 Task = asyncio.Task[Any]
@@ -20,7 +22,9 @@ class Sleep:
 
     def __init__(self, task: Task) -> None:
         self.task, self._awaited = task, awaited_by(task)
-        self._wake_ups = [one for one in _callbacks(self._awaited) if getattr(one[0], "__self__", None) is task]
+        self._wake_ups = [
+            one for one in internals.callbacks_of(self._awaited) if getattr(one[0], "__self__", None) is task
+        ]
         if self._awaited:
             for wake_up, _ in self._wake_ups:
                 self._awaited.remove_done_callback(wake_up)
@@ -46,20 +50,20 @@ def waiting_for(start: Future) -> list[Future]:
     """`start`, then the futures and tasks that wait for it, nearest first. A task waits for all in its group."""
     found = [start]
     for future in found:
-        for callback, _ in _callbacks(future):
+        for callback, _ in internals.callbacks_of(future):
             found += [one for one in _woken_by(callback) if not one.done() and one not in found]
     return found
 
 
 def awaits(waiter: object, task: object) -> bool:
     """Whether a task or future waits for `task`, directly or through `gather`."""
-    awaited = [getattr(waiter, "_fut_waiter", None), *getattr(waiter, "_children", ())]
+    awaited = [internals.future_awaited_by(waiter), *internals.gathered_by(waiter)]
     return any(one is task or awaits(one, task) for one in awaited if one is not None)
 
 
 def awaited_by(task: Task) -> Future | None:
     """None for a task that runs, or is about to."""
-    awaited: Future | None = getattr(task, "_fut_waiter", None)
+    awaited = internals.future_awaited_by(task)
     return None if awaited is None or awaited.done() else awaited
 
 
@@ -89,17 +93,13 @@ def future_of_this_thread(loop_thread: int, *, also_anyio: bool) -> Future | Non
 
 
 def _wrappers_of(work: Any) -> list[Future]:
-    return [one for callback in list(work._done_callbacks) for one in _woken_by(callback)]
+    return [one for callback in internals.thread_callbacks_of(work) for one in _woken_by(callback)]
 
 
 def _is_starting_a_thread(thread: int) -> bool:
     frame = sys._current_frames().get(thread)
     frames = traceback.walk_stack(frame) if frame else ()
     return any(frame.f_code.co_name in ("to_thread", "run_in_executor") for frame, _ in frames)
-
-
-def _callbacks(future: Any) -> list[tuple[Any, Any]]:
-    return list(getattr(future, "_callbacks", None) or ())
 
 
 def _woken_by(callback: Any) -> Iterator[Future]:
@@ -121,13 +121,8 @@ def _woken_by(callback: Any) -> Iterator[Future]:
 def _waiters_in(known: Any) -> list[Future]:
     if isinstance(known, asyncio.Future):
         return [] if isinstance(known, asyncio.Task) else [known]
-    if isinstance(known, asyncio.TaskGroup):
-        return [task] if (task := vars(known)["_parent_task"]) else []
-    if not type(known).__module__.startswith(_LIBRARIES):
-        return []
-    if host := getattr(getattr(known, "cancel_scope", None), "_host_task", None):
-        return [host]
-    return list(getattr(getattr(known, "_done", known), "_getters", ()))  # The queue of `as_completed`.
+    is_a_librarys = isinstance(known, asyncio.TaskGroup) or type(known).__module__.startswith(_LIBRARIES)
+    return internals.waiting_on(known) if is_a_librarys else []
 
 
 def _frames_of(task: Task) -> list[FrameType]:

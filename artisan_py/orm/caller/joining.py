@@ -10,13 +10,12 @@ from sqlalchemy import Connection, Engine, inspect
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, scoped_session
 
-from artisan_py import bridge
 from artisan_py.errors import DispatchError
 from artisan_py.model.scope import job_scope
 from artisan_py.orm import blocks, write_lock
 from artisan_py.orm.blocks import Target
 from artisan_py.orm.caller import late_import, tracking
-from artisan_py.orm.caller.transactions import Work, open_work, work_of
+from artisan_py.orm.caller.transactions import Work, is_usable, open_work, work_of
 from artisan_py.orm.job.sharing import Sharing
 from artisan_py.storage.backends import urls
 
@@ -85,7 +84,7 @@ def chosen(session: Any, detached: bool) -> Any:
 
 
 def require_usable(bind: Connection | Engine, form: str = "`await job.adispatch()` or `await Cache.aput(...)`") -> None:
-    if bind.dialect.is_async and not bridge.can_suspend():
+    if not is_usable(bind):
         raise DispatchError(
             "The caller's transaction is async, and a plain call cannot take part in it. "
             f"Use the async form, such as {form}."
@@ -120,8 +119,7 @@ def apart_if_detached(session: Any) -> Iterator[None]:
 def binds_of(target: Target) -> list[Connection | Engine]:
     if isinstance(target, Connection):
         return [target]
-    record = tracking.session_work.get(target)
-    binds: list[Connection | Engine] = [c for work in (record.works if record else ()) if (c := work.connection())]
+    binds: list[Connection | Engine] = [c for work in tracking.works_of(target) if (c := work.connection())]
     try:
         binds.insert(0, target.get_bind())
     except UnboundExecutionError:
@@ -155,9 +153,8 @@ def begun(database: object) -> Caller | None:
         if isinstance(holder, Session):
             caller = explicit(holder, database) if tracking.is_explicit(holder) and not is_busy(holder) else None
         else:
-            caller = (
-                _caller_of(holder, database) if holder.is_explicit or (holder.depth and not holder.session) else None
-            )
+            is_begun = holder.is_explicit or (holder.depth and not holder.session)
+            caller = _caller_of(holder, database) if is_begun else None
         if caller:
             return caller._replace(implicit=True)
     return None
@@ -208,8 +205,7 @@ def _own() -> list[Session | Work]:
     if records:
         tracking.collect_abandoned(records)
         for record in records:
-            session = record.session() if record.session else None
-            if holder := session or (record if isinstance(record, Work) else None):
+            if holder := tracking.session_of(record) or (record if isinstance(record, Work) else None):
                 found.append(holder)
     return list(dict.fromkeys(found))
 
@@ -234,7 +230,7 @@ def _caller_of(work: Work, database: object) -> Caller | None:
     connection = work.live_connection()
     if connection is None or not _matches(connection, database):
         return None
-    return Caller(work.session() if work.session else None, connection, implicit=True)
+    return Caller(tracking.session_of(work), connection, implicit=True)
 
 
 def _writer(work: Work, database: object, *, ask: bool = True) -> Caller | None:

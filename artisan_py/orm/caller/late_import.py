@@ -16,10 +16,9 @@ from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 from sqlalchemy.orm import Session, scoped_session
 
-from artisan_py import bridge
 from artisan_py.orm import internals, write_lock
 from artisan_py.orm.caller import tracking
-from artisan_py.orm.caller.transactions import current_visit, is_dormant, open_work, work_of
+from artisan_py.orm.caller.transactions import current_visit, is_dormant, is_usable, open_work, work_of
 from artisan_py.orm.engines import identifying
 
 _open_at_import = weakref.WeakSet(session for session in internals.all_sessions() if session.in_transaction())
@@ -70,9 +69,7 @@ def _adopt_connection(connection: Connection) -> None:
     # What it did before is unknown, unless the database can be asked.
     if write_lock.is_open(work):
         work.changes_before = -1
-    work.seen_to_write = connection.dialect.name != "postgresql" or (
-        connection.dialect.is_async and not bridge.can_suspend()
-    )
+    work.seen_to_write = connection.dialect.name != "postgresql" or not is_usable(connection)
     tracking.remember(work)
 
 

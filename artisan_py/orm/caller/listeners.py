@@ -28,6 +28,7 @@ from artisan_py.orm.caller.tracking import (
     note_dormant,
     observe,
     remember,
+    session_of,
     session_work,
 )
 from artisan_py.orm.caller.transactions import (
@@ -51,7 +52,7 @@ logger = logging.getLogger("artisan_py")
 
 def _is_managed(connection: Connection, work: Work) -> bool:
     """Whether we decide when SQLite's transaction begins. Otherwise the application's engines are left alone."""
-    session = work.session() if work.session else None
+    session = session_of(work)
     is_ours = work.is_jobs or engines.OURS in connection.get_execution_options()
     return bool(is_ours or (session and session.info.get(MANAGED))) and not autocommits(connection)
 

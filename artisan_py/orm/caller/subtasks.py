@@ -152,8 +152,7 @@ def _on_loop(origin: Future, call: Callable[[], T]) -> T:
 
 
 def _holder(record: tracking.Record) -> object:
-    session = record.session() if record.session else None
-    return session or (record.connection() if isinstance(record, Work) else None)
+    return tracking.session_of(record) or (record.connection() if isinstance(record, Work) else None)
 
 
 def _is_async(owners: dict[Task, _Owner]) -> bool:

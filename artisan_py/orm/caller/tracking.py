@@ -111,6 +111,15 @@ def current_request() -> Request | None:
     return request if request and bridge.current_task() in (None, request.task) else None
 
 
+def works_of(session: Session | None) -> list[Work]:
+    record = session_work.get(session) if session else None
+    return record.works if record else []
+
+
+def session_of(record: Record) -> Session | None:
+    return record.session() if record.session else None
+
+
 def observe(session: Session, connections: Iterable[Connection] = ()) -> None:
     """Count the session's transaction, with the connections that it has so far, as this caller's."""
     record = session_work[session] = SessionWork(weakref.ref(session), current_visit())
@@ -238,8 +247,7 @@ def _seems_abandoned(record: SessionWork) -> bool:
 def managing(session: Session) -> Iterator[None]:
     """In this block the session's savepoints on SQLite lie inside a transaction, whoever made its engine."""
     session.info[MANAGED] = session.info.get(MANAGED, 0) + 1
-    if record := session_work.get(session):
-        _ = record.works
+    works_of(session)  # A dormant connection would not tell of its savepoints.
     try:
         yield
     finally:

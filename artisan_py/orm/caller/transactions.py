@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from artisan_py import bridge
@@ -50,7 +50,7 @@ _visit: ContextVar[Visit | None] = ContextVar("artisan_visit", default=None)
 
 
 def thread_and_task() -> "tuple[int, asyncio.Task[Any] | None]":
-    return (bridge.thread_id(), bridge.current_task()) if asyncio._get_running_loop() else (get_ident(), None)
+    return (bridge.thread_id(), bridge.current_task()) if bridge.running_loop() else (get_ident(), None)
 
 
 def current_visit() -> Visit:
@@ -230,6 +230,11 @@ def is_dormant(connection: Connection) -> bool:
     return getattr(connection, ON_WAKING, None) is not None
 
 
+def is_usable(bind: Connection | Engine) -> bool:
+    """An async driver is of use only to code that can suspend its task."""
+    return not bind.dialect.is_async or bridge.can_suspend()
+
+
 def driver_of(connection: Connection) -> Any:
     return connection.connection.driver_connection
 
@@ -266,5 +271,4 @@ def _state(connection: Connection) -> int:
 
 
 def _can_be_asked(connection: Connection) -> bool:
-    is_usable = not connection.dialect.is_async or bridge.can_suspend()
-    return connection.dialect.name == "postgresql" and is_usable and _state(connection) == _IN_TRANSACTION
+    return connection.dialect.name == "postgresql" and is_usable(connection) and _state(connection) == _IN_TRANSACTION

@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine
 
-from artisan_py import bridge
 from artisan_py.orm import internals
+from artisan_py.orm.caller.transactions import is_usable
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.postgres.identity import PostgresIdentity
 
@@ -35,8 +35,7 @@ internals.after_each_connect(learn_from)
 def learn_now(bind: Connection | Engine) -> None:
     """For a connection from before our import, or the engine of a session that the caller has asked us to join."""
     identity = urls.identity(bind.engine)
-    is_usable = not bind.dialect.is_async or bridge.can_suspend()
-    if isinstance(identity, PostgresIdentity) and identity.latest is None and is_usable:
+    if isinstance(identity, PostgresIdentity) and identity.latest is None and is_usable(bind):
         if isinstance(bind, Connection):
             _ask_postgres(bind, identity)
         else:

@@ -4,7 +4,7 @@ import asyncio
 import weakref
 from typing import Any
 
-from sqlalchemy import Engine, QueuePool, event
+from sqlalchemy import Engine, event
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.pool import ConnectionPoolEntry
 
@@ -12,20 +12,14 @@ from artisan_py.orm import internals
 from artisan_py.orm.engines import relay
 
 
-class _AnyLoopPool(QueuePool):
-    """It never waits, since a wait would bind it to one loop."""
-
-    _is_asyncio = True
-
-
 def keep_connections(engine: Engine, size: int) -> Engine:
-    engine.pool = internals.pool_like(engine.pool, _AnyLoopPool, pool_size=size, max_overflow=-1)
+    engine.pool = internals.pool_like(engine.pool, internals.AnyLoopPool, pool_size=size, max_overflow=-1)
     event.listen(engine, "checkout", _refuse_another_loops)
     return engine
 
 
 def close(engine: Engine) -> None:
-    if isinstance(engine.pool, _AnyLoopPool) and engine.pool.checkedin():
+    if isinstance(engine.pool, internals.AnyLoopPool) and engine.pool.checkedin():
         relay.on_background_loop(engine.dispose)
 
 

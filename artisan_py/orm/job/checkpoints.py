@@ -15,18 +15,13 @@ def has_writes(session: Session) -> bool:
     """Pending, or committed since `forget_commits`. Not those of a caller in whose transaction the job runs."""
     if (guard := CommitGuard.of(session)) and guard.has_committed:
         return True
-    record = tracking.session_work.get(session)
-    own = [work for work in (record.works if record else ()) if work.session and work.session() is session]
+    own = [work for work in tracking.works_of(session) if tracking.session_of(work) is session]
     return joining.has_pending_changes(session) or any(work.has_writes() for work in own)
 
 
 def forget_commits(scope: JobScope) -> None:
     if guard := CommitGuard.of(scope.opened_session):
         guard.has_committed = False
-
-
-def is_in_block(session: Session) -> bool:
-    return tracking.is_explicit(session)
 
 
 def commit(

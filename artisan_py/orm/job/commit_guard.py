@@ -81,9 +81,8 @@ class CommitGuard:
         if self.is_broken_off:
             raise ClaimLostError("The job overran or was cancelled, so its writes are rolled back.")
         session.flush()
-        record = tracking.session_work.get(session)
-        self._last = record if self._outcome else None
-        written = [connection for work in (record.works if record else ()) if (connection := _if_written(work))]
+        self._last = tracking.session_work.get(session) if self._outcome else None
+        written = [connection for work in tracking.works_of(session) if (connection := _if_written(work))]
         if written or self._scope.held:
             if self._scope.open_step:
                 raise StepError(
@@ -131,11 +130,8 @@ class CommitGuard:
             event.listen(self._session, "after_commit", after_commit, once=True)
         else:
             submit(transitions := Transitions(self._store, connection))
-            work_of(connection).when_committed += [
-                (0, forget),
-                (0, transitions.wake_workers),
-                (0, transitions.announce),
-            ]
+            callbacks = work_of(connection).when_committed
+            callbacks += [(0, forget), (0, transitions.wake_workers), (0, transitions.announce)]
 
     def _settle(self, connection: Connection, settlement: Settlement) -> Transitions:
         transitions = Transitions(self._store, connection)
@@ -181,8 +177,7 @@ def _if_written(work: Work) -> Connection | None:
 
 def write_lock_of(session: Session | None) -> Work | None:
     """The transaction in which the session holds SQLite's write lock. Any thread may ask."""
-    record = tracking.session_work.get(session) if session else None
-    return next((work for work in (record.works if record else ()) if work.open and work.locked_at < math.inf), None)
+    return next((work for work in tracking.works_of(session) if work.open and work.locked_at < math.inf), None)
 
 
 def break_off(session: Session | None) -> bool:
@@ -205,7 +200,7 @@ def roll_back_leftovers(job_name: str, own: Session | None = None) -> None:
     for record in tracking.own_records():
         works = [record] if isinstance(record, Work) else record.works
         holder: Any = record.session() if record.session else isinstance(record, Work) and record.connection()
-        is_own = own is not None and (holder is own or any(work.session and work.session() is own for work in works))
+        is_own = own is not None and (holder is own or any(tracking.session_of(work) is own for work in works))
         if not holder or is_own or not record.open:
             continue
         if any(work.has_writes(ask=False) for work in works):

@@ -156,8 +156,7 @@ def is_usable(session: Session, model: PlainModel) -> bool:
 
 def is_untouched(session: Session) -> bool:
     """Whether the session has run no statement of its own, and would run ours as they are."""
-    record = tracking.session_work.get(session)
-    return not ((record and record.works) or session.in_nested_transaction() or hooks.on_session(session))
+    return not (tracking.works_of(session) or session.in_nested_transaction() or hooks.on_session(session))
 
 
 def pending_changes(session: Session, is_observed: Callable[[type], bool]) -> list[RowChange] | None:

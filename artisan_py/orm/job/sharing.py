@@ -219,7 +219,7 @@ class Sharing:
             self._job.turn.give_back()
 
     def on_its_loop(self, operation: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        if self.loop is None or asyncio._get_running_loop() is self.loop:
+        if self.loop is None or bridge.running_loop() is self.loop:
             return operation(*args, **kwargs)
         started = concurrent.futures.Future[None]()
 

@@ -130,8 +130,7 @@ class OwnSource(SessionSource):
         if session.in_nested_transaction():
             return
         session.flush()
-        record = tracking.session_work.get(session)
-        connections = [connection for work in (record.works if record else ()) if (connection := work.connection())]
+        connections = [connection for work in tracking.works_of(session) if (connection := work.connection())]
         on_queue = [one for one in connections if urls.identity(one.engine) == self.queue_identity]
         elsewhere = [one for one in connections if one not in on_queue and one is not session.bind]
         # The outcome is on the first of the queue's database that has written.

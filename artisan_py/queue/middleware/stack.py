@@ -6,7 +6,7 @@ from typing import Any
 
 from artisan_py import bridge, laravel
 from artisan_py.errors import DispatchError
-from artisan_py.hints import fitted
+from artisan_py.hints import fitted, is_generator
 
 Next = Callable[[Any], Any]
 """Runs the rest of the job. An `async def handle` awaits it; a plain one just calls it, whatever kind the job is."""
@@ -43,7 +43,7 @@ def as_list(given: object, owner: object) -> list[Any]:
                 f"{middleware!r} in {type(owner).__name__}'s middleware is not an object with `handle(job, next)`, "
                 "nor a function of `(job, next)`."
             )
-        if inspect.isgeneratorfunction(handle) or inspect.isasyncgenfunction(handle):
+        if is_generator(handle):
             raise DispatchError(f"{_name_of(middleware)} is a generator. Call `next(job)` in place of its `yield`.")
     return list(given)
 

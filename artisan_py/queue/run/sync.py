@@ -154,8 +154,7 @@ class _RunInJob(_SyncRun):
                     work.lent_at = work.lent_at[:-1]
 
     def callers_work(self) -> Work | None:
-        record = tracking.session_work.get(self._caller.session) if self._caller.session else None
-        return super().callers_work() or (record.works[0] if record and record.works else None)
+        return super().callers_work() or next(iter(tracking.works_of(self._caller.session)), None)
 
     def session(self) -> Session:
         if self.opened_session is None:

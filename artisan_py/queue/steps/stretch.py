@@ -11,6 +11,7 @@ from artisan_py import runtime
 from artisan_py.errors import StepError
 from artisan_py.model.outcome import Outcome
 from artisan_py.model.steps import FOR_EVER, SUSPENDED, Kind, Step, has_steps
+from artisan_py.orm.caller import tracking
 from artisan_py.orm.fair_lock import FairLock
 from artisan_py.orm.job import checkpoints
 from artisan_py.queue.run.run import Run, Suspended
@@ -79,7 +80,7 @@ class Stretch:
                 f"{run.name} has {what} outside a step, before the step [{step.name}], and would do so again each time "
                 "it resumes. Move that into a `steps.run`."
             )
-        if run.opened_session and checkpoints.is_in_block(run.opened_session):
+        if run.opened_session and tracking.is_explicit(run.opened_session):
             raise StepError(f"The step [{step.name}] commits by itself, so it cannot be inside `DB.transaction()`.")
         if run.is_stopping():
             self._go_back(None, "handed back")
@@ -109,7 +110,7 @@ class Stretch:
     def _commit_prelude(self) -> None:
         """What middleware and listeners have done before `handle` is meant for each stretch, and is no step's."""
         run, session = self.run, self.run.opened_session
-        if (run.held or (session and checkpoints.has_writes(session))) and not checkpoints.is_in_block(run.session()):
+        if (run.held or (session and checkpoints.has_writes(session))) and not tracking.is_explicit(run.session()):
             run.session().commit()
         checkpoints.forget_commits(run)
 
