@@ -1,6 +1,5 @@
 """Writing a new APP_KEY to `.env` without losing the use of the old one."""
 
-import base64
 import codecs
 import os
 import re
@@ -9,7 +8,7 @@ from pathlib import Path
 from dotenv import dotenv_values, set_key
 
 from artisan_py.errors import ConfigurationError
-from artisan_py.queue.encryption import generate_key
+from artisan_py.queue.encryption import generate_key, secret_in
 from artisan_py.settings import Settings
 
 
@@ -25,7 +24,7 @@ def check_writable(settings: Settings) -> None:
                 f"{name} is set in the environment, which wins over {file.name}. Get a key with --show and set it "
                 "there, keeping any old key in APP_PREVIOUS_KEYS."
             )
-    if settings.app_key and not _is_ours(settings.app_key):
+    if settings.app_key and not secret_in(settings.app_key):
         raise ConfigurationError(
             "APP_KEY is set, but is not 32 bytes in base64, so it may be a secret that other code uses. "
             "If nothing does, remove it and run this again."
@@ -56,10 +55,3 @@ def _set(file: Path, name: str, value: str) -> None:
         )
     except OSError as error:
         raise ConfigurationError(f"{file} cannot be written: {error.strerror}. Pass --show to print a key.") from None
-
-
-def _is_ours(key: str) -> bool:
-    try:
-        return len(base64.urlsafe_b64decode(key.removeprefix("base64:"))) == 32
-    except ValueError:
-        return False

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +15,7 @@ from artisan_py import laravel
 from artisan_py.console.catalog import PROGRAM, Command, UsageError, built_in_commands, commands_of
 from artisan_py.console.command_functions import runnable
 from artisan_py.console.environment import current_project, prepare_process
-from artisan_py.console.scaffold.source_files import describe_failure, source_files
+from artisan_py.console.scaffold.source_files import modules_that_load
 from artisan_py.errors import ArtisanError, DiscoveryError
 
 
@@ -30,16 +29,8 @@ class ProjectCommands:
     def load(cls) -> "ProjectCommands":
         """Import the command modules. One that is broken becomes a problem, and the others still load."""
         prepare_process()
-        project = current_project()
-        project.make_importable()
         found = cls()
-        modules = []
-        for name, path in source_files(project, "commands").items():
-            try:
-                modules.append(import_module(name))
-            except (Exception, SystemExit) as error:
-                found.problems.append(describe_failure(project, path, error))
-        found._add(modules)
+        found._add(list(modules_that_load(current_project(), "commands", found.problems.append)))
         return found
 
     @classmethod

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _CONNECTION = "database:"
 _OTHER_CONNECTIONS = ("redis:", "sqs:", "beanstalkd:")
 _UNITS = {"s sec secs second seconds": 1, "m min mins minute minutes": 60, "h hour hours": 3600, "d day days": 86400}
+_MOST_NAMED = 20
 _END_OF_CALENDAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 ConnectionName = Annotated[
@@ -88,9 +89,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def some(ids: list[int], most: int = 20) -> str:
-    rest = f" and {len(ids) - most} more" if len(ids) > most else ""
-    return f"[{', '.join(map(str, ids[:most]))}]{rest}"
+def some(ids: list[int]) -> str:
+    rest = f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
+    return f"[{', '.join(map(str, ids[:_MOST_NAMED]))}]{rest}"
 
 
 def moment_meant(text: str, flag: str, now: float) -> float:

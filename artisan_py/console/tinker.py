@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import count
@@ -15,7 +16,7 @@ from types import FunctionType, ModuleType
 
 import artisan_py
 from artisan_py.console.output import terminal
-from artisan_py.console.scaffold.source_files import describe_failure, source_files
+from artisan_py.console.scaffold.source_files import modules_that_load
 from artisan_py.project import Project
 
 # Where two folders hold the same name, the earlier wins.
@@ -88,14 +89,8 @@ def _line_editing(module: ModuleType) -> Iterator[None]:
 def _scope(project: Project) -> dict[str, object]:
     scope: dict[str, object] = {name: getattr(artisan_py, name) for name in dir(artisan_py)}
     scope["dataclass"] = dataclass
-    project.make_importable()
     for folder in _FOLDERS:
-        for module_name, path in source_files(project, folder).items():
-            try:
-                module = import_module(module_name)
-            except (Exception, SystemExit) as error:
-                terminal.warn(describe_failure(project, path, error), stderr=True)
-                continue
+        for module in modules_that_load(project, folder, partial(terminal.warn, stderr=True)):
             for name, value in vars(module).items():
                 if _is_defined_in(module, value) and not name.startswith("_"):
                     scope.setdefault(name, value)

@@ -11,10 +11,9 @@ from artisan_py.errors import PayloadError
 from artisan_py.model.guards import Guards
 from artisan_py.model.returned import NOTHING, Returned
 from artisan_py.model.states import LISTED
-from artisan_py.monitor import Filter
+from artisan_py.monitor import PAGE_SIZE, Filter
 from artisan_py.queue.options import Options
 
-_ROWS_A_PAGE = 50
 _SEARCH_PATIENCE = 2.0
 _TABS = ["all", "queued", *LISTED]
 
@@ -78,7 +77,7 @@ class JobPages:
 
     def failures(self, request: Request) -> Response:
         monitor, skipped = self._source.app.monitor, parameters.number(parameters.text(request, "skip")) or 0
-        groups, end = monitor.jobs.failures(), skipped + _ROWS_A_PAGE
+        groups, end = monitor.jobs.failures(), skipped + PAGE_SIZE
         return self._source.render(
             request,
             "failures.html",

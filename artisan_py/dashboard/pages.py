@@ -12,11 +12,11 @@ from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.charts import SPANS, charts
 from artisan_py.dashboard.task_runs import outcome_of
 from artisan_py.model.states import QUEUED
+from artisan_py.monitor import PAGE_SIZE
 from artisan_py.monitor.activity import Series
 from artisan_py.monitor.queues import Counts
 from artisan_py.schedule.scheduler import Scheduler
 
-_ROWS_A_PAGE = 50
 _MOST_DEAD = 10
 
 
@@ -73,13 +73,13 @@ class Pages:
 
     def batches(self, request: Request) -> Response:
         monitor, before = self._source.app.monitor, parameters.text(request, "before")
-        rows = monitor.jobs.batches(_ROWS_A_PAGE + 1, before or None)
+        rows = monitor.jobs.batches(PAGE_SIZE + 1, before or None)
         return self._source.render(
             request,
             "batches.html",
-            batches=rows[:_ROWS_A_PAGE],
+            batches=rows[:PAGE_SIZE],
             is_part=bool(before),
-            next_before=rows[_ROWS_A_PAGE - 1].id if len(rows) > _ROWS_A_PAGE else None,
+            next_before=rows[PAGE_SIZE - 1].id if len(rows) > PAGE_SIZE else None,
             now=monitor.now(),
         )
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
+from artisan_py.dashboard import parameters
 from artisan_py.model.job import LARGEST_ID
 from artisan_py.model.states import QUEUED
 from artisan_py.monitor import Impact, Monitor
@@ -90,9 +91,9 @@ def field(form: Form, name: str) -> str:
 
 
 def number(form: Form, name: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,19}", text := field(form, name)) or int(text) > LARGEST_ID:
+    if (given := parameters.number(field(form, name))) is None or given > LARGEST_ID:
         raise HTTPException(400, f"[{name}] must be a whole number.")
-    return int(text)
+    return given
 
 
 def job_id(form: Form) -> int:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Enqueue = Callable[[Any, str, tuple[Any, ...], str], object]
 AfterCommit = Callable[[Callable[[], None], object], None]
+Runner = Callable[["Plan", object], list[Any]]
 Call = Callable[[Any], Any]
 """Takes the subject of a dispatch: the event object, or the payload of a named event."""
 
@@ -48,9 +49,7 @@ class Plan:
             results.append(result)
         return results
 
-    def run_traced(
-        self, tracer: tracing.Tracer, run: Callable[["Plan", object], list[Any]], subject: object
-    ) -> list[Any]:
+    def run_traced(self, tracer: tracing.Tracer, run: Runner, subject: object) -> list[Any]:
         with tracer.event(self.name, self.template):
             calls = (
                 call if listener.after_commit else _in_span(call, self.name, self.template, listener)

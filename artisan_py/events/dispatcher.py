@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from artisan_py import bridge, runtime, tracing
 from artisan_py.errors import DispatchError
-from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner
+from artisan_py.events.calls import AfterCommit, Enqueue, Plan, Planner, Runner
 from artisan_py.events.deferral import Deferral, HeldEvent
 from artisan_py.events.listener import Listener, describe, dotted_name, has_method
 from artisan_py.events.listing import EventListing, list_listener, with_subclasses
@@ -186,13 +186,11 @@ class Dispatcher:
             self._unfinished_scans.append(scan)
             self._changed()
 
-    def _send(
-        self, plan: Plan, run: Callable[[Plan, object], list[Any]], event: object, payload: tuple[Any, ...]
-    ) -> list[Any]:
+    def _send(self, plan: Plan, run: Runner, event: object, payload: tuple[Any, ...]) -> list[Any]:
         if plan.first_async is not None:
             plan.refuse_to_block_the_loop(_USE_ADISPATCH)
         if plan.wakes_jobs:
-            run = self._waking_jobs(plan, run, event)
+            run = self._waking_jobs(run, event)
         if plan.after_commit:
             self._after_commit(functools.partial(self._send_committed, plan, run, event), event)
             return []
@@ -202,9 +200,7 @@ class Dispatcher:
             return plan.run_traced(tracing.tracer, run, payload if plan.named else event)
         return run(plan, payload if plan.named else event)
 
-    def _waking_jobs(
-        self, plan: Plan, run: Callable[[Plan, object], list[Any]], event: Any
-    ) -> Callable[[Plan, object], list[Any]]:
+    def _waking_jobs(self, run: Runner, event: Any) -> Runner:
         """The event is stored in the caller's transaction, even if its listeners wait. A fake must see it first."""
 
         def store_and_run(plan: Plan, subject: object) -> list[Any]:
@@ -217,7 +213,7 @@ class Dispatcher:
         store(event)
         return run
 
-    def _send_committed(self, plan: Plan, run: Callable[[Plan, object], list[Any]], event: object) -> None:
+    def _send_committed(self, plan: Plan, run: Runner, event: object) -> None:
         if self._is_intercepted(event, ()):
             return
         if tracing.tracer and plan.calls:

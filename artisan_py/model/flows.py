@@ -81,6 +81,13 @@ class LinkedBatch(NamedTuple):
         return None
 
 
+class Addition(NamedTuple):
+    """What was added to a batch, until a settle takes it over."""
+
+    total: int
+    pending: int
+
+
 class Link(NamedTuple):
     """A row that a running job adds to its chain."""
 

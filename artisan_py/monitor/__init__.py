@@ -24,6 +24,7 @@ from artisan_py.storage.reports.job import Fate as Fate
 from artisan_py.storage.reports.job import StoredJob as StoredJob
 from artisan_py.storage.reports.job import fates
 from artisan_py.storage.reports.keys import KeyLine as KeyLine
+from artisan_py.storage.reports.listing import PAGE_SIZE as PAGE_SIZE
 from artisan_py.storage.reports.listing.pages import Filter as Filter
 from artisan_py.storage.reports.listing.pages import ListedJob as ListedJob
 from artisan_py.storage.reports.listing.pages import Position as Position

@@ -12,6 +12,7 @@ from artisan_py.payload.standard_types import REBUILDERS
 
 SECRET = '_secret_value"'
 """Stands before the value in any payload that holds one of pydantic's secrets."""
+_LONGEST_SUMMARY = 300
 _MASK = "**********"
 # The longest string and the most items, from the mildest cut to the hardest.
 _CUTS = ((500, 200), (200, 50), (60, 10), (20, 3))
@@ -34,7 +35,7 @@ def describe(text: str) -> object:
         return _before_any_secret(text)
 
 
-def summarize(text: str, limit: int = 300) -> str:
+def summarize(text: str) -> str:
     """One line, such as `order=Order(4711), to="ann@example.com"`."""
     view = describe(text)
     if isinstance(view, dict | list):
@@ -42,7 +43,7 @@ def summarize(text: str, limit: int = 300) -> str:
         line = _arguments(view) if isinstance(view, dict) else ", ".join(map(_code, view))
     else:
         line = str(view)
-    line = line if len(line) <= limit else line[: limit - 1] + "…"
+    line = line if len(line) <= _LONGEST_SUMMARY else line[: _LONGEST_SUMMARY - 1] + "…"
     return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)
 
 

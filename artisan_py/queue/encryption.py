@@ -68,8 +68,14 @@ class Cipher:
         return [_secret(self._settings.app_key, "APP_KEY"), *previous]
 
 
-def _secret(key: str, setting: str) -> bytes:
+def secret_in(key: str) -> bytes | None:
     with suppress(ValueError):
         if len(secret := base64.urlsafe_b64decode(key.removeprefix(_PREFIX))) == 32:
             return secret
+    return None
+
+
+def _secret(key: str, setting: str) -> bytes:
+    if secret := secret_in(key):
+        return secret
     raise ConfigurationError(f"{setting} must hold 32 bytes in base64, as `artisan-py key:generate` writes them.")

@@ -61,18 +61,15 @@ class Scheduler:
         self._store = ScheduleStore(app.queue.store)
         self.pause, self.resume = self._store.pause, self._store.resume
 
-    def run_due(self, report: Callable[[Report], object]) -> None:
-        """Deal with each task's latest tick, unless some scheduler has."""
-        self._round(self._store.ticks(), report)
+    def run_due(self, report: Callable[[Report], object]) -> float:
+        """Deal with each task's latest tick, unless some scheduler has. Returns when the next one is."""
+        return self._round(self._store.ticks(), report)
 
     def run_minute(self, report: Callable[[Report], object]) -> None:
         """For cron, which calls once a minute: also stay for the ticks that fall within this one."""
         ticks = self._store.ticks()
         minute_ends = ticks.now - ticks.now % 60 + 60
-        while True:
-            upcoming = self._round(ticks, report)
-            if upcoming >= minute_ends:
-                return
+        while (upcoming := self._round(ticks, report)) < minute_ends:
             time.sleep(max(0.0, upcoming - self._store.ticks().now))
             ticks = self._store.ticks()
 
@@ -81,7 +78,7 @@ class Scheduler:
         pause, in_outage = 0.0, False
         while not wait(pause):
             try:
-                upcoming = self._round(self._store.ticks(), report)
+                upcoming = self.run_due(report)
                 pause, in_outage = min(max(0.0, upcoming - self._store.ticks().now), _LONGEST_SLEEP), False
             except DatabaseUnavailableError as error:
                 if not in_outage:
@@ -109,7 +106,6 @@ class Scheduler:
         return [self._describe(task, ticks, identify) for task in self._schedule.tasks]
 
     def _round(self, ticks: Ticks, report: Callable[[Report], object]) -> float:
-        """Returns when the next tick is."""
         outage, present, identify = None, [], self._schedule.identifier()
         for task in self._schedule.tasks:
             with suppress(Exception):  # Its tick reports it.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, delete, select, update
 
 from artisan_py.model import records
 from artisan_py.model.flows import BatchOptions, new_id
@@ -129,9 +129,8 @@ class ScheduleStore:
         taking = taking.returning(tasks.c.last_job_id, tasks.c.last_runs)
 
         def decide(transitions: Transitions, last_jobs: list[int | None]) -> tuple[Advance, int | None]:
-            if not may_overlap and transitions.connection.scalar(
-                select(jobs.c.id).where(jobs.c.id.in_(last_jobs)).limit(1)
-            ):
+            unfinished = select(jobs.c.id).where(jobs.c.id.in_(last_jobs)).limit(1)
+            if not may_overlap and transitions.connection.scalar(unfinished):
                 return Advance.OVERLAPS, None
             if job is None:
                 return Advance.ADVANCED, None
@@ -166,8 +165,7 @@ class ScheduleStore:
         # The job comes first: a batch that had lost its member as a duplicate would report a success.
         if job_id and options:
             batches, now = self._database.tables.job_batches, self._database.now
-            row = {"id": batch_id, "name": name, "options": options.dump(), "total_jobs": 1, "pending_jobs": 1}
-            transitions.connection.execute(insert(batches).values(**row, created_at=now))
+            self._store.batches.insert(transitions.connection, batch_id, name, options, total_jobs=1, pending_jobs=1)
             is_old = batches.c.created_at < now - _BATCHES_KEPT, batches.c.finished_at < now - _BATCHES_KEPT
             transitions.connection.execute(delete(batches).where(batches.c.name == name, *is_old))
         return job_id

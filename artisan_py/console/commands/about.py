@@ -6,6 +6,7 @@ from artisan_py import runtime
 from artisan_py.console.catalog import PROGRAM, UsageError
 from artisan_py.console.environment import current_project
 from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import Json
 
 commands = typer.Typer()
 
@@ -13,7 +14,7 @@ commands = typer.Typer()
 @commands.command("about")
 def about(
     only: Annotated[str | None, typer.Option("--only", help="Sections to show: environment, drivers.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Show the versions, folders and drivers in use."""
     sections = {"environment": _environment, "drivers": _drivers}

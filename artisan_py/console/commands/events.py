@@ -7,6 +7,7 @@ import typer
 
 from artisan_py import runtime
 from artisan_py.console.output import terminal
+from artisan_py.console.queue_arguments import Json
 from artisan_py.errors import ArtisanError
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ commands = typer.Typer()
 @commands.command("event:list")
 def list_events(
     event: Annotated[str, typer.Option("--event", help="Only events whose name contains this text.")] = "",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
     as_mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
 ) -> None:
     """List the application's events, and their listeners in call order."""

@@ -1,10 +1,12 @@
-"""The project's source files, found and read without importing them."""
+"""The project's source files, found and read without importing them, or imported one by one."""
 
 import ast
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from artisan_py.project import Project
 
@@ -45,12 +47,23 @@ def source_classes(project: Project, folder: str, unreadable: list[str]) -> Iter
         try:
             tree = ast.parse(path.read_bytes(), str(path))
         except (SyntaxError, ValueError, OSError) as error:
-            unreadable.append(describe_failure(project, path, error))
+            unreadable.append(_describe_failure(project, path, error))
         else:
             yield from (SourceClass(module, node.name) for node in tree.body if isinstance(node, ast.ClassDef))
 
 
-def describe_failure(project: Project, path: Path, error: BaseException) -> str:
+def modules_that_load(project: Project, folder: str, complain: Callable[[str], object]) -> Iterator[ModuleType]:
+    project.make_importable()
+    for name, path in source_files(project, folder).items():
+        try:
+            module = import_module(name)
+        except (Exception, SystemExit) as error:
+            complain(_describe_failure(project, path, error))
+        else:
+            yield module
+
+
+def _describe_failure(project: Project, path: Path, error: BaseException) -> str:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
     where = f" at line {lines[-1]}" if lines else ""
     return f"[{project.relative(path)}] cannot be loaded{where}: {type(error).__name__}: {error}"

@@ -11,13 +11,14 @@ import logging
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Boolean, Connection, Integer, Text, bindparam, case, func, insert, select, update
 
 from artisan_py.errors import JobCancelledError
 from artisan_py.model import records
 from artisan_py.model.flows import (
+    Addition,
     BatchOptions,
     Caught,
     LinkedBatch,
@@ -78,11 +79,6 @@ class _Row:
     reports_progress: bool
 
 
-class _Addition(NamedTuple):
-    total: int
-    pending: int
-
-
 class Batches:
     def __init__(self, database: Database, chains: Chains) -> None:
         self._database, self._chains, self._links = database, chains, chains.links
@@ -120,6 +116,12 @@ class Batches:
     def create(self, transitions: "Transitions", batch_id: str, name: str, options: BatchOptions, jobs: Chunks) -> None:
         self._create(transitions, LinkedBatch(batch_id, name, options.dump()), jobs, None, 0.0)
 
+    def insert(self, connection: Connection, batch_id: str, name: str, options: BatchOptions, **columns: Any) -> None:
+        """Only the row."""
+        row = {"id": batch_id, "name": name, "options": options.dump(), "created_at": self._database.now}
+        inserting = insert(self._batches).values(reports_progress="progress" in options.callbacks, **columns)
+        connection.execute(inserting.values(row))
+
     def begin_link(
         self, transitions: "Transitions", batch: LinkedBatch, chain_id: str, delay: float
     ) -> tuple[int | None, bool]:
@@ -130,7 +132,7 @@ class Batches:
     def add(self, transitions: "Transitions", batch_id: str, jobs: Chunks) -> None:
         total, pending, _ = self._chains.start(transitions, jobs)
         if total:
-            counts = records.dump(_Addition(total, pending))
+            counts = records.dump(Addition(total, pending))
             self._links.keep(transitions.connection, [(batch_id, secrets.randbits(63), counts)])
             while self.skip_some(transitions, batch_id):
                 pass
@@ -195,9 +197,7 @@ class Batches:
             for job in options.take("before", Occasion(batch.id))
         ]
         options.waits_for = list(filter(None, transitions.enqueue(before)))
-        row = {"id": batch.id, "name": batch.name, "options": options.dump(), "created_at": self._database.now}
-        inserting = insert(self._batches).values(chain_id=chain_id, reports_progress="progress" in options.callbacks)
-        connection.execute(inserting.values(row))
+        self.insert(connection, batch.id, batch.name, options, chain_id=chain_id)
         first_id: int | None
         if options.waits_for:
             total = pending = self._hold_back(connection, batch.id, jobs)
@@ -222,7 +222,7 @@ class Batches:
         for batch_id, _, text in self._links.take_all(connection, ordered)():
             change = changes[batch_id]
             try:
-                added = records.load(_Addition, text)
+                added = records.load(Addition, text)
                 change.total, change.pending = change.total + added.total, change.pending + added.pending
             except records.UNREADABLE:
                 miscounted.add(batch_id)
@@ -280,11 +280,8 @@ class Batches:
         self, transitions: "Transitions", batch: _Row, change: BatchChange, options: BatchOptions
     ) -> None:
         options.has_lost_jobs |= change.clears
-        if (
-            change.cancels
-            or change.clears
-            or (change.failures and not options.allow_failures and not batch.cancellation)
-        ):
+        fails = change.failures and not options.allow_failures and not batch.cancellation
+        if change.cancels or change.clears or fails:
             if not batch.cancellation:
                 options.cancelled_because, options.cancelled_by = _why_cancelled(change)
             batch.cancellation = new_id()
@@ -317,11 +314,10 @@ class Batches:
 
 
 def _why_cancelled(change: BatchChange) -> tuple[str, int | None]:
-    if change.clears or change.cancels:
-        return (
-            "its jobs were cleared from the queue" if change.clears else "an operator or its own code asked for it",
-            None,
-        )
+    if change.clears:
+        return "its jobs were cleared from the queue", None
+    if change.cancels:
+        return "an operator or its own code asked for it", None
     caught = change.failures[0]
     fate = "was cancelled" if caught.exception == _CANCELLED.exception else f"failed with {caught.exception}"
     return f"{caught.name} {fate}", caught.job_id

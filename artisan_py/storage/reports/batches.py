@@ -1,12 +1,11 @@
 """Reading batches."""
 
-import json
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, func, select, tuple_
 
 from artisan_py.model import records
-from artisan_py.model.flows import BatchOptions
+from artisan_py.model.flows import Addition, BatchOptions
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports.failures import was_cancelled
 
@@ -103,8 +102,7 @@ class BatchList:
         found: dict[str, BatchRow] = {}
         for addition, *fields in connection.execute(joined.order_by(chosen.c.created_at.desc(), chosen.c.id.desc())):
             row = found.get(fields[0]) or BatchRow._make(fields)
-            added = json.loads(addition) if addition else {"total": 0, "pending": 0}
-            total, pending = added["total"], added["pending"]
+            total, pending = records.load(Addition, addition) if addition else (0, 0)
             found[row.id] = row._replace(
                 total_jobs=row.total_jobs + total,
                 pending_jobs=row.pending_jobs + pending,
