@@ -1,4 +1,4 @@
-"""Failed jobs by kind and by id. `listing.py` lists them one by one."""
+"""Failed jobs by kind and by id. `listing/` lists them one by one."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
