@@ -199,7 +199,7 @@ def without_suspending(function: Callable[[], T]) -> T:
 def can_suspend() -> bool:
     """Whether this is plain code inside `run_async`, or inside a job's task."""
     # A process that was forked there has the greenlet, but no loop.
-    return in_greenlet() and running_loop() is not None
+    return running_loop() is not None and in_greenlet()
 
 
 def current_task() -> "asyncio.Task[Any] | None":

@@ -21,10 +21,14 @@ MAX_LEVELS = 100
 
 _TOO_LARGE = "takes the payload past its limit of 16 MiB. Store the data elsewhere, and pass its key"
 LARGEST_PLAIN_INT = 2**64
+_FEW, _SHORT = 100, 10_000
 # JSON would read these two code points back as one character.
 _INSIDE_SURROGATE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
-_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False)
+# JSONEncoder.encode makes a new one of these for each call, which doubles the time for a small job.
+_json_chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False
+)
 
 
 def encode(value: object, refer: Refer | None = None, *, name: str = "value") -> str:
@@ -46,6 +50,9 @@ def encode_if_small(value: object, most: int, *, name: str = "value") -> str | N
 
 def encode_fields(obj: object, refer: Refer | None = None) -> str:
     """An instance's state, without its class."""
+    shape = shape_of(type(obj))
+    if shape.is_just_its_fields and not shape.arguments and _is_flat(state := shape.read(obj)):
+        return "".join(_json_chunks(state, 0))
     return _write(type(obj).__name__, _Encoder(refer, roots=(obj,), for_worker=True).fields, obj)
 
 
@@ -55,6 +62,18 @@ def encode_arguments(args: Sequence[object], refer: Refer | None = None) -> str:
     if len(args) == 1:
         return _write(type(args[0]).__name__, lambda only, level: [encoder.value(only, level)], args[0])
     return _write("payload", lambda items, level: encoder.value(items, level - 1), list(args))
+
+
+def _is_flat(state: dict[str, Any]) -> bool:
+    """Whether JSON holds these few values as they are. Most jobs carry only ids and short texts."""
+    for value in state.values():
+        kind = type(value)
+        if kind is int:
+            if not -LARGEST_PLAIN_INT < value < LARGEST_PLAIN_INT:
+                return False
+        elif not (len(value) <= _SHORT and value.isascii() if kind is str else value is None or kind is bool):
+            return False
+    return len(state) <= _FEW and TAG not in state
 
 
 class _Refusal(Exception):
@@ -78,7 +97,7 @@ class _Refusal(Exception):
 
 def _write(name: str, simplify: Callable[[Any, int], object], value: object) -> str:
     try:
-        text = _json.encode(simplify(value, 0))
+        text = "".join(_json_chunks(simplify(value, 0), 0))
     except _Refusal as refusal:
         raise PayloadError(refusal.explain(name)) from None
     except RecursionError:

@@ -59,7 +59,7 @@ class Shape:
         self.has_dict = cls.__dictoffset__ != 0
         self.refusal = self._find_refusal()
         is_special = self.refusal or self.slots or self.is_tuple or self.is_struct or self.is_pydantic or self.scalar
-        self._is_just_its_fields = self.declared and self.has_dict and not is_special
+        self.is_just_its_fields = self.declared and self.has_dict and not is_special
 
     def read(self, instance: Any) -> dict[str, Any]:
         """The instance's state under the names that a row gives it."""
@@ -96,7 +96,7 @@ class Shape:
 
     def build_from_plain(self, stored: dict[str, Any]) -> Any:
         """`build` for values that JSON gives as they are."""
-        if not (self._is_just_its_fields and stored.keys() == self.names):
+        if not (self.is_just_its_fields and stored.keys() == self.names):
             return self.build(stored, lambda value: value)
         instance: object = object.__new__(self.cls)
         object.__getattribute__(instance, "__dict__").update(stored)

@@ -122,7 +122,7 @@ class Announcer:
 
 
 def is_about_a_job(arguments: Sequence[object]) -> bool:
-    return bool(arguments) and any(isinstance(argument, JobEvent) for argument in arguments)
+    return any(isinstance(argument, JobEvent) for argument in arguments)
 
 
 def is_about_a_watcher(arguments: Sequence[object]) -> bool:

@@ -126,7 +126,9 @@ def dump_options(
     job: object, arguments: Sequence[object], method: str | None, encrypted: bool, watches: bool
 ) -> str | None:
     """The job's options as they are stored, or None if it sets none."""
-    values = [value(*fitted(value, arguments)) if callable(value) else value for value in _read(job)]
+    values = _read(job)
+    if any(map(callable, values)):
+        values = tuple(value(*fitted(value, arguments)) if callable(value) else value for value in values)
     try:
         return _dump(type(job).__name__, method, encrypted, watches, *values)
     except TypeError:  # A list as back-off cannot be the key of a cache.

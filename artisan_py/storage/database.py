@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from sqlalchemy import URL, ColumnElement, Connection, Engine, select
@@ -101,7 +101,9 @@ class Database:
         """`write` for one prepared statement, which needs no transaction, from a caller that is in none."""
         if self.in_memory:
             return self.write(statement)
-        return bridge.blocking(self._use, lambda connection: self.backend.run_alone(partial(statement, connection)))
+        if bridge.can_suspend():
+            return bridge.blocking(self.write_alone, statement)
+        return self._use(lambda connection: self.backend.run_alone(lambda: statement(connection)))
 
     def off_loop(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         # An engine in memory may give each thread a database of its own.

@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 from collections.abc import Sequence
+from types import MethodType
 from typing import Any
 
 from artisan_py import context, laravel, payload
@@ -35,6 +36,7 @@ _LARAVEL_PROPERTIES = frozenset(
         "uniqueFor",
     )
 )
+_SUSPECT_ATTRIBUTES = _LARAVEL_PROPERTIES | {"failed"}
 
 
 class Preparer:
@@ -50,20 +52,20 @@ class Preparer:
         references: References,
         queue: object = None,
         delay: object = None,
+        priority: object = None,
         method: str | None = None,
         arguments: Sequence[object] = (),
         stored: Sequence[object] = (),
-        priority: object = None,
     ) -> NewJob:
         """A listener's own attributes are not stored: its hooks get `arguments`, and its `method` gets `stored`."""
-        if not isinstance(job, ShouldQueue) or not hasattr(job, method or "handle"):
-            raise DispatchError(_not_a_job(job))
-        _refuse_hidden_methods(job, method or "handle")
+        handler = method or "handle"
+        if not isinstance(job, ShouldQueue) or not callable(getattr(job, handler, None)):
+            raise DispatchError(_not_a_job(job, handler))
         kind: type = type(job)
         own = getattr(job, "__dict__", ())
         _refuse_ignored_options(kind, method is not None, "debounce_for" in own)
-        if not _LARAVEL_PROPERTIES.isdisjoint(own):
-            _refuse_laravel_properties(job)
+        if not _SUSPECT_ATTRIBUTES.isdisjoint(own):
+            _refuse_ignored_attributes(job)
         name = payload.class_name(kind)
         text = (
             payload.encode_arguments(stored or arguments, references)
@@ -78,28 +80,34 @@ class Preparer:
         if job.debounce_for is not None and (quiet := _option(job.debounce_for, arguments)) is not None:
             ordering.refuse_what_debounce_excludes(job)
             wait = seconds(quiet, f"{kind.__name__}.debounce_for")
-            debounce = self._debounce(job, arguments, method or "handle", text, references)
+            debounce = self._debounce(job, arguments, handler, text, references)
         if delay is None or delay is NO_DELAY:
-            delay = _option(wait, arguments)
-        deadline = (
-            job.retry_until(*fitted(job.retry_until, arguments)) if callable(job.retry_until) else job.retry_until
-        )
+            delay = None if wait is NO_DELAY else _option(wait, arguments)
+        deadline: Any = job.retry_until
+        if callable(deadline):
+            deadline = deadline(*(arguments and fitted(deadline, arguments)))
+        stack, scope = self.middleware_of(job, arguments), job_scope.get()
+        is_guarded = stack or debounce or isinstance(job, ShouldBeUnique)
         return NewJob(
             queue_name(_option(job.queue, arguments) if queue is None else queue),
             name,
             self._cipher.encrypt(text) if encrypted else text,
-            dump_options(job, arguments, method, encrypted, lifecycle.is_about_a_job(arguments)),
+            dump_options(job, arguments, method, encrypted, bool(arguments) and lifecycle.is_about_a_job(arguments)),
             context.dump(),
-            self._guards(job, arguments, method or "handle", text, references, rank, debounce),
+            self._guards(job, stack, arguments, handler, text, references, rank, debounce) if is_guarded else None,
             0.0 if delay is NO_DELAY or delay is None else seconds_until(delay, "The delay"),
             None if deadline is None else seconds_until(deadline, "retry_until"),
-            parent_id=scope.parent_id if (scope := job_scope.get()) and self.keeps_history else None,
-            priority=rank.priority,
-            fair_group=rank.fair_group,
+            None,
+            None,
+            scope.parent_id if scope and self.keeps_history else None,
+            None,
+            *rank,
         )
 
     def middleware_of(self, job: ShouldQueue, arguments: Sequence[object]) -> list[Any]:
-        own = job.middleware(*fitted(job.middleware, arguments)) if callable(job.middleware) else job.middleware
+        own: Any = job.middleware
+        if callable(own):
+            own = own(*(arguments and fitted(own, arguments)))
         if not own and not self.global_middleware:
             return []
         shared = [self._container.make(one) if isinstance(one, type) else one for one in self.global_middleware]
@@ -112,6 +120,7 @@ class Preparer:
     def _guards(
         self,
         job: ShouldQueue,
+        stack: list[Any],
         arguments: Sequence[object],
         method: str,
         text: str,
@@ -119,9 +128,6 @@ class Preparer:
         rank: ordering.Rank,
         debounce: Debounce | None,
     ) -> str | None:
-        stack = self.middleware_of(job, arguments)
-        if not stack and not debounce and not isinstance(job, ShouldBeUnique):
-            return None
         for one in stack:
             if isinstance(one, middleware.Middleware):
                 one.check(job)
@@ -173,14 +179,7 @@ class Preparer:
 
 
 def _option(value: Any, arguments: Sequence[object]) -> Any:
-    return value(*fitted(value, arguments)) if inspect.ismethod(value) else value
-
-
-def _refuse_hidden_methods(job: ShouldQueue, handler: str) -> None:
-    has_hook = inspect.isfunction(hook := getattr(type(job), "failed", None)) and hook is not ShouldQueue.failed
-    for name in (handler, "failed") if has_hook else (handler,):
-        if not callable(getattr(job, name)):
-            raise DispatchError(f"{type(job).__name__}.{name} holds data, but a worker calls it. Rename the attribute.")
+    return value(*fitted(value, arguments)) if type(value) is MethodType else value
 
 
 @functools.lru_cache(maxsize=1024)
@@ -197,18 +196,23 @@ def _refuse_ignored_options(cls: type, is_listener: bool, sets_debounce: bool) -
         raise DispatchError(f"{cls.__name__}.{min(idle)} would be ignored. Give the job a `debounce_for`.")
 
 
-def _refuse_laravel_properties(job: object) -> None:
-    if not hasattr(job, "__payload_shape__"):  # A function's parameters are its own business.
-        name = min(_LARAVEL_PROPERTIES.intersection(vars(job)))
-        instead = laravel.advice("class ShouldQueue", name) or f"Write `{laravel.snake_case(name)}`."
+def _refuse_ignored_attributes(job: ShouldQueue) -> None:
+    has_hook = inspect.isfunction(hook := getattr(type(job), "failed", None)) and hook is not ShouldQueue.failed
+    if has_hook and not callable(job.failed):
+        raise DispatchError(_not_a_job(job, "failed"))
+    names = _LARAVEL_PROPERTIES.intersection(vars(job))
+    if names and not hasattr(job, "__payload_shape__"):  # A function's parameters are its own business.
+        instead = laravel.advice("class ShouldQueue", name := min(names)) or f"Write `{laravel.snake_case(name)}`."
         raise DispatchError(f"{type(job).__name__}.{name} would be ignored. {instead}")
 
 
-def _not_a_job(given: object) -> str:
+def _not_a_job(given: object, method: str) -> str:
     if isinstance(given, type):
         return f"{given.__name__} is a class. Queue an instance: {given.__name__}(...)."
     if hasattr(given, "job_class"):
         return f"{given.job_class.__name__} is a function. Queue a call of it: {given.job_class.__name__}.job(...)."
+    if isinstance(given, ShouldQueue) and hasattr(given, method):
+        return f"{type(given).__name__}.{method} holds data, but a worker calls it. Rename the attribute."
     if isinstance(given, ShouldQueue):
         return f"{type(given).__name__} has no `handle` method, so a worker could not run it."
     return f"{type(given).__name__} is not a job. Make it a subclass of Job."

@@ -28,8 +28,6 @@ class Spool:
             self._file = self._file or tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
             self._sizes.append(self._file.write(marshal.dumps(list(map(tuple, self._last)))))
             self._last = chunk
-        self.only = self._last[0] if len(self._last) == 1 and not self._sizes else None
-        """The job, if there is just one."""
 
     def __del__(self) -> None:
         # Not a block's end: held jobs are read long after their dispatch.

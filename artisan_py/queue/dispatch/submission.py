@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from artisan_py import tracing
@@ -55,14 +56,18 @@ class Composer:
         self._preparer, self.references = preparer, references
 
     def parcel(self, submission: Submission) -> Parcel:
-        options, spool, flow = self.batch_options(submission), Spool(self.rows(submission)), submission.flow
+        members, flow, is_flow = submission.members, submission.flow, submission.is_flow
+        if is_flow:
+            name, options = flow.batch_name if isinstance(flow, PendingBatch) else "", self.batch_options(submission)
+            parcel = Parcel(Spool(self.rows(submission)), True, submission.batch_id, name, options)
+        elif type(members) is list and len(members) == 1:
+            only = self._loose(submission, members[0])
+            parcel = Parcel([[only]], only=only)
+        else:
+            parcel = Parcel(Spool(self.rows(submission)))
         if tracing.tracer:
-            tracing.tracer.describe_dispatch(spool, submission.batch_id)
-        if not submission.is_flow:
-            return Parcel(spool, only=spool.only)
-        return Parcel(
-            spool, True, submission.batch_id, flow.batch_name if isinstance(flow, PendingBatch) else "", options
-        )
+            tracing.tracer.describe_dispatch(parcel.chunks, submission.batch_id)
+        return parcel
 
     def rows(self, submission: Submission) -> Iterator[NewJob]:
         """A chain's links come in a row, followed by its callbacks."""
@@ -75,12 +80,7 @@ class Composer:
                 members, submission.fallback_queue if queue is None else queue, queue, delay, batch_id
             )
         else:
-            for member in submission.members:
-                if isinstance(member, ListenerCall):
-                    row = self._preparer.prepare(member[0], self.references, None, None, *member[1:4])
-                    yield row.caused_by(event=member.event) if self._preparer.keeps_history else row
-                else:
-                    yield self._preparer.prepare(member, self.references, queue, delay, priority=submission.priority)
+            yield from map(partial(self._loose, submission), submission.members)
 
     def job(
         self, job: Any, fallback_queue: QueueName | None, queue: QueueName | None = None, delay: Delay | None = None
@@ -120,6 +120,12 @@ class Composer:
         """Those of the batch that the submission creates, if it does."""
         batch, queue = submission.flow, submission.queue
         return self._options(batch, queue, queue) if isinstance(batch, PendingBatch) else None
+
+    def _loose(self, submission: Submission, member: Any) -> NewJob:
+        if type(member) is ListenerCall:
+            row = self._preparer.prepare(member.listener, self.references, None, None, None, *member[1:4])
+            return row.caused_by(event=member.event) if self._preparer.keeps_history else row
+        return self._preparer.prepare(member, self.references, submission.queue, submission.delay, submission.priority)
 
     def _options(self, batch: PendingBatch, fallback_queue: QueueName | None, queue: QueueName | None) -> BatchOptions:
         fallback_queue, queue = (None if name is None else queue_name(name) for name in (fallback_queue, queue))

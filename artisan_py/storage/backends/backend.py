@@ -49,6 +49,8 @@ class Backend(ABC):
     migrates_itself: ClassVar[bool]
     writes_in_subqueries: ClassVar[bool] = False
     """Whether what a DELETE returns can feed an INSERT."""
+    counts_changes: ClassVar[bool] = False
+    """Whether a cursor at once tells how many rows it has changed, and the last id that it has inserted."""
     usual_isolation: ClassVar[str]
 
     def __init__(self, url: URL, tables: Tables) -> None:

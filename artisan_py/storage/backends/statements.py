@@ -105,6 +105,27 @@ class Prepared:
         return self._compiled[for_cursor]
 
 
+class _Counted(Prepared):
+    """Tells the ids of the jobs that it changes from the driver's count, where RETURNING costs as much as the change.
+
+    The rows of an insert have consecutive ids. Any other change is of the one job that its first value names.
+    """
+
+    def ask(self, connection: Connection, *values: object) -> Answer:
+        answer = super().ask(connection, *values)
+        if type(connection) is not OwnConnection:
+            return answer
+        cursor = connection.cursor
+        if self._statement.is_insert:
+            return [*zip(range(cursor.lastrowid + 1 - cursor.rowcount, cursor.lastrowid + 1))].copy
+        return ([values[:1]] * cursor.rowcount).copy
+
+    def _compile(self, connection: Connection, for_cursor: bool) -> _Compiled:
+        text, constants, arrange = super()._compile(connection, for_cursor)
+        self._compiled[for_cursor] = text.rpartition(" RETURNING ")[0], constants, arrange
+        return self._compiled[for_cursor]
+
+
 class ForRows:
     """A statement that is written for one row of values, and runs once for a whole list of them.
 
@@ -136,11 +157,17 @@ class ForRows:
     @cached_property
     def _for_one(self) -> Prepared:
         row = {name: cast(bindparam(f"row_{name}", type_=kind), kind) for name, kind in self._columns.items()}
-        return Prepared(self._build(self._one_row(row)), *(f"row_{name}" for name in row), *self._shared)
+        return self._prepare(self._one_row(row), *(f"row_{name}" for name in row))
 
     @cached_property
     def _for_many(self) -> Prepared:
-        return Prepared(self._build(self._any_row(bindparam("rows", type_=Text))), "rows", *self._shared)
+        return self._prepare(self._any_row(bindparam("rows", type_=Text)), "rows")
+
+    def _prepare(self, row: object, *names: str) -> Prepared:
+        statement, ids = self._build(row), self._backend.tables.jobs.c.id
+        returns_ids = statement.is_dml and [column is ids for column in statement.exported_columns] == [True]
+        can_count = returns_ids and self._backend.counts_changes and (statement.is_insert or names[0] == "row_job")
+        return (_Counted if can_count else Prepared)(statement, *names, *self._shared)
 
     def _one_row(self, values: dict[str, Any]) -> object:
         return SimpleNamespace(**values)

@@ -1,8 +1,9 @@
 """The one INSERT into the jobs table."""
 
-from collections.abc import Sequence
-from functools import partial
-from operator import attrgetter, itemgetter
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import compress, repeat
+from operator import attrgetter, is_not, itemgetter
 from typing import Any
 
 from sqlalchemy import BigInteger, Connection, Double, Insert, Integer, Text, func, insert, select
@@ -13,15 +14,13 @@ from artisan_py.storage.backends.statements import ForRows
 from artisan_py.storage.database import Database
 from artisan_py.storage.schema import DESCRIPTION
 
-_COLUMNS: dict[str, Any] = {name: Text if name in DESCRIPTION else Double for name in NewJob._fields}
-_COLUMNS |= {"parent_id": BigInteger, "priority": Integer}
-_MORE: dict[str, Any] = {
-    "unique_key": BigInteger,
-    "unique_for": Double,
-    "line": BigInteger,
-    "id": BigInteger,
-    "at": Double,
-}
+_VALUES: dict[str, Any] = {name: Text if name in DESCRIPTION else Double for name in NewJob._fields}
+_VALUES |= {"parent_id": BigInteger, "priority": Integer}
+_VALUES |= {"unique_key": BigInteger, "unique_for": Double, "limit_line": BigInteger, "id": BigInteger, "at": Double}
+_ENDS = {"delay": "available_at", "retry_for": "retry_until", "unique_for": "unique_until"}
+"""Durations, and the columns that store when they end."""
+
+_GUARDS, _FIRST, _NOTHING = attrgetter("guards"), itemgetter(0), repeat(None)
 
 Place = tuple[int, float | None]
 """A job's id and, if it was held, the time of its dispatch, which keeps its place in line."""
@@ -30,33 +29,36 @@ Place = tuple[int, float | None]
 class Inserter:
     def __init__(self, database: Database) -> None:
         self._database = database
-        # By how many of the further columns the rows have. Most jobs need none, and each costs time.
-        self._inserts = {
-            count: ForRows(database.backend, partial(self._insert, count), **_COLUMNS, **dict([*_MORE.items()][:count]))
-            for count in (0, 3, 5)
-        }
+        self._statement_for = cache(self._prepare)
 
     def insert(self, connection: Connection, jobs: Sequence[NewJob], places: Sequence[Place] = ()) -> Sequence[int]:
         """Returns the jobs' ids, in order."""
         rows: Sequence[Sequence[object]] = jobs
-        if places or any(map(attrgetter("guards"), jobs)):
+        if places or any(map(_GUARDS, jobs)):
             rows = [(*job, *_guarding(job), *(places and places[at])) for at, job in enumerate(jobs)]
-        inserted = self._inserts[5 if places else 0 if rows is jobs else 3].ask(connection, rows)
-        return [job_id for job_id, _ in places] or sorted(map(itemgetter(0), inserted()))
+        if len(rows) == 1:
+            given = tuple(map(is_not, rows[0], _NOTHING))
+        elif not (given := tuple(values.count(None) < len(values) for values in zip(*rows, strict=True))):
+            return ()
+        statement, pick = self._statement_for(given)
+        inserted = statement.ask(connection, [*map(pick, rows)])
+        return [*map(_FIRST, places)] or sorted(map(_FIRST, inserted()))
 
-    def _insert(self, further: int, row: Any) -> Insert:
+    def _prepare(self, given: tuple[bool, ...]) -> tuple[ForRows, Callable[[Any], Any]]:
+        """A statement of only the values that are given. Most jobs have four, and a NULL costs as much as any other."""
+        kinds = dict(compress(_VALUES.items(), given))
+        statement = ForRows(self._database.backend, partial(self._inserting, list(kinds)), **kinds)
+        return statement, itemgetter(*compress(range(len(given)), given))
+
+    def _inserting(self, names: list[str], row: Any) -> Insert:
         jobs, now = self._database.tables.jobs, self._database.now
-        now = func.coalesce(row.at, now) if further == len(_MORE) else now
-        values = {name: getattr(row, name) for name in DESCRIPTION}
-        values |= {
-            "created_at": self._database.now,
-            "available_at": now + row.delay,
-            "retry_until": now + row.retry_for,
-        }
-        if further:
-            values |= {"unique_key": row.unique_key, "unique_until": now + row.unique_for, "limit_line": row.line}
-        if further == len(_MORE):
-            values["id"] = row.id
+        dispatched_at = func.coalesce(row.at, now) if "at" in names else now
+        values = {"created_at": now}
+        for name in names:
+            if name in _ENDS:
+                values[_ENDS[name]] = dispatched_at + getattr(row, name)
+            elif name != "at":
+                values[name] = getattr(row, name)
         return insert(jobs).from_select(list(values), select(*values.values())).returning(jobs.c.id)
 
 

@@ -38,6 +38,7 @@ class SqliteBackend(Backend):
     row_address = sql("rowid")
     keeps_snapshot = false()
     has_one_writer, spans_hosts, works_apart, migrates_itself = True, False, False, True
+    counts_changes = True
     usual_isolation = "SERIALIZABLE"
     _file: os.stat_result | None = None
 
