@@ -213,7 +213,7 @@ def run(dialect, jobs):
 
 
 class Silent:
-    def started(self, claims): ...
+    def started(self, claim): ...
     def ended(self, settlement, seconds): ...
     def flush(self): ...
 
@@ -266,7 +266,7 @@ def collector_cost():
     """Seconds that the collector adds to a job's three calls to its reporter."""
     claim = Claim(*[None] * len(Claim._fields))._replace(queue="default", name="Job", available_at=1.0, started_at=2.0)
     names = {"claim": claim, "settlement": Settlement(claim, Outcome.DONE)}
-    job = "reporter.started([claim]); reporter.flush(); reporter.ended(settlement, 0.001)"
+    job = "reporter.started(claim); reporter.flush(); reporter.ended(settlement, 0.001)"
     with shared_tally() as tally:
         bare, counted = (
             min(timeit.repeat(job, number=50_000, repeat=9, globals=names | {"reporter": reporter})) / 50_000

@@ -134,7 +134,7 @@ class _Watcher:
             self.errors.append(event.exception)
         return self.events.dispatch(event, *payload) if self.events.has_listeners(type(event)) else []
 
-    def started(self, claims: list[Claim]) -> None:
+    def started(self, claim: Claim) -> None:
         pass
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:

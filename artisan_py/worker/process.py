@@ -15,10 +15,11 @@ from artisan_py.storage.backends.descriptors import readable
 from artisan_py.storage.workers.liveness import LifeLocks
 from artisan_py.worker import recovery, stacks
 from artisan_py.worker.board import Board
-from artisan_py.worker.loop import Loop, Reporter
+from artisan_py.worker.loop import Loop
 from artisan_py.worker.metrics.tally import Collector, SharedTally
 from artisan_py.worker.options import Stop, WorkerOptions
 from artisan_py.worker.running.green_threads import refuse_green_threads
+from artisan_py.worker.turn import Reporter
 from artisan_py.worker.upkeep import Upkeep
 
 _PARTING_PATIENCE = 5.0

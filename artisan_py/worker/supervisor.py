@@ -13,9 +13,9 @@ from artisan_py.model.outcome import Settlement
 from artisan_py.storage.workers.deaths import Death
 from artisan_py.worker.child import Child
 from artisan_py.worker.launcher import Launcher
-from artisan_py.worker.loop import Reporter
 from artisan_py.worker.metrics.recorder import MetricsRecorder
 from artisan_py.worker.options import Stop, WorkerOptions
+from artisan_py.worker.turn import Reporter
 from artisan_py.worker.upkeep import Upkeep
 
 logger = logging.getLogger("artisan_py.worker")

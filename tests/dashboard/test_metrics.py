@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 
 class Log(list):
-    def started(self, claims):
+    def started(self, claim):
         self.append("started")
 
     def ended(self, settlement, seconds):

@@ -23,6 +23,7 @@ _STATUSES = {
     Outcome.FAIL: "failed",
 }
 _MOST_LINES = 1024
+_UNWRITABLE = suppress(OSError, ValueError)
 
 
 class _Lines:
@@ -34,7 +35,7 @@ class _Lines:
         if self._lines:
             text, self._lines = self._join(self._lines), []
             # A full disk, a closed pipe or a job that closed the stream must not keep jobs from being worked.
-            with suppress(OSError, ValueError):
+            with _UNWRITABLE:
                 terminal.write(text, self._stream)
 
     def _join(self, lines: list[str]) -> str:
@@ -49,23 +50,21 @@ class TextLines(_Lines):
         self._is_verbose = verbosity().verbose
         self._line = functools.lru_cache(_MOST_LINES)(self._format)
 
-    def started(self, claims: list[Claim]) -> None:
-        for claim in claims:
-            self._lines.append(self._line(claim.name, self._about(claim), "RUNNING"))
+    def started(self, claim: Claim) -> None:
+        self._lines.append(self._line(claim.name, _about(claim) if self._is_verbose else "", "RUNNING"))
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         detail = "" if seconds is None else f" {duration(seconds)}"
         if settlement.reason:
             detail = f" {terminal.clean(settlement.reason[:200])}{detail}"
+        if self._is_verbose:
+            detail = _about(settlement.claim) + detail
         status = "CANCELLED" if settlement.failure and settlement.is_cancelled else settlement.outcome._value_
-        self._lines.append(self._line(settlement.claim.name, self._about(settlement.claim) + detail, status))
+        self._lines.append(self._line(settlement.claim.name, detail, status))
 
     def _join(self, lines: list[str]) -> str:
-        timestamp = time.strftime("  %Y-%m-%d %H:%M:%S ")
+        timestamp = _timestamp(time.time() // 1)
         return timestamp + timestamp.join(lines)
-
-    def _about(self, claim: Claim) -> str:
-        return f" #{claim.id} [{terminal.clean(claim.queue)}]" if self._is_verbose else ""
 
     def _format(self, stored_name: str, detail: str, status: str) -> str:
         name = terminal.clean(display_name(stored_name))
@@ -77,9 +76,8 @@ class TextLines(_Lines):
 
 
 class JsonLines(_Lines):
-    def started(self, claims: list[Claim]) -> None:
-        for claim in claims:
-            self._add(claim, {"level": "info", "status": "starting"})
+    def started(self, claim: Claim) -> None:
+        self._add(claim, {"level": "info", "status": "starting"})
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         outcome, failure = settlement.outcome, settlement.failure
@@ -101,3 +99,12 @@ class JsonLines(_Lines):
 
 def lines(as_json: bool) -> TextLines | JsonLines:
     return JsonLines() if as_json else TextLines()
+
+
+def _about(claim: Claim) -> str:
+    return f" #{claim.id} [{terminal.clean(claim.queue)}]"
+
+
+@functools.lru_cache(1)
+def _timestamp(second: float) -> str:
+    return time.strftime("  %Y-%m-%d %H:%M:%S ", time.localtime(second))

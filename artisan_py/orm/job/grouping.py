@@ -83,12 +83,8 @@ class Grouping:
         self.is_possible = source.identity == store.database.identity and not store.database.in_memory
 
     def fetch(self, claims: Sequence[Claim]) -> Fetched | None:
-        def find(own: Claims) -> Fetched:
-            with self._store.database.backend.reading_briefly(own.connection):
-                return Fetched(own.connection, wanted)
-
-        wanted = _wanted_by(claims) if self.is_possible else {}
-        return self._try(find) if wanted and not hooks.on_engine(self._source.engine) else None
+        wanted = self.is_possible and _wanted_by(claims)
+        return self._try(partial(self._find, wanted)) if wanted and not hooks.on_engine(self._source.engine) else None
 
     def turn(self, finished: Sequence[Settlement], queues: Sequence[str], room: int, data: TurnData) -> Turn | None:
         """None after an error, which may have hit the commit or its reply."""
@@ -102,6 +98,10 @@ class Grouping:
     @cached_property
     def _engine(self) -> Engine | None:
         return self._source.unpooled_engine()
+
+    def _find(self, wanted: dict[PlainModel, set[object]], own: Claims) -> Fetched:
+        with self._store.database.backend.reading_briefly(own.connection):
+            return Fetched(own.connection, wanted)
 
     def _call(self, function: Callable[[], T]) -> T:
         return relay.on_background_loop(function) if self._engine and self._engine.dialect.is_async else function()
@@ -135,9 +135,11 @@ class Grouping:
 
 def _wanted_by(claims: Sequence[Claim]) -> dict[PlainModel, set[object]]:
     wanted: dict[PlainModel, set[object]] = {}
-    for text in [claim.payload for claim in claims if payload.MODEL_MARK in claim.payload]:
+    for claim in claims:
+        if payload.MODEL_MARK not in claim.payload:
+            continue
         with suppress(Exception):  # The job will say what is wrong with its payload or its model.
-            for cls, key in payload.references(text):
+            for cls, key in payload.references(claim.payload):
                 if (model := plain_models.plain(cls)) and len(wanted.setdefault(model, set())) < _MOST_KEYS:
                     wanted[model].add(key[0])
     return wanted

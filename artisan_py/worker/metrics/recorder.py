@@ -12,8 +12,8 @@ from artisan_py.model.outcome import CANCELLED, Outcome, Settlement
 from artisan_py.storage.database import Database
 from artisan_py.storage.reports import metrics
 from artisan_py.storage.reports.metrics import Row, Runs
-from artisan_py.worker.loop import Reporter
 from artisan_py.worker.metrics.tally import Collector, Tally
+from artisan_py.worker.turn import Reporter
 
 logger = logging.getLogger("artisan_py.worker")
 

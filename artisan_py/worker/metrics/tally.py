@@ -9,10 +9,9 @@ from collections import defaultdict
 from typing import Any
 
 from artisan_py.model.histogram import BOUNDS, BUCKETS, Histogram
-from artisan_py.model.job import Claim
 from artisan_py.model.outcome import Settlement
 from artisan_py.storage.reports.metrics import CANCELLED, Row, Runs
-from artisan_py.worker.loop import Reporter
+from artisan_py.worker.turn import Reporter
 
 _WAITS, _RUN_TIMES, _CELLS_A_ROW = 3, 3 + BUCKETS, 3 + 2 * BUCKETS
 _MOST_ROWS, _EMPTY_ROW = 2**14, bytes(8 * _CELLS_A_ROW)
@@ -91,10 +90,8 @@ class Collector:
     """A reporter that counts, and passes everything on to another."""
 
     def __init__(self, tally: Tally, reporter: Reporter) -> None:
-        self._sums, self._reporter = tally.sums, reporter
-
-    def started(self, claims: list[Claim]) -> None:
-        self._reporter.started(claims)
+        self._sums, self._ended = tally.sums, reporter.ended
+        self.started, self.flush = reporter.started, reporter.flush
 
     def ended(self, settlement: Settlement, seconds: float | None) -> None:
         claim = settlement.claim
@@ -109,10 +106,7 @@ class Collector:
             sums[1] += waited
             sums[2] += ran
             sums[0] += 1.0
-        self._reporter.ended(settlement, seconds)
-
-    def flush(self) -> None:
-        self._reporter.flush()
+        self._ended(settlement, seconds)
 
 
 def _cells() -> Any:

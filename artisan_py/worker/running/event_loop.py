@@ -19,8 +19,8 @@ from artisan_py.orm.sources.source import SessionSource
 from artisan_py.queue.run.handler import single_threaded
 from artisan_py.worker.board import FINISHED, INTERRUPTED, IS_ASYNC
 from artisan_py.worker.running import helpers
+from artisan_py.worker.running.finished import Finished
 from artisan_py.worker.running.slot_run import SlotRun, current_run
-from artisan_py.worker.running.slots import Finished
 
 T = TypeVar("T")
 

@@ -146,12 +146,6 @@ class SlotRun(Run):
         else:
             logger.error("%s (job %s) is done, but the database refuses its result.", self.name, self.claim.id)
 
-    def vacate(self) -> None:
-        self.slot.vacate()
-        # The context leads back to this run, which would keep the job until the collector comes.
-        self.job = self.stretch = None
-        del self.context
-
     def new_session(self) -> Session:
         if not self._is_running:
             raise ClaimLostError(

@@ -1,86 +1,72 @@
-"""Where plain jobs run: in threads, or in the loop's own if there is one slot. Async ones are in `event_loop.py`."""
+"""A loop's slots: which are free, and starting the runs that take them."""
 
-import socket
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
-from queue import SimpleQueue
+from collections.abc import Callable
 
-from artisan_py.worker.running.slot_run import SlotRun
+from artisan_py.model.job import Claim
+from artisan_py.queue.run.handler import Handler, handler_for
+from artisan_py.worker.board import Board, Slot
+from artisan_py.worker.running.event_loop import EventLoop
+from artisan_py.worker.running.finished import Finished
+from artisan_py.worker.running.green_threads import refuse_green_threads
+from artisan_py.worker.running.slot_run import Host, SlotRun
+from artisan_py.worker.running.threads import Threads
 
-
-class Finished:
-    """Runs that are over, and a socket that becomes readable when there are some."""
-
-    def __init__(self) -> None:
-        self.runs: list[SlotRun] = []
-        self._is_signalled = False
-        self.breakdown: BaseException | None = None
-        self._reader, self._writer = socket.socketpair()
-        self._reader.setblocking(False)
-        self._writer.setblocking(False)
-        self.descriptor = self._reader.fileno()
-
-    def signal(self) -> None:
-        if not self._is_signalled:
-            self._is_signalled = True
-            with suppress(OSError):
-                self._writer.send(b"!")
-
-    def break_down(self, error: BaseException) -> None:
-        """A slot could not even record an outcome. The loop ends with this error, and its jobs are recovered."""
-        self.breakdown = error
-        self.signal()
-
-    def reset_signal(self) -> None:
-        with suppress(BlockingIOError):
-            self._reader.recv(65536)
-        # After reading, and before the loop looks at `runs`: a signal that was left out is then not missed.
-        self._is_signalled = False
-        if self.breakdown:
-            raise self.breakdown
-
-    def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+MOST_CARRIED = 32 << 20
+"""Nothing is claimed while the payloads of the running jobs are this large. Small ones are not counted."""
+_SMALL_PAYLOAD = 16 << 10
+_MOST_HANDLERS = 4096
 
 
-class Threads:
-    def __init__(self, finished: Finished) -> None:
-        self._finished = finished
-        self._runs: SimpleQueue[SlotRun | None] = SimpleQueue()
-        self._idle: list[None] = []
-        self._count = 0
+class Slots:
+    def __init__(self, host: Host, board: Board, before_launch: Callable[[], None]) -> None:
+        self._host, self._before_launch = host, before_launch
+        self.count, self.free = len(board.slots), list(reversed(board.slots))
+        self.carried: dict[Slot, int] = {}
+        self.finished = Finished()
+        self.threads, self.event_loop = Threads(self.finished), EventLoop(self.finished, host.source)
+        self.unlaunched: tuple[list[SlotRun], list[SlotRun]] = [], []
+        """Plain runs and async ones."""
+        self._handlers: dict[tuple[str, str | None], Handler] = {}
 
-    def start(self, runs: Sequence[SlotRun]) -> None:
-        ready = min(len(runs), len(self._idle))
-        del self._idle[:ready]
-        for run in runs:
-            self._runs.put(run)
-        for _ in range(len(runs) - ready):
-            self._count += 1
-            threading.Thread(target=self._work, name=f"artisan-job-{self._count}", daemon=True).start()
+    def is_busy(self) -> bool:
+        return len(self.free) < self.count
 
-    def are_starting(self) -> bool:
-        return not self._runs.empty()
+    def occupy(self, claim: Claim) -> SlotRun:
+        slot = self.free.pop()
+        slot.occupy(claim.id)
+        if claim.context or len(claim.payload) > _SMALL_PAYLOAD:
+            self.carried[slot] = claim.size
+        return SlotRun(self._host, claim, slot, self._handlers.get((claim.name, claim.options)) or self._handler(claim))
+
+    def vacate(self, run: SlotRun) -> None:
+        run.slot.vacate()
+        self.free.append(run.slot)
+        if self.carried:
+            self.carried.pop(run.slot, None)
+        # The context leads back to the run, which would keep the job until the collector comes.
+        run.job = run.stretch = None
+        del run.context
+
+    def launch(self) -> None:
+        (plain, asynchronous), self.unlaunched = self.unlaunched, ([], [])
+        self._before_launch()
+        if asynchronous:
+            self.event_loop.start(asynchronous)
+        if plain and self.count > 1:
+            self.threads.start(plain)
+        elif plain:
+            plain[0].context.run(plain[0].execute)
+            self.finished.runs += plain
 
     def close(self) -> None:
-        for _ in range(self._count):
-            self._runs.put(None)
+        self.threads.close()
+        self.finished.close()
 
-    def _work(self) -> None:
-        try:
-            while run := self._runs.get():
-                self._signal_if_all_have_started()
-                run.context.run(run.execute)
-                self._idle.append(None)
-                self._finished.runs.append(run)
-                self._signal_if_all_have_started()
-                del run
-        except BaseException as error:
-            self._finished.break_down(error)
-
-    def _signal_if_all_have_started(self) -> None:
-        """Not before, so that one commit settles many."""
-        if self._runs.empty():
-            self._finished.signal()
+    def _handler(self, claim: Claim) -> Handler:
+        handler = handler_for(claim.name, claim.options)
+        refuse_green_threads()  # The job's module may have brought them.
+        if len(self._handlers) >= _MOST_HANDLERS:
+            self._handlers.clear()
+        if handler.problem is None:
+            self._handlers[claim.name, claim.options] = handler
+        return handler
