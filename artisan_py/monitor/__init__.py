@@ -30,7 +30,6 @@ from artisan_py.storage.reports.listing.pages import ListedJob as ListedJob
 from artisan_py.storage.reports.listing.pages import Position as Position
 from artisan_py.storage.reports.metrics import DAY as DAY
 from artisan_py.storage.reports.metrics import HOUR as HOUR
-from artisan_py.storage.reports.metrics import Runs as Runs
 from artisan_py.storage.reports.metrics import Span as Span
 from artisan_py.storage.reports.metrics import Sums as Sums
 from artisan_py.storage.reports.migrations import migrations

@@ -3,7 +3,7 @@
 Whatever JSON has no exact form for is an object with its kind under "$": `{"$": "tuple", "value": [1, 2]}`.
 """
 
-from artisan_py.payload.decoding import MODEL_MARK, Load, decode, decode_arguments, decode_fields, references
+from artisan_py.payload.decoding import MODEL_MARK, decode, decode_arguments, decode_fields, references
 from artisan_py.payload.describing import describe, summarize
 from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields, encode_if_small
 from artisan_py.payload.imports import trust
@@ -19,7 +19,6 @@ from artisan_py.payload.twins import are_twins, canonical, simplest, with_first_
 
 __all__ = [
     "MODEL_MARK",
-    "Load",
     "Refer",
     "are_twins",
     "canonical",
