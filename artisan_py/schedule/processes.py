@@ -21,7 +21,7 @@ def start_command(app: "Application", words: Sequence[str], **options: Any) -> "
         )
     environment = {**os.environ, "ARTISAN_PROJECT": str(app.project.root)}
     for name, value in vars(app.settings).items():
-        if value and name not in ("sessions", "flask", "env_file"):
+        if value not in (None, "", ()) and name not in ("sessions", "flask", "env_file"):
             environment[name.upper()] = ",".join(value) if isinstance(value, tuple) else str(value)
     command = [sys.executable, "-P", "-m", "artisan_py", *words]
     return subprocess.Popen(command, env=environment, cwd=app.project.root, **options)

@@ -1,4 +1,5 @@
 import signal
+import subprocess
 import time
 
 import psutil
@@ -7,6 +8,7 @@ from sqlalchemy import select
 
 from artisan_py import Artisan, Cache, Queue, Schedule
 from artisan_py.schedule.background import start_in_background
+from artisan_py.schedule.processes import start_command
 from tests.support.waiting import wait_until
 from tests.worker.probes import is_alive
 
@@ -82,6 +84,14 @@ def test_a_command_is_stopped_by_its_own_timeout_or_a_cancellation_and_not_by_th
     assert Queue.cancel(3)
     assert worker.wait() == 0
     wait_until(lambda: not is_alive(int(pid)))
+
+
+@pytest.mark.only("sqlite")
+def test_a_command_in_its_own_process_gets_the_settings_that_were_given_in_code(boot):
+    app = boot(queue_history=0, queue_pool_size=3)
+    code = "import artisan_py as a; s = a.runtime.application().settings; print(s.queue_history, s.queue_pool_size)"
+    process = start_command(app, ["tinker", "--execute", code], stdout=subprocess.PIPE)
+    assert process.communicate()[0].split() == [b"0.0", b"3"]
 
 
 @pytest.mark.only("sqlite")
