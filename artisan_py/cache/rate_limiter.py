@@ -18,6 +18,7 @@ from artisan_py.cache.stores import Limits, Store
 from artisan_py.durations import Duration
 from artisan_py.errors import ConfigurationError, LockTimeoutError
 from artisan_py.hints import fitted
+from artisan_py.payload import simplest
 from artisan_py.storage.cache.rate_limits import Window
 
 
@@ -169,8 +170,8 @@ def _length(value: object, unit: str) -> float:
 def _key_part(part: object) -> str:
     if isinstance(part, Enum):
         part = part.value
-    if isinstance(part, float) and part.is_integer():
-        part = int(part)
+    if isinstance(part, float | Decimal):
+        part = simplest(part)
     # Any other object's text may hold its address, which would give every job a limit of its own.
     if not isinstance(part, str | int | float | Decimal | UUID | date | None):
         raise ConfigurationError(

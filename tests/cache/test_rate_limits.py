@@ -1,5 +1,6 @@
 import asyncio
 import time
+from decimal import Decimal
 
 import pytest
 
@@ -46,6 +47,12 @@ def test_limiters_and_keys_count_apart(limiter):
     for name in ["mail", "sms"]:
         limiter.define(name, lambda key: Limit.per_minute(1).by(key))
         assert admitted(limiter, name, keys * 2) == [True] * len(keys) + [False] * len(keys)
+
+
+def test_equal_numbers_are_one_key(limiter):
+    limiter.define("mail", lambda key: Limit.per_minute(1).by(key))
+    assert admitted(limiter, "mail", [7, "7", 7.0, Decimal("7.0")]) == [True, False, False, False]
+    assert admitted(limiter, "mail", [Decimal("1.50"), 1.5]) == [True, False]
 
 
 def test_two_limits_on_one_counter_charge_it_once(limiter):
