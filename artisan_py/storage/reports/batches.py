@@ -1,5 +1,6 @@
 """Reading batches."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, func, select, tuple_
@@ -102,7 +103,9 @@ class BatchList:
         found: dict[str, BatchRow] = {}
         for addition, *fields in connection.execute(joined.order_by(chosen.c.created_at.desc(), chosen.c.id.desc())):
             row = found.get(fields[0]) or BatchRow._make(fields)
-            total, pending = records.load(Addition, addition) if addition else (0, 0)
+            total = pending = 0
+            with suppress(*records.UNREADABLE):  # The next settle counts its members again.
+                total, pending = records.load(Addition, addition) if addition else (0, 0)
             found[row.id] = row._replace(
                 total_jobs=row.total_jobs + total,
                 pending_jobs=row.pending_jobs + pending,

@@ -12,6 +12,7 @@ def test_a_corrupt_addition_is_counted_again(app, work, sql, stored):
     batch = with_callbacks(Bus.batch(steps("a"))).dispatch()
     batch.add([Step("b"), steps("cd")])
     sql(text("UPDATE job_links SET job = :job WHERE chain_id = :id"), {"job": stored, "id": batch.id})
+    assert (batch.fresh().total_jobs, batch.fresh().finished) == (1, False)
     work()
     assert (seen, counts(batch)) == ([*"abcd", "then", "finally"], (4, 0, 0))
 
