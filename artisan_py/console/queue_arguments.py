@@ -85,10 +85,6 @@ def confirm_at_terminal(question: str, force: bool) -> None:
     terminal.confirm(question, force or not terminal.can_ask())
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 def some(ids: list[int]) -> str:
     rest = f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
     return f"[{', '.join(map(str, ids[:_MOST_NAMED]))}]{rest}"

@@ -9,13 +9,12 @@ from artisan_py.console.queue_arguments import (
     ConnectionName,
     Force,
     check_connection,
-    counted,
     heard_by_listeners,
     monitor,
     queues_meant,
 )
 from artisan_py.errors import ArtisanError
-from artisan_py.wording import queues_named
+from artisan_py.wording import counted, queues_named
 
 commands = typer.Typer()
 

@@ -12,7 +12,6 @@ from artisan_py.console.queue_arguments import (
     Json,
     as_datetime,
     confirm_at_terminal,
-    counted,
     heard_by_listeners,
     local_time,
     monitor,
@@ -21,6 +20,7 @@ from artisan_py.console.queue_arguments import (
 )
 from artisan_py.durations import seconds
 from artisan_py.errors import ArtisanError
+from artisan_py.wording import counted
 
 if TYPE_CHECKING:
     from artisan_py.monitor import ListedJob, RetryReport

@@ -8,10 +8,10 @@ import typer
 
 from artisan_py import runtime
 from artisan_py.console.output import terminal
-from artisan_py.console.queue_arguments import Json, counted, moment_meant, monitor, queues_meant
+from artisan_py.console.queue_arguments import Json, moment_meant, monitor, queues_meant
 from artisan_py.errors import ArtisanError
 from artisan_py.model.states import EVERY_STATE, LISTED
-from artisan_py.wording import duration
+from artisan_py.wording import counted, duration
 
 if TYPE_CHECKING:
     from artisan_py.monitor import QueueBacklog

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
-from artisan_py import context, runtime, tracing
+from artisan_py import bridge, context, runtime, tracing
 from artisan_py.errors import (
     JobExpiredError,
     JobTimeoutError,
@@ -99,7 +99,7 @@ class Attempts:
 
     def _enter(self, run: Run) -> None:
         job_scope.set(run)
-        run.loop = asyncio._get_running_loop()
+        run.loop = bridge.running_loop()
         self._performer.container.begin_scope()
         if self._events_version != self._events.version:
             self._find_listeners()
