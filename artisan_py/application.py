@@ -21,6 +21,7 @@ from artisan_py.orm.sources.source import SessionSource
 from artisan_py.project import Project
 from artisan_py.providers import ServiceProvider
 from artisan_py.queue.manager import QueueManager
+from artisan_py.queue.steps.steps import Steps
 from artisan_py.settings import Settings
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
@@ -87,6 +88,7 @@ class Application:
             self.project, self._no_root = Project.find(root), error
         self.settings = Settings.load(self.project, **settings)
         self.container: Container = SessionContainer(lambda: self.sessions)
+        self.container.bind(Steps)  # Only what is bound takes the place of a parameter's default.
         self.events = Dispatcher(self.container, lambda *call: self.queue.push_listener(*call), self._after_commit)
         self.building = threading.RLock()
         self.is_isolated = False

@@ -201,7 +201,7 @@ class Container:
             for each in plan:
                 if each.name in keywords:
                     continue
-                if bound := [key for key in each.keys if key in self._providers]:
+                if bound := [key for key in each.keys if self._provider_of(key)]:
                     keywords[each.name] = self.make(bound[0])
                 elif each.default is _EMPTY:
                     keywords[each.name] = self._unbound(owner, each)
@@ -222,7 +222,7 @@ class Container:
         """What `_fill` does for a plan that it has filled before."""
         recipes: dict[str, Recipe] = {}
         for each in plan:
-            bound = [key for key in each.keys if key in self._providers]
+            bound = [key for key in each.keys if self._provider_of(key)]
             if bound or each.default is _EMPTY:
                 key = bound[0] if bound else each.wanted
                 is_none = not bound and not _is_buildable(typing.get_origin(key) or key)

@@ -9,6 +9,7 @@ from artisan_py.container import Container
 from artisan_py.errors import DispatchError
 from artisan_py.payload.shapes import EXTRA, Rebuild, Shape
 from artisan_py.queue.job import Job
+from artisan_py.queue.steps.steps import Steps
 
 INJECTED: Any = type("Injected", (), {"__repr__": lambda self: "INJECTED"})()
 """The default of a parameter that the container fills. One hinted `Job` gets the running job."""
@@ -62,6 +63,9 @@ class FunctionCall(Job):
         cls._fields = {}
         for name, parameter in parameters.items():
             if parameter.default is not INJECTED:
+                # Other hints are left unread, since reading one may import what it names.
+                if "Steps" in str(parameter.annotation) and Steps in cls._types_of(name):
+                    raise DispatchError(f"{cls.__name__} would get no steps. Write `{name}: Steps = INJECTED`.")
                 # A parameter called `timeout` or `queue` is the function's business, and no option.
                 field = name
                 while hasattr(cls, field) or (field != name and field in parameters):
@@ -94,16 +98,16 @@ class FunctionCall(Job):
         vars(job).update({field: given[name] for name, field in cls._fields.items() if name in given})
         dependencies = {name: value for name, value in given.items() if name not in cls._fields}
         missing = cls._signature.parameters.keys() - cls._fields.keys() - given.keys()
-        if all(map(cls._asks_for_its_job, missing)):
+        if all(cls._types_of(name) == [Job] for name in missing):
             return job.handle(**dependencies, **dict.fromkeys(missing, job))
         return container().call(job.handle, **dependencies)
 
     @classmethod
-    def _asks_for_its_job(cls, name: str) -> bool:
+    def _types_of(cls, name: str) -> list[Any]:
         try:
-            return hints.types_of(cls._signature.parameters[name], cls._function) == [Job]
+            return hints.types_of(cls._signature.parameters[name], cls._function)
         except Exception:  # The container reports a hint that cannot be read.
-            return False
+            return []
 
     def unique_id(self) -> object:
         """The arguments, of which one that spells out its default counts as not given."""

@@ -6,8 +6,13 @@ from decimal import Decimal
 
 import pytest
 from sqlalchemy import event, select, text
+from sqlalchemy.ext.asyncio import AsyncSession
 
 from artisan_py import (
+    DispatchError,
+    Job,
+    Steps,
+    job,
     DB,
     INJECTED,
     Dispatchable,
@@ -411,3 +416,27 @@ def test_a_handle_that_is_called_directly_runs_its_steps_and_cannot_suspend():
     with pytest.raises(StepError, match="isolated_queue"):
         remind("Ada")
     assert seen == ["Ada"]
+
+
+class OwnSession(AsyncSession):
+    pass
+
+
+class Undemanding(Job):
+    async def handle(self, steps: Steps | None = None, session: OwnSession | None = None):
+        seen.append((type(steps), type(session)))
+
+
+def test_steps_and_sessions_are_injected_though_they_have_a_default(work):
+    Queue.bulk([Undemanding(), Undemanding()])
+    work()
+    assert seen == [(Steps, OwnSession)] * 2
+
+
+@pytest.mark.parametrize("hint", [Steps, Steps | None, "Steps | None"])
+def test_a_function_whose_steps_would_not_be_injected_is_refused(hint):
+    def export(steps=None): ...
+
+    export.__annotations__["steps"] = hint
+    with pytest.raises(DispatchError, match="Write `steps: Steps = INJECTED`"):
+        job(export)
