@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
@@ -22,6 +23,7 @@ from artisan_py.queue.run.run import run_of
 
 KeyPart = str | float | UUID | Decimal | Enum
 _LONGEST_LABEL = 200
+_UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class WithoutOverlapping(Middleware):
@@ -149,6 +151,8 @@ def key_text(part: object, what: str = "A key of WithoutOverlapping") -> str:
         return key_text(part.value, what)
     if isinstance(part, float | Decimal) and math.isfinite(part) and part == int(part):
         return str(int(part))
+    if isinstance(part, str) and _UUID.fullmatch(part):
+        return part.lower()
     if isinstance(part, str | int | float | UUID | Decimal):
         return str(part)
     raise DispatchError(f"{what} must be a string, a number or a tuple of them, not {type(part).__name__}.")

@@ -1,9 +1,11 @@
 """Events that wake jobs: their marker, and how they are stored."""
 
 import json
+import re
 import secrets
 from datetime import timedelta
 from typing import Any, ClassVar
+from uuid import UUID
 
 from artisan_py import payload
 from artisan_py.durations import Duration, seconds
@@ -60,4 +62,5 @@ def first_name(cls: type) -> str:
 
 
 def wake_key(cls: type, parts: list[str]) -> int:
-    return key_number(json.dumps(["wake", first_name(cls), *parts]))
+    spelt = (str(UUID(part)) if re.fullmatch("[0-9a-fA-F]{32}", part) else part for part in parts)
+    return key_number(json.dumps(["wake", first_name(cls), *spelt]))

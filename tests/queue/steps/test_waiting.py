@@ -1,8 +1,11 @@
 import asyncio
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from http import HTTPStatus
 from uuid import UUID
 
 import pytest
@@ -15,6 +18,7 @@ from artisan_py import (
     Bus,
     DispatchError,
     Event,
+    JobReleased,
     Queue,
     ShouldBeUnique,
     ShouldDispatchAfterCommit,
@@ -155,8 +159,15 @@ def test_an_event_reaches_a_wait_for_its_base_but_only_once(work):
 
 @pytest.mark.parametrize(
     ("given", "awaited"),
-    [("7", 7), (UUID(int=5), str(UUID(int=5))), (("eu", 7), ("eu", "7")), ("a\x00\n" * 200, "a\x00\n" * 200)],
-    ids=["number", "uuid", "tuple", "odd text"],
+    [
+        pytest.param("7", 7, id="number"),
+        pytest.param(UUID(int=5), str(UUID(int=5)), id="uuid"),
+        pytest.param(UUID(int=0xAB), str(UUID(int=0xAB)).upper(), id="upper-case uuid"),
+        pytest.param(UUID(int=0xAB).hex.upper(), UUID(int=0xAB), id="uuid without hyphens"),
+        pytest.param((Decimal("7.00"), Decimal("1.50"), HTTPStatus.OK), ("7", 1.5, "200"), id="decimals and enum"),
+        pytest.param(("eu", 7), ("eu", "7"), id="tuple"),
+        pytest.param("a\x00\n" * 200, "a\x00\n" * 200, id="odd text"),
+    ],
 )
 def test_an_id_may_be_spelt_either_way(work, given, awaited):
     start(lambda steps, job: seen.append(steps.wait_for(Paid, awaited)))
