@@ -55,6 +55,8 @@ class Marks(NamedTuple):
     has_steps: bool = False
     gathered: bool = False
     keep_history: bool = True
+    has_secret_step: bool = False
+    """Whether a step's result holds a secret in clear, which history must not keep."""
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ Whatever JSON has no exact form for is an object with its kind under "$": `{"$":
 """
 
 from artisan_py.payload.decoding import MODEL_MARK, decode, decode_arguments, decode_fields, references
-from artisan_py.payload.describing import describe, summarize
+from artisan_py.payload.describing import describe, has_secret, summarize
 from artisan_py.payload.encoding import Refer, encode, encode_arguments, encode_fields, encode_if_small
 from artisan_py.payload.imports import trust
 from artisan_py.payload.names import (
@@ -34,6 +34,7 @@ __all__ = [
     "encode_if_small",
     "find_aliases_with",
     "find_class",
+    "has_secret",
     "key_names",
     "references",
     "register_aliases",

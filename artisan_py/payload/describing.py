@@ -56,6 +56,10 @@ def abridge(text: str, limit: int) -> str:
     return short[:limit]
 
 
+def has_secret(text: str) -> bool:
+    return f'"{SECRET}:' in text
+
+
 def _before_any_secret(text: str) -> str:
     before, found, _ = text.partition(SECRET)
     return f"{before}{found}:{_MASK}" if found else text

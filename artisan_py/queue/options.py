@@ -16,7 +16,7 @@ from artisan_py.hints import annotated_names, fitted
 from artisan_py.model.job import ALL_QUEUES
 
 _LONGEST_QUEUE_NAME = 200
-_STORED_BESIDE = ("occasion", "newer_fields", "spared_from", "has_steps", "gathered")  # by `NewJob.with_options`
+_STORED_BESIDE = ("occasion", "newer_fields", "spared_from", "has_steps", "has_secret_step", "gathered")
 _NAMES_ELSEWHERE = {"retries": "tries", "max_retries": "tries", "max_tries": "tries", "queue_name": "queue"}
 
 

@@ -14,6 +14,7 @@ logger = logging.getLogger("artisan_py.worker")
 _NAME = "the value that handle returned"
 _PRIVATE = "the job sets keep_history = False."
 _TOO_LARGE = "it is over 64 KB, and so is kept only for the job's keep_result."
+_SECRET = "it holds a secret, and so is kept only if the job is encrypted or sets keep_result."
 
 
 def stored(run: Run, cipher: Cipher, has_history: bool) -> Result | None:
@@ -38,6 +39,8 @@ def stored(run: Run, cipher: Cipher, has_history: bool) -> Result | None:
         logger.error("%s (job %s) is done, but its result cannot be kept: %s", run.name, run.job_id, cause)
         return _only(failures.lost_result(error), options.keep_result)
     why_not = _PRIVATE if not options.keep_history else _TOO_LARGE if len(text) > LARGEST_RESULT else None
+    if not (why_not or options.encrypted) and payload.has_secret(text):
+        why_not = _SECRET
     return Result(whole, _not_kept(why_not) if why_not else whole, options.keep_result)
 
 

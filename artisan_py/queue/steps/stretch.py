@@ -7,9 +7,10 @@ from contextvars import ContextVar
 from functools import partial
 from typing import NoReturn
 
-from artisan_py import runtime
+from artisan_py import payload, runtime
 from artisan_py.errors import StepError
 from artisan_py.model.outcome import Outcome
+from artisan_py.model.returned import Returned
 from artisan_py.model.steps import FOR_EVER, SUSPENDED, Kind, Step, has_steps
 from artisan_py.orm.caller import tracking
 from artisan_py.orm.fair_lock import FairLock
@@ -156,6 +157,8 @@ class Stretch:
         is_progress = step.finished_at is not None and step.error is None
         if not has_steps(claim.options):
             claim = claim._replace(options=_with_steps(claim.options))
+        if step.result and payload.has_secret(Returned.load(step.result).value):
+            claim = claim._replace(options=_marked(claim.options, "has_secret_step"))
         if is_progress and (claim.exceptions or claim.crashes or claim.interruptions):
             claim = claim._replace(exceptions=0, crashes=0, interruptions=0)
         marks = claim is not run.claim
@@ -175,4 +178,8 @@ class Stretch:
 
 
 def _with_steps(options: str | None) -> str | None:
-    return options if has_steps(options) else json.dumps(json.loads(options or "{}") | {"has_steps": True})
+    return options if has_steps(options) else _marked(options, "has_steps")
+
+
+def _marked(options: str | None, mark: str) -> str:
+    return json.dumps(json.loads(options or "{}") | {mark: True})

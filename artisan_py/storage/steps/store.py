@@ -45,4 +45,6 @@ class StepStore:
     def _leaves_no_steps(self, ended: Settlement) -> bool:
         """Otherwise they go with its record. A job that can be retried needs them in any case."""
         marks, can_be_retried = marks_of(ended.claim.options), ended.outcome is Outcome.FAIL or ended.is_halted
-        return bool(marks and marks.has_steps and not (can_be_retried or (self._keeps_history and marks.keep_history)))
+        if can_be_retried or not (marks and marks.has_steps):
+            return False
+        return marks.has_secret_step or not (self._keeps_history and marks.keep_history)

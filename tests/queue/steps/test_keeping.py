@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from pydantic import SecretStr
 from sqlalchemy import text
 
 from artisan_py import Bus, Queue
@@ -49,6 +50,19 @@ def test_without_history_steps_last_only_while_the_job_can_be_retried(boot, work
     artisan(f"queue:retry {job_id}")
     work()
     assert (seen, stored()) == (["a", "b"], [])
+
+
+def test_steps_that_hold_a_secret_go_when_the_job_is_done(work, travel, stored):
+    def script(steps, job):
+        token = steps.run("sign in", SecretStr, "hunter2")
+        steps.sleep("rest", DAY)
+        seen.append(token.get_secret_value())
+
+    start(script)
+    work()
+    travel(DAY)
+    work()
+    assert (seen, stored()) == (["hunter2"], [])
 
 
 def test_steps_go_with_a_failed_job_that_is_forgotten(app, work, artisan, stored, committed):

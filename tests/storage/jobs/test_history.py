@@ -2,10 +2,10 @@ import os
 from dataclasses import dataclass
 
 import pytest
-from pydantic import SecretStr
+from pydantic import SecretBytes, SecretStr
 from sqlalchemy import func, select
 
-from artisan_py import Bus, ConfigurationError, Job, Queue, ShouldBeEncrypted, Skip
+from artisan_py import Bus, ConfigurationError, Job, PayloadError, Queue, ShouldBeEncrypted, Skip
 from artisan_py.monitor import Filter
 from artisan_py.queue.encryption import generate_key
 from artisan_py.storage import time_travel
@@ -170,6 +170,21 @@ def test_no_secret_stays_in_a_record(boot, work, end, padding):
     assert len(records) == 4
     assert "hunter2" not in str(records)
     assert [row.arguments for row in records if not row.name.endswith("Quiet")] == [None, None]
+
+
+@pytest.mark.parametrize("secret", [SecretStr("hunter2"), {"keys": [SecretBytes(b"hunter2")]}])
+def test_a_secret_result_is_kept_only_encrypted_or_on_request(boot, work, secret):
+    app = boot(app_key=generate_key())
+    plain, sealed, kept = (kind(secret).dispatch() for kind in (Echo, Sealed, Kept))
+    harmless = Echo({"has_secret_value": True}).dispatch()
+    work()
+    stored = str(rows(app, "job_history"))
+    assert "hunter2" not in stored
+    assert "aHVudGVyMg" not in stored
+    assert Queue.result(sealed) == Queue.result(kept) == secret
+    assert Queue.result(harmless) == {"has_secret_value": True}
+    with pytest.raises(PayloadError, match="is done, but its result was not kept: it holds a secret"):
+        Queue.result(plain)
 
 
 def test_long_arguments_are_abridged_so_that_the_later_ones_stay(app, work):
