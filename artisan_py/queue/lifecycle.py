@@ -1,12 +1,14 @@
 """Events about jobs and workers. Listen to them like any other."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from artisan_py.model.job import Claim, Queued
+from artisan_py.model.steps import is_never
 from artisan_py.payload import display_name
 from artisan_py.storage.jobs.transitions import Transitions
 
@@ -53,6 +55,10 @@ class JobProcessed(JobEvent):
 @dataclass(frozen=True)
 class JobReleased(JobEvent):
     delay: float
+    """Infinite for a suspension that has no timeout."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "delay", math.inf if is_never(self.delay) else self.delay or 0.0)
 
 
 @dataclass(frozen=True)

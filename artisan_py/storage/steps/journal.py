@@ -79,16 +79,7 @@ class Journal:
             forgetting.ask(connection, [(job_id,) for job_id in job_ids])
 
     def deadline(self, claim: Claim) -> float | None:
-        """The job's `retry_until`, moved on to count from the end of its last suspension."""
-        jobs, steps = self._jobs, self._steps
-        ended_at = func.coalesce(steps.c.woken_at, steps.c.due_at)
-        resumed_at = select(func.max(ended_at)).where(
-            steps.c.job_id == claim.id, ended_at > jobs.c.created_at, ended_at <= self._database.now
-        )
-        moved_by = func.coalesce(resumed_at.correlate(jobs).scalar_subquery() - jobs.c.created_at, 0)
-        finding = select(jobs.c.retry_until + moved_by).where(jobs.c.id == claim.id)
-        found: float | None = self._database.read(lambda connection: connection.scalar(finding))
-        return found
+        return deadline_of(self._database, self._jobs, claim.id, self._database.now)
 
     def _writing(self, row: Any) -> Any:
         ours = self._values(self._jobs, row).where(self._settler.is_ours(row))
@@ -110,6 +101,19 @@ class Journal:
 
     def _marking(self, row: Any) -> Any:
         return update(self._jobs).where(row.matches).values({name: getattr(row, name) for name in _MARKS})
+
+
+def deadline_of(database: Database, table: Table, job_id: int, until: Any) -> float | None:
+    """The job's `retry_until`, moved on to count from the end of the last suspension that was over by then."""
+    steps = database.tables.job_steps
+    ended_at = func.coalesce(steps.c.woken_at, steps.c.due_at)
+    resumed_at = select(func.max(ended_at)).where(
+        steps.c.job_id == job_id, ended_at > table.c.created_at, ended_at <= until
+    )
+    moved_by = func.coalesce(resumed_at.correlate(table).scalar_subquery() - table.c.created_at, 0)
+    finding = select(table.c.retry_until + moved_by).where(table.c.id == job_id)
+    found: float | None = database.read(lambda connection: connection.scalar(finding))
+    return found
 
 
 def _deleting(table: Table, row: Any) -> Any:

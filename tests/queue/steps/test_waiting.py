@@ -437,6 +437,29 @@ def test_retry_until_counts_from_the_end_of_each_suspension(work, travel, is_wok
     assert (seen, error_of(job_id)) == (["try", "try"], "ValueError: ")
 
 
+def test_the_retry_until_that_is_shown_is_that_of_the_stretch(app, work, travel):
+    def script(steps, job):
+        steps.sleep("rest", DAY)
+        raise ValueError
+
+    job_id = start(script, Hurried)
+    work()
+    assert app.monitor.jobs.find(job_id).retry_until is None
+    for passing, state in ((DAY, "delayed"), (4000, "failed")):
+        travel(passing)
+        work()
+        job = app.monitor.jobs.find(job_id)
+        assert (job.state, job.retry_until - job.created_at) == (state, pytest.approx(DAY + 6000, abs=100))
+
+
+def test_a_wait_with_no_timeout_is_a_release_without_end(app, work):
+    Event.listen(JobReleased, lambda event: seen.append(event.delay))
+    start(waits)
+    start(waits_a_day)
+    work()
+    assert sorted(seen) == [pytest.approx(DAY, abs=100), math.inf]
+
+
 def test_a_chain_waits_for_its_suspended_link(work):
     Bus.chain([scripted(waits), scripted(lambda steps, job: do("next"))]).dispatch()
     work()
