@@ -1,11 +1,12 @@
 """When a task's ticks are. Moments are seconds since 1970, since local times repeat at a clock change."""
 
+import heapq
 import itertools
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 
 from cronsim import CronSim, CronSimError
 
@@ -54,9 +55,24 @@ class Timing:
         fixed = re.fullmatch(r"(\d+) ((?:\S+ ){4}\S+)", self.expression)
         second, expression = (int(fixed[1]), fixed[2]) if fixed else (0, self.expression)
         start = datetime.fromtimestamp(moment - second, self.zone)
-        ticks = (tick.timestamp() + second for tick in _cron(expression, self.both_days, start))
+        cron = _cron(expression, self.both_days, start)
+        found = map(datetime.timestamp, cron) if cron.fixup_tz or self.zone is UTC else self._shown(expression, start)
+        ticks = (tick + second for tick in found)
         # In an hour that repeats, cronsim offers the first 01:30 even when asked during the second 01:10.
         return (tick for tick in ticks if tick > moment)
+
+    def _shown(self, expression: str, start: datetime) -> Iterator[float]:
+        """Each moment at which the zone's clock shows a time that fits. Cronsim takes all changes to be whole hours."""
+        repeated = timedelta(seconds=start.replace(fold=1).timestamp() - start.replace(fold=0).timestamp())
+        first, second = itertools.tee(_cron(expression, self.both_days, start.replace(tzinfo=None) - repeated))
+
+        def moments(times: Iterator[datetime], fold: int) -> Iterator[float]:
+            for shown in times:
+                moment = shown.replace(tzinfo=self.zone, fold=fold).timestamp()
+                if datetime.fromtimestamp(moment, self.zone).replace(tzinfo=None) == shown:  # Or else it is skipped.
+                    yield moment
+
+        return (moment for moment, _ in itertools.groupby(heapq.merge(moments(first, 0), moments(second, 1))))
 
 
 def checked_expression(text: str, both_days: bool = False) -> str:

@@ -205,6 +205,23 @@ def test_a_daily_expression_with_a_second_runs_once_across_a_clock_change():
     assert ticks(chosen, "2030-10-26T00:15:30Z", 2) == ["10-27 00:15", "10-28 01:15"]
 
 
+@pytest.mark.parametrize(
+    ("expression", "start", "expected"),
+    [
+        # At 15:00 UTC on 6 April its clocks go from 02:00 back to 01:30, and at 15:30 on 5 October on to 02:30.
+        ("45 * * * *", "04-06T14:00", ["04-06 14:45", "04-06 15:15", "04-06 16:15"]),
+        ("45 * * * *", "10-05T15:00", ["10-05 15:15", "10-05 15:45", "10-05 16:45"]),
+        ("0 */6 * * *", "04-06T12:00", ["04-06 13:00", "04-06 19:30", "04-07 01:30"]),
+        ("0 */2 * * *", "10-05T13:00", ["10-05 13:30", "10-05 17:00", "10-05 19:00"]),
+        ("*/20 9 * * *", "10-05T12:00", ["10-05 22:00", "10-05 22:20", "10-05 22:40"]),
+        ("45 1 * * *", "04-06T12:00", ["04-06 14:45", "04-07 15:15", "04-08 15:15"]),
+        ("15 2 * * *", "10-05T12:00", ["10-05 15:30", "10-06 15:15", "10-07 15:15"]),
+    ],
+)
+def test_no_tick_is_lost_where_the_clock_changes_by_half_an_hour(expression, start, expected):
+    assert ticks(task().cron(expression).timezone("Australia/Lord_Howe"), f"2030-{start}Z", 3) == expected
+
+
 def test_a_zone_that_would_be_ignored_or_differ_between_hosts_is_refused():
     with pytest.raises(ConfigurationError, match="would be ignored"):
         task().daily_at(time(9, tzinfo=ZoneInfo("Asia/Tokyo")))
