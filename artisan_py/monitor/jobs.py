@@ -60,4 +60,6 @@ class Jobs:
         database, tables = self._database, self._database.tables
         if suspension_of(database, job):
             return None
-        return deadline_of(database, tables.failed_jobs if job.failed_at else tables.jobs, job.id, job.failed_at or job.now)
+        return deadline_of(
+            database, tables.failed_jobs if job.failed_at else tables.jobs, job.id, job.failed_at or job.now
+        )

@@ -9,14 +9,12 @@ from sqlalchemy import event, select, text
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from artisan_py import (
-    DispatchError,
-    Job,
-    Steps,
-    job,
     DB,
     INJECTED,
     Dispatchable,
+    DispatchError,
     Event,
+    Job,
     Queue,
     ShouldBeEncrypted,
     ShouldDispatchAfterCommit,
