@@ -16,11 +16,11 @@ from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.questions import Form, chosen, field
 from artisan_py.errors import DiscoveryError, DispatchError
 from artisan_py.model.records import storable
-from artisan_py.monitor import Control, RetryReport, WriteLockError
+from artisan_py.monitor import Monitor, RetryReport, WriteLockError
 from artisan_py.monitor.write_lock import HELD_ELSEWHERE
 from artisan_py.wording import counted, queues_named
 
-Action = Callable[[Control, Form], str]
+Action = Callable[[Monitor, Form], str]
 
 _OWN_PAGE = re.compile(r"(/|(/[\w-]+)+)(\?[\w%+=&.~-]*)?", re.ASCII)
 _GONE = "Nothing was changed: there is no such failed job any more."
@@ -33,43 +33,45 @@ def routes(source: Source) -> list[Route]:
     return [*(_route(source, action) for action in actions), Route("/confirm/{action}", partial(_ask, source))]
 
 
-def pause(control: Control, form: Form) -> str:
-    control.pause(queue := field(form, "queue"))
+def pause(monitor: Monitor, form: Form) -> str:
+    monitor.control.pause(queue := field(form, "queue"))
     return f"Paused {queues_named(queue)}. Jobs that are running will finish."
 
 
-def resume(control: Control, form: Form) -> str:
-    control.resume(queue := field(form, "queue"))
+def resume(monitor: Monitor, form: Form) -> str:
+    monitor.control.resume(queue := field(form, "queue"))
     return f"Resumed {queues_named(queue)}."
 
 
-def cancel(control: Control, form: Form) -> str:
+def cancel(monitor: Monitor, form: Form) -> str:
     job_id = questions.job_id(form)
     return {
         "cancelled": f"Cancelled job {job_id}.",
         "stopping": f"Asked its worker to stop job {job_id}.",
         None: f"Nothing was changed: job {job_id} has already ended.",
-    }[control.cancel(job_id)]
+    }[monitor.control.cancel(job_id)]
 
 
-def retry(control: Control, form: Form) -> str:
+def retry(monitor: Monitor, form: Form) -> str:
     ids, selectors = chosen(form)
-    return _retried(control.retry(ids, **selectors)) or _GONE
+    return _retried(monitor.control.retry(ids, **selectors)) or _GONE
 
 
-def forget(control: Control, form: Form) -> str:
+def forget(monitor: Monitor, form: Form) -> str:
     ids, selectors = chosen(form)
-    count = control.forget(ids, older_than=0, **selectors)
-    return f"Forgot {counted(count, 'job')}." if count else _GONE
+    links = monitor.impact.of_forgetting(ids, **selectors).links
+    count = monitor.control.forget(ids, older_than=0, **selectors)
+    behind = f" and {counted(links, 'later link')}" if links else ""
+    return f"Forgot {counted(count, 'job')}{behind}." if count else _GONE
 
 
-def retry_batch(control: Control, form: Form) -> str:
-    report = control.retry_batch(field(form, "batch"))
+def retry_batch(monitor: Monitor, form: Form) -> str:
+    report = monitor.control.retry_batch(field(form, "batch"))
     return _retried(report) or ("The batch goes on." if report.reopened else "The batch has nothing to retry.")
 
 
-def cancel_batch(control: Control, form: Form) -> str:
-    if control.cancel_batch(field(form, "batch")):
+def cancel_batch(monitor: Monitor, form: Form) -> str:
+    if monitor.control.cancel_batch(field(form, "batch")):
         return "Cancelled the batch. Jobs that are running will finish."
     return "Nothing was changed: the batch has already ended."
 
@@ -138,11 +140,11 @@ def _perform(source: Source, action: Action, form: Form) -> str:
 def _with_listeners(source: Source, action: Action, form: Form) -> str:
     """Cancelling and retrying raise events, so they boot the project. They must also work while that is broken."""
     if action in (pause, resume, forget):
-        return action(source.app.monitor.control, form)
+        return action(source.app.monitor, form)
     warning = ""
     try:
         source.booted()
     except DiscoveryError as error:
         warning = f" No listener will hear of this. {error!s:.200}"
     with source.app.surroundings():
-        return action(source.app.monitor.control, form) + warning
+        return action(source.app.monitor, form) + warning

@@ -232,6 +232,7 @@ class Tables:
             _time("cancelled_at", nullable=True),
             _time("finished_at", nullable=True),
             _count("done_jobs"),
+            _count("cancelled_jobs"),  # They are among `failed_jobs`, since they keep a batch from succeeding too.
             Column("cancellation", Text),
             Column("chain_id", Text),
             Column("reports_progress", Boolean),

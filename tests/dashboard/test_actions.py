@@ -82,7 +82,7 @@ def test_forgetting_a_link_counts_the_links_behind_it(visitor, jobs, work):
     question, agree = visitor.ask("forget", job=1)
     assert "It also deletes 2 later links, which can then never run. Back Forget 3 jobs" in question
     assert visitor.read("/jobs").count("default linked") == 2
-    agree()
+    assert "Forgot 1 job and 2 later links." in agree()
     assert "No jobs" in visitor.read("/jobs")
 
 

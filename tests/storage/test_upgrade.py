@@ -132,6 +132,18 @@ def test_a_cancelled_batch_succeeds_on_retry_unless_the_release_dropped_members(
     assert (jobs.said, batch.fresh().finished, batch.fresh().cancelled) == (["skipped", "dropped"], True, bool(lost))
 
 
+def test_a_member_that_the_release_cancelled_is_no_failure(database_url, jobs, upgrade):
+    run_script(
+        database_url,
+        """UPDATE failed_jobs SET exception = 'JobCancelledError',
+            batch_id = (SELECT id FROM job_batches WHERE name = 'Stopped') WHERE id = 10;
+        UPDATE job_batches SET total_jobs = total_jobs + 1, failed_jobs = 1 WHERE name = 'Stopped'""",
+    )
+    upgrade()
+    [batch] = (batch for batch in Bus.batches() if batch.name == "Stopped")
+    assert (batch.failed_jobs, batch.cancelled_jobs, batch.skipped_jobs) == (0, 1, 0)
+
+
 def test_a_member_that_was_retried_in_a_cancelled_batch_still_runs(database_url, jobs, upgrade, work_later):
     run_script(
         database_url,

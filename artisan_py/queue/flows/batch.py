@@ -42,9 +42,10 @@ class Batch(laravel.Explained):
     pending_jobs: int
     """Those that are queued or running, or wait behind a link that is."""
     processed_jobs: int
-    """Those that are no longer pending: done, failed or skipped."""
+    """Those that are no longer pending: done, failed, cancelled or skipped."""
     done_jobs: int
     failed_jobs: int
+    cancelled_jobs: int
     skipped_jobs: int
     progress: int
     """In per cent, and 100 only when no job is pending."""
@@ -66,6 +67,7 @@ class Batch(laravel.Explained):
             processed_jobs=processed,
             done_jobs=row.done_jobs,
             failed_jobs=row.failed_jobs,
+            cancelled_jobs=row.cancelled_jobs,
             skipped_jobs=row.skipped_jobs,
             progress=100 * processed // row.total_jobs if row.total_jobs else 100,
             finished=row.finished_at is not None,

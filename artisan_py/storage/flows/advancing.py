@@ -14,8 +14,8 @@ from artisan_py.storage.flows.chains import Baton
 if TYPE_CHECKING:
     from artisan_py.storage.jobs.transitions import Transitions
 
-FailedRows = Sequence[tuple[str | None, str | None]]
-"""Failed jobs as (batch id, chain id)."""
+FailedRows = Sequence[tuple[str | None, str | None, bool]]
+"""Failed jobs as (batch id, chain id, whether it was cancelled)."""
 
 
 def follow(transitions: "Transitions", settled: Sequence[Settlement]) -> None:
@@ -40,6 +40,7 @@ def follow(transitions: "Transitions", settled: Sequence[Settlement]) -> None:
             caught = Caught(claim.id, display_name(claim.name), failure.exception, failure.message)
             change.failures.append(caught)
             change.failed += 1
+            change.cancelled += settlement.is_cancelled
             stopped |= {chain_id: Occasion(claim.batch_id, caught)} if chain_id else {}
         elif settlement.is_halted:
             change.has_skipped = True
@@ -79,10 +80,11 @@ def before_retry(transitions: "Transitions", jobs: Sequence[NewJob]) -> list[New
 
 def after_retry(transitions: "Transitions", rows: FailedRows) -> None:
     """These jobs are queued again, and the links behind them pending again. Call it last in the transaction."""
-    members = [(batch_id, chain_id or "") for batch_id, chain_id in rows if batch_id]
-    links = transitions.store.chains.remaining(transitions.connection, [one for _, one in members if one])
+    members = [(batch_id, chain_id or "", cancelled) for batch_id, chain_id, cancelled in rows if batch_id]
+    links = transitions.store.chains.remaining(transitions.connection, [one for _, one, _ in members if one])
     changes: defaultdict[str, BatchChange] = defaultdict(BatchChange)
-    for batch_id, chain_id in members:
+    for batch_id, chain_id, cancelled in members:
         changes[batch_id].failed -= 1
+        changes[batch_id].cancelled -= cancelled
         changes[batch_id].pending += 1 + links[chain_id]
     transitions.store.batches.apply(transitions, changes)

@@ -54,6 +54,8 @@ class BatchChange:
     pending: int = 0
     done: int = 0
     failed: int = 0
+    cancelled: int = 0
+    """How many of the failed members were cancelled."""
     passed: int = 0
     """Members that had their turn and did not fail."""
     failures: list[Caught] = field(default_factory=list)
@@ -102,6 +104,7 @@ class Batches:
             .values(
                 total_jobs=batches.c.total_jobs + bindparam("added"),
                 done_jobs=batches.c.done_jobs + bindparam("done"),
+                cancelled_jobs=batches.c.cancelled_jobs + bindparam("called_off"),
                 pending_jobs=bindparam("pending", type_=Integer),
                 failed_jobs=bindparam("failed", type_=Integer),
                 cancellation=bindparam("halt", type_=Text),
@@ -110,7 +113,8 @@ class Batches:
                 cancelled_at=since(batches.c.cancelled_at, "cancelled"),
                 finished_at=since(batches.c.finished_at, "finished"),
             ),
-            *("batch", "added", "done", "pending", "failed", "halt", "chain", "new_options", "cancelled", "finished"),
+            *("batch", "added", "done", "called_off", "pending", "failed"),
+            *("halt", "chain", "new_options", "cancelled", "finished"),
         )
 
     def create(self, transitions: "Transitions", batch_id: str, name: str, options: BatchOptions, jobs: Chunks) -> None:
@@ -271,7 +275,7 @@ class Batches:
             transitions.enqueue(_callbacks(batch, change, options, is_over))
             going_on = self._tell_chain(transitions, batch, change, options, is_over)
         self._update.ask(
-            *(connection, batch.id, change.total, change.done, batch.pending_jobs, batch.failed_jobs),
+            *(connection, batch.id, change.total, change.done, change.cancelled, batch.pending_jobs, batch.failed_jobs),
             *(batch.cancellation, batch.chain_id, options and options.dump(), bool(batch.cancellation), is_over),
         )
         return going_on

@@ -15,6 +15,7 @@ from sqlalchemy.exc import StatementError
 
 from artisan_py.model.guards import Guards
 from artisan_py.model.job import NewJob, could_be_id
+from artisan_py.model.outcome import CANCELLATION
 from artisan_py.storage import chunks
 from artisan_py.storage.flows import advancing
 from artisan_py.storage.jobs.store import JobStore
@@ -119,7 +120,7 @@ class FailedJobs:
     def _change(self, ids: list[int], chosen: Condition, change: Callable[[Transitions, Sequence[Any]], T]) -> T:
         failed = self._failed
         # Whoever locks a row second finds it gone, so two retries cannot both queue it.
-        locking = select(failed.c.id, failed.c.batch_id, failed.c.chain_id, failed.c.guards, chosen.label("chosen"))
+        locking = select(*failed.c["id", "batch_id", "chain_id", "guards", "exception"], chosen.label("chosen"))
         locking = locking.where(failed.c.id.in_(ids)).order_by(failed.c.id).with_for_update()
 
         def lock_and_change(transitions: Transitions) -> T:
@@ -140,7 +141,9 @@ class FailedJobs:
         self._delete(connection, retried)
         if fresh:
             self._store.steps.journal.forget(connection, [row.id for row in retried])
-        advancing.after_retry(transitions, [(row.batch_id, row.chain_id) for row in retried])
+        advancing.after_retry(
+            transitions, [(row.batch_id, row.chain_id, row.exception == CANCELLATION) for row in retried]
+        )
         return len(retried), [row.id for row in rows if row.id not in queued]
 
     def _by_size(self, connection: Connection, ids: list[int]) -> Iterator[list[int]]:
@@ -152,7 +155,7 @@ class FailedJobs:
             yield [row.id for row in some]
 
     def _discard(self, transitions: Transitions, rows: Sequence[Any]) -> int:
-        """The links behind the jobs go with them. Their batches still count them as failed."""
+        """The links behind the jobs go with them. Their batches still count them."""
         self._delete(transitions.connection, rows)
         self._store.settler.drop_belongings(transitions.connection, [row.id for row in rows])
         self._store.chains.end(transitions.connection, [row.chain_id for row in rows if row.chain_id])

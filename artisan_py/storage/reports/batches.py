@@ -8,7 +8,6 @@ from sqlalchemy import Connection, Select, func, select, tuple_
 from artisan_py.model import records
 from artisan_py.model.flows import Addition, BatchOptions
 from artisan_py.storage.database import Database
-from artisan_py.storage.reports.failures import was_cancelled
 
 _MOST_FAILED = 20
 
@@ -23,11 +22,12 @@ class BatchRow(NamedTuple):
     cancelled_at: float | None
     finished_at: float | None
     done_jobs: int = 0
+    cancelled_jobs: int = 0
 
     @property
     def skipped_jobs(self) -> int:
-        """Those that are no longer pending, and neither done nor failed."""
-        return self.total_jobs - self.pending_jobs - self.done_jobs - self.failed_jobs
+        """Those that are no longer pending, and not done, failed or cancelled."""
+        return self.total_jobs - self.pending_jobs - self.done_jobs - self.failed_jobs - self.cancelled_jobs
 
 
 class FailedMember(NamedTuple):
@@ -44,15 +44,14 @@ class BatchDetails(NamedTuple):
     """Of the chain that goes on after it."""
     failed: list[FailedMember]
     """Some of those that are still kept, cancelled ones included."""
-    cancelled_jobs: int
-    """How many of the row's `failed_jobs` were cancelled, and are still kept."""
 
 
 class BatchList:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._batches, self._links = database.tables.job_batches, database.tables.job_links
-        self._rows = select(*(self._batches.c[name] for name in BatchRow._fields))
+        columns = {**self._batches.c, "failed_jobs": self._batches.c.failed_jobs - self._batches.c.cancelled_jobs}
+        self._rows = select(*(columns[name].label(name) for name in BatchRow._fields))
 
     def find(self, connection: Connection, batch_id: str) -> BatchRow | None:
         if not batch_id.isprintable():
@@ -75,9 +74,7 @@ class BatchList:
             except records.UNREADABLE:
                 options = BatchOptions()
             some = connection.execute(members.where(failed.c.batch_id == batch_id).limit(_MOST_FAILED))
-            kept = sorted(map(FailedMember._make, some))
-            cancelled = select(func.count()).where(failed.c.batch_id == batch_id, was_cancelled(self._database))
-            return BatchDetails(row, options, rest.chain_id, kept, connection.execute(cancelled).scalar_one())
+            return BatchDetails(row, options, rest.chain_id, sorted(map(FailedMember._make, some)))
 
         return self._database.read(read)
 

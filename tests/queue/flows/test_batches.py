@@ -134,11 +134,16 @@ def test_a_cleared_batch_ends_as_cancelled(app, work):
     assert (seen, counts(batch), batch.fresh().cancelled, rows("job_links")) == (["finally"], (3, 0, 0), True, 0)
 
 
-def test_a_cancelled_member_counts_as_failed(app, work):
+def test_a_cancelled_member_is_no_failure_but_then_waits_for_its_retry(app, work):
     batch = with_callbacks(Bus.batch(steps("ab")).allow_failures()).dispatch()
-    Queue.cancel(Step.dispatch("after") - 1)
+    Queue.cancel(member := Step.dispatch("after") - 1)
     work()
-    assert (seen, counts(batch)) == (["a", "after", "catch", "finally"], (2, 0, 1))
+    assert (seen, counts(batch)) == (["a", "after", "catch", "finally"], (2, 0, 0))
+    found = batch.fresh()
+    assert (found.cancelled_jobs, found.skipped_jobs, found.has_failures, found.finished) == (1, 0, False, True)
+    failed_jobs().retry([member])
+    work()
+    assert (seen[4:], counts(batch), batch.fresh().cancelled_jobs) == (["b", "then"], (2, 0, 0), 0)
 
 
 def test_cancelled_members_neither_run_nor_wait_for_their_delay_or_key(app, work):

@@ -87,7 +87,8 @@ def _keep_skipped_members(prefix: str) -> None:
     op.drop_index(f"{jobs}_batch_index", jobs)
     unmarked = ddl.only_where("batch_id IS NOT NULL AND verdict IS NULL")
     op.create_index(f"{jobs}_batch_index", jobs, ["batch_id"], **unmarked)
-    op.add_column(batches, sa.Column("done_jobs", sa.Integer(), nullable=False, server_default=sa.text("0")))
+    for count in ("done_jobs", "cancelled_jobs"):
+        op.add_column(batches, sa.Column(count, sa.Integer(), nullable=False, server_default=sa.text("0")))
     op.add_column(batches, sa.Column("cancellation", sa.Text()))
     op.add_column(batches, sa.Column("chain_id", sa.Text()))
     op.add_column(batches, sa.Column("reports_progress", sa.Boolean()))
@@ -104,7 +105,11 @@ def _keep_skipped_members(prefix: str) -> None:
     op.create_index(f"{skipped}_batch_index", skipped, ["batch_id", "id"])
 
     connection = op.get_bind()
-    job, batch = (sa.Table(name, sa.MetaData(), autoload_with=connection) for name in (jobs, batches))
+    tables = jobs, batches, f"{prefix}failed_jobs"
+    job, batch, failed = (sa.Table(name, sa.MetaData(), autoload_with=connection) for name in tables)
+    cancelled = sa.select(failed.c.batch_id, sa.func.count()).where(failed.c.exception == "JobCancelledError")
+    for batch_id, members in connection.execute(cancelled.group_by(failed.c.batch_id)).all():
+        connection.execute(batch.update().where(batch.c.id == batch_id).values(cancelled_jobs=members))
     # 0.1.0 did not tell done members from skipped ones, and kept none of those.
     connection.execute(batch.update().values(done_jobs=batch.c.total_jobs - batch.c.pending_jobs - batch.c.failed_jobs))
     for batch_id in connection.scalars(sa.select(batch.c.id).where(batch.c.cancelled_at.is_not(None))).all():
