@@ -20,7 +20,7 @@ _HEADER_SIZE = 12
 _LOOP_SILENCE = 10.0
 _CANCEL_GRACE = 1.0  # An async job is cancelled first, and gets this long to unwind.
 
-IS_ASYNC, HOLDS_KEY, FINISHED, INTERRUPTED = 1, 2, 4, 8
+IS_ASYNC, HOLDS_KEY, FINISHED, INTERRUPTED, _COMMITTING = 1, 2, 4, 8, 16
 
 
 class _Cell:
@@ -95,6 +95,16 @@ class Slot:
             return CANCELLED
         return timed_out(cells[_TIMEOUT]) if time.monotonic() > cells[_DEADLINE] else None
 
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """A job that has finished may still wait long for a lock, so a cancellation counts again meanwhile."""
+        flags = self._cells[_FLAGS]
+        self._cells[_FLAGS] = int(flags) | _COMMITTING
+        try:
+            yield
+        finally:
+            self._cells[_FLAGS] = flags
+
     def stop(self) -> None:
         self._cells[_DEADLINE] = math.inf
 
@@ -150,7 +160,8 @@ class Slot:
         _, deadline, timeout, thread, flags, cancelled_job, cancelled_at, on_loop = self._cells.tolist()
         if self._cells[_JOB] != job_id:
             return None
-        cancelled = cancelled_at if cancelled_job == job_id and not int(flags) & FINISHED else None
+        is_over = int(flags) & (FINISHED | _COMMITTING) == FINISHED
+        cancelled = cancelled_at if cancelled_job == job_id and not is_over else None
         return Reading(self, int(job_id), deadline, timeout, int(thread), int(flags), cancelled, bool(on_loop))
 
 

@@ -1,3 +1,4 @@
+import importlib
 import signal
 import socket
 import threading
@@ -7,7 +8,7 @@ import psycopg
 import pytest
 from sqlalchemy import func, make_url, select
 
-from artisan_py import DatabaseUnavailableError, Queue
+from artisan_py import DB, DatabaseUnavailableError, Queue
 from artisan_py.storage.backends.statements import Prepared
 from tests.conftest import migrate, new_postgres_database
 from tests.support.postgres import PostgresServer
@@ -183,3 +184,50 @@ def test_a_connection_that_breaks_under_a_prepared_statement_is_dropped_quietly(
     with pytest.raises(DatabaseUnavailableError):
         app.database.read(lambda connection: breaking.ask(connection))
     assert (Queue.size(), caplog.records) == (0, [])
+
+
+RENAMING = """
+    from dataclasses import dataclass
+
+    from sqlalchemy import text
+    from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+    from artisan_py import Job
+
+    class Base(DeclarativeBase): ...
+
+    class Item(Base):
+        __tablename__ = "items"
+        id: Mapped[int] = mapped_column(primary_key=True)
+        name: Mapped[str]
+
+    @dataclass
+    class Rename(Job):
+        item: Item
+        queries: bool
+        timeout = 600
+
+        def handle(self, session: Session):
+            if self.queries:
+                session.execute(text("SELECT 1"))
+            self.item.name = "new"
+"""
+
+
+@pytest.mark.parametrize("queries", [False, True])
+def test_cancel_stops_a_job_whose_last_commit_waits_for_a_row_lock(app, project, committed, queries):
+    project.write("app/jobs/renaming.py", RENAMING)
+    renaming = importlib.import_module("app.jobs.renaming")
+    renaming.Base.metadata.create_all(DB.engine())
+    with DB.transaction() as session:
+        session.add(item := renaming.Item(id=1, name="old"))
+    job_id = renaming.Rename(item, queries).dispatch()
+    with psycopg.connect(project.database_url) as holder:
+        holder.execute("SELECT 1 FROM items FOR UPDATE")
+        worker = project.start("queue:work", QUEUE_LEASE=2)
+        waiting = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        worker.wait_until(lambda: committed(waiting))
+        assert Queue.cancel(job_id)
+        worker.wait_for_output("CANCELLED")
+    worker.wait_until(lambda: Queue.find(job_id).state == "cancelled")
+    assert committed("SELECT name FROM items FOR UPDATE") == ["old"]

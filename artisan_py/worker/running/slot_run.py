@@ -199,7 +199,8 @@ class SlotRun(Run):
         self.slot.start(self._timeout(), self.handler.can_be_cancelled * IS_ASYNC | FINISHED, time.monotonic())
         with self.surroundings() or nullcontext():
             try:
-                plain_models.store(self.session().connection(), [changes])
+                with self.slot.committing():
+                    plain_models.store(self.session().connection(), [changes])
                 self._commit_session()
             except BaseException as error:
                 self.conclude(error)
@@ -210,7 +211,8 @@ class SlotRun(Run):
         if not self._guard:
             return
         try:
-            transitions = self._guard.commit_with(self.settlement)
+            with self.slot.committing():
+                transitions = self._guard.commit_with(self.settlement)
         except Exception as error:
             if not (self.lost_connections and self._guard.had_nothing_to_commit()):
                 raise
