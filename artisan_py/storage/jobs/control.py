@@ -39,7 +39,7 @@ class Operations:
         def clear_some(transitions: Transitions) -> int | None:
             # Running jobs come last, so that their keys are not handed to jobs that are about to be cleared.
             for state in (*PARKED, *CLAIMABLE, State.RUNNING):
-                some = self._rows.where(chosen, jobs.c.state == state).limit(chunks.ROWS)
+                some = self._rows.where(chosen, jobs.c.state == state).limit(_MOST_CLEARED)
                 if rows := transitions.connection.execute(some).all():
                     worker_id = rows[0][0]
                     dropped = [_cleared(Claim._make(row[1:])) for row in rows if row[0] == worker_id]
