@@ -1,14 +1,16 @@
 """What the lower layers need to know of the job that the current thread or task runs."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from artisan_py.model.parcel import Parcel
+
+T = TypeVar("T")
 
 _NO_CLOCK = nullcontext()
 
@@ -32,6 +34,9 @@ class JobScope(Protocol):
 
     def session(self) -> "Session":
         """The job's one session, opened on first use."""
+
+    def in_turn(self, operation: Callable[..., T], *arguments: Any) -> T:
+        """Call it while no other task or thread of the job can use the job's session, be that open yet or not."""
 
     def note_lost_connection(self, database: object) -> None:
         """A connection to the database with this identity broke, or could not be made."""

@@ -114,12 +114,10 @@ class Sessions:
     def in_turn(self, operation: Callable[..., T], *arguments: Any) -> T:
         """For what may write beside a job's session. Another task of the job must not take the one lock meanwhile."""
         scope = job_scope.get()
-        if scope and scope.held is not None and self._database.backend.has_one_writer:
-            sharing = Sharing.of(scope.session())
-            assert sharing is not None
-            # Whoever has the turn may be waiting for the lock that a session of the caller's own holds.
-            if not joining.holds_lock_itself(self._database.identity):
-                return sharing.call(operation, *arguments)
+        shares_a_lock = scope and scope.held is not None and self._database.backend.has_one_writer
+        # Whoever has the turn may be waiting for the lock that a session of the caller's own holds.
+        if scope and shares_a_lock and not joining.holds_lock_itself(self._database.identity):
+            return scope.in_turn(operation, *arguments)
         return operation(*arguments)
 
     def after_commit(self, callback: Callable[[], object], carried: Sequence[Session] = ()) -> None:

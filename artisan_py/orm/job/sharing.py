@@ -91,11 +91,16 @@ _levels: ContextVar[tuple[Level, ...]] = ContextVar("artisan_session_levels", de
 class Sharing:
     holds_children = True
     """False for a job that runs in its dispatcher's transaction, where its children are stored as they come."""
+    loop: asyncio.AbstractEventLoop | None = None
     _is_ending = False
 
-    def __init__(self, session: Session, loop: asyncio.AbstractEventLoop | None) -> None:
-        self._session, self._scope, self._process = session, job_scope.get(), os.getpid()
+    def __init__(self) -> None:
+        self._scope, self._process = job_scope.get(), os.getpid()
         self._job = self._innermost_block = Level(self, None)
+
+    def share(self, session: Session, loop: asyncio.AbstractEventLoop | None) -> None:
+        """There may be turns before there is a session."""
+        self._session = session
         is_async = session.bind is not None and session.bind.dialect.is_async
         self.loop = loop if is_async else None
         session.info[_SHARING] = self

@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy.orm import Session
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from artisan_py.orm.job.grouping import Fetched
     from artisan_py.queue.run.handler import Handler
     from artisan_py.queue.steps.stretch import Stretch
+
+T = TypeVar("T")
 
 _opening = threading.RLock()
 
@@ -69,6 +71,7 @@ class Run:
     databases: Collection[object] = ()
     loop: asyncio.AbstractEventLoop | None = None
     lost_connections: frozenset[object] = frozenset()
+    _turns: Sharing | None = None
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
@@ -121,9 +124,17 @@ class Run:
                 if self.opened_session is None:
                     session = self.new_session()
                     keep_open(session)
-                    Sharing(session, self.loop)
+                    self._shared_turns().share(session, self.loop)
                     self.opened_session = session
         return self.opened_session
+
+    def in_turn(self, operation: Callable[..., T], *arguments: Any) -> T:
+        return self._shared_turns().call(operation, *arguments)
+
+    def _shared_turns(self) -> Sharing:
+        with _opening:
+            self._turns = self._turns or Sharing()
+            return self._turns
 
     def note_lost_connection(self, database: object) -> None:
         self.lost_connections |= {database}
@@ -160,7 +171,7 @@ class Run:
     def clean_up(self) -> None:
         """Roll back what is not committed."""
         if session := self.opened_session:
-            self.opened_session = None
+            self._turns = self.opened_session = None
             allow_closing(session)
             if sharing := Sharing.of(session):
                 sharing.end()

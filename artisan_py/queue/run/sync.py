@@ -2,6 +2,8 @@
 
 import contextvars
 from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from typing import Any, TypeVar
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from sqlalchemy import Connection, Engine, event
@@ -27,6 +29,9 @@ from artisan_py.queue.run.handler import handler_for
 from artisan_py.queue.run.run import Run
 from artisan_py.queue.run.sync_keys import holding_keys
 from artisan_py.storage.jobs.store import JobStore
+
+
+T = TypeVar("T")
 
 
 class SyncRunner:
@@ -106,6 +111,10 @@ class _SyncRun(Run):
     def surroundings(self) -> Iterator[None]:
         with self._source.job_context() or nullcontext(), blocks.lending(self._joined_session()):
             yield
+
+    def in_turn(self, operation: Callable[..., T], *arguments: Any) -> T:
+        self.session()  # That is how it comes to stand on its dispatcher's transaction, which may hold the lock.
+        return super().in_turn(operation, *arguments)
 
     def off_the_clock(self) -> AbstractContextManager[None]:
         return self._outer.off_the_clock() if self._outer else nullcontext()

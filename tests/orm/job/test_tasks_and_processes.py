@@ -12,6 +12,7 @@ from sqlalchemy import create_engine, event, insert, select, text
 from sqlalchemy.orm import Session, with_loader_criteria
 
 from artisan_py import DB, Cache, Job, Queue
+from artisan_py.model.scope import job_scope
 from artisan_py.orm import write_lock
 from artisan_py.orm.job import sharing
 from tests.support.models import Base, Comment, Note, saved, titles
@@ -407,3 +408,19 @@ def test_a_thread_with_its_own_session_dispatches_while_the_job_does(run, own_en
             thread.result()
 
     assert (run(handle), titles(), sorted(seen)) == (None, ["thread"], ["job", "thread"])
+
+
+def test_a_job_that_only_caches_and_dispatches_opens_no_session(run):
+    def handle(job):
+        Cache.put("key", 1)
+        Child("child").dispatch()
+        seen.append(job_scope.get().opened_session)
+
+    assert (run(handle), seen, Cache.get("key")) == (None, [None, "child"], 1)
+
+
+def test_a_task_may_open_the_session_while_another_writes_to_the_cache(run):
+    async def handle(job):
+        await asyncio.gather(Cache.aput("before", 1), helper("note"), Cache.aput("after", 2))
+
+    assert (run(handle), titles(), Cache.get("before"), Cache.get("after")) == (None, ["note"], 1, 2)
