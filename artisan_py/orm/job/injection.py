@@ -5,12 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
+from sqlalchemy.exc import MissingGreenlet
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 from artisan_py import bridge
 from artisan_py.container import Container, Provider
-from artisan_py.errors import ResolutionError
+from artisan_py.errors import DispatchError, ResolutionError
 from artisan_py.orm.sessions import Sessions
 
 _ENDED = nullcontext()
@@ -38,6 +39,11 @@ class _Unit:
         loan, self._loan = self._loan, _ENDED
         if loan:
             loan.__exit__(kind, error, traceback)
+            if isinstance(getattr(error, "orig", error), MissingGreenlet) and not bridge.can_suspend():
+                raise DispatchError(
+                    "A listener has used the caller's session, which is async, and a plain call cannot do that, "
+                    "from a thread either. Dispatch with `await event.adispatch()` or `await Event.adispatch(event)`."
+                ) from error
 
 
 class SessionContainer(Container):

@@ -12,6 +12,7 @@ import httpx
 import pytest
 from fastapi import Depends, FastAPI
 from sqlalchemy import NullPool, func, insert, make_url, select
+from sqlalchemy.exc import PendingRollbackError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
@@ -412,3 +413,27 @@ def test_a_task_that_waits_for_a_result_starts_the_job_that_its_request_holds(en
             return (await browser.get("/")).json()
 
     assert asyncio.run(main()) == [0, 1]
+
+
+@pytest.mark.parametrize("place", ["thread", "loop"])
+@pytest.mark.parametrize("use", [Session.flush, lambda session: session.get(Note, 99)], ids=["flush", "query"])
+def test_a_plain_dispatch_whose_listener_uses_an_async_session_is_refused_by_name(engine, place, use):
+    def listener(event, session: Session):
+        session.add(Note(title="listener"))
+        use(session)
+
+    async def main():
+        async with AsyncSession(engine) as session:
+            await session.execute(insert(Note).values(title="owner"))
+            with pytest.raises(DispatchError, match=r"session, which is async.*await event\.adispatch"):
+                await asyncio.to_thread(Placed.dispatch) if place == "thread" else Placed.dispatch()
+            with pytest.raises(PendingRollbackError):
+                await session.commit()
+            await session.rollback()
+            await session.execute(insert(Note).values(title="again"))
+            await Placed.adispatch()
+            await session.commit()
+
+    Event.listen(Placed, listener)
+    asyncio.run(main())
+    assert titles() == ["again", "listener"]
