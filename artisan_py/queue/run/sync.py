@@ -1,10 +1,9 @@
 """Running a job in the code that dispatches it: `dispatch_sync`, and QUEUE_CONNECTION=sync."""
 
 import contextvars
-from collections.abc import Iterator, Sequence
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session
@@ -29,7 +28,6 @@ from artisan_py.queue.run.handler import handler_for
 from artisan_py.queue.run.run import Run
 from artisan_py.queue.run.sync_keys import holding_keys
 from artisan_py.storage.jobs.store import JobStore
-
 
 T = TypeVar("T")
 

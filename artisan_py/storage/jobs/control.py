@@ -13,6 +13,7 @@ from artisan_py.storage.jobs.transitions import Transitions
 from artisan_py.storage.schema import CLAIMABLE, PARKED, State
 from artisan_py.storage.workers.lock_notes import LockNotes
 
+_MOST_CLEARED = 1000
 _CANCELLATION = Failure(CANCELLATION, CANCELLED.message, "")
 
 

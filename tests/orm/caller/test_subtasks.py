@@ -1,6 +1,7 @@
 """A task or thread that the owner of a transaction awaits joins it. One that is left running does not."""
 
 import asyncio
+import gc
 import sqlite3
 import sys
 from contextlib import closing, suppress
@@ -415,6 +416,7 @@ def test_a_task_that_waits_for_a_result_starts_the_job_that_its_request_holds(en
     assert asyncio.run(main()) == [0, 1]
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("place", ["thread", "loop"])
 @pytest.mark.parametrize("use", [Session.flush, lambda session: session.get(Note, 99)], ids=["flush", "query"])
 def test_a_plain_dispatch_whose_listener_uses_an_async_session_is_refused_by_name(engine, place, use):
@@ -436,4 +438,5 @@ def test_a_plain_dispatch_whose_listener_uses_an_async_session_is_refused_by_nam
 
     Event.listen(Placed, listener)
     asyncio.run(main())
+    gc.collect()  # SQLAlchemy drops the coroutine that it could not await.
     assert titles() == ["again", "listener"]
