@@ -52,6 +52,7 @@ class OwnConnection(Connection):
 
     collect: Callable[[str, Sequence[object]], Answer] | None = None
     """Takes the statements, while they are being collected to be sent together."""
+    finish_collected: Callable[[], None]
 
     @cached_property
     def cursor(self) -> Any:
@@ -87,6 +88,8 @@ class Prepared:
         """The rows of a query, of which the driver loads only those that are taken before the next statement."""
         if type(connection) is not OwnConnection:
             return self.ask(connection, *values)()
+        if connection.collect:
+            connection.finish_collected()  # Behind unsent statements, the driver would wait for ever.
         text, constants, arrange = self._compiled.get(True) or self._compile(connection, True)
         rows: Iterable[Any] = connection.cursor.execute(text, arrange(values + constants))
         return rows

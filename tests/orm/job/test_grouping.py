@@ -147,6 +147,20 @@ def test_jobs_that_change_their_model_take_no_connection_of_their_own(items, wor
     assert (sum(commits), Queue.size()) == (20, 0)
 
 
+class Keeping(Do):
+    keep_result = 60
+
+
+@pytest.mark.parametrize(("job", "code"), [(Keeping, ""), (Do, "job.progress(1)"), (Do, "assert job.attempts() == 2")])
+def test_a_change_is_stored_with_an_outcome_of_several_statements_when_no_claim_follows(
+    items, work, commits, job, code
+):
+    Event.listen(JobProcessed, lambda event: None)  # Its slot stays taken, so the turn claims nothing.
+    job_id = job(items[0], f"it.count = 1; {code}").dispatch()
+    work("--tries=2")
+    assert (Queue.find(job_id).state, column(Item.count)[0], commits) == ("done", 1, [1])
+
+
 CHANGES = [
     "pass",
     "it.count = it.count",

@@ -39,7 +39,7 @@ class OneByOne:
 class Pipeline:
     """For a connection that is closed after any error, and never rolled back: that would forget its statements.
 
-    A statement of Core's waits for the pipeline first, so the order holds.
+    A statement of Core's, or one that is streamed, waits for the pipeline first, so the order holds.
     """
 
     def __init__(self, connection: OwnConnection) -> None:
@@ -52,6 +52,7 @@ class Pipeline:
         self._names: dict[str, bytes] = {}
         self._awaited: list[_Reply] = []
         self._is_sent = False
+        connection.finish_collected = self.finish
         event.listen(connection, "before_cursor_execute", lambda *_: self.finish())
 
     def add(self, sql: str, values: Sequence[object] = ()) -> Answer:
