@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import redirect_stdout, suppress
 from typing import Annotated, Any
 
 import typer
@@ -28,7 +28,7 @@ def complete(arguments: list[str]) -> None:
         # A broken command reports its fault when it is run, not on each press of Tab.
         with suppress(Exception):
             group.add_command(own.parser(name), name)
-    global_options.add_to(group, ExitStack())
+    global_options.add_to(group)
     if os.environ.get("_ARTISAN_PY_COMPLETE") == "complete_bash":
         _answer_bash(group)
     else:

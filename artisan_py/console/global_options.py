@@ -3,7 +3,8 @@
 import io
 import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -26,36 +27,44 @@ def is_global(word: str) -> bool:
     return len(word) > 1 and word[0] == "-" and set(word[1:]) <= set("qvn")
 
 
-def apply(word: str, undo: ExitStack) -> None:
-    """`undo` gives the process back as it was, once the command has ended."""
+@contextmanager
+def for_one_command() -> Iterator[None]:
+    """Gives the process its terminal back once the command has ended."""
+    stdin = sys.stdin
+    try:
+        yield
+    finally:
+        sys.stdin = stdin
+
+
+def apply(word: str) -> None:
     letters = {"--quiet": "q", "--verbose": "v", "--no-interaction": "n", "--no-ansi": ""}.get(word, word)
     verbosity().quiet |= "q" in letters
     verbosity().verbose |= "v" in letters
     # With no terminal to read from, the prompts of the project's own commands end too. Piped input stays.
     if ("q" in letters or "n" in letters) and sys.stdin is not None and sys.stdin.isatty():
-        undo.callback(setattr, sys, "stdin", sys.stdin)
         sys.stdin = io.TextIOWrapper(io.BytesIO(), "utf-8")
     if word == "--no-ansi" and not called_in_process():
         # Libraries and child processes read these too.
         os.environ.update(NO_COLOR="1", TERM="dumb")
 
 
-def add_to(parser: Any, undo: ExitStack) -> None:
+def add_to(parser: Any) -> None:
     """Give them to a command and its subcommands. Where one has an option of the same name, that wins."""
     for subcommand in getattr(parser, "commands", {}).values():
-        add_to(subcommand, undo)
+        add_to(subcommand)
     taken = {name for parameter in parser.params for name in (*parameter.opts, *parameter.secondary_opts)}
-    for option in _options(undo):
+    for option in _options():
         option.opts = [name for name in option.opts if name not in taken]
         if option.opts:
             parser.params.append(option)
 
 
-def _options(undo: ExitStack) -> list[Any]:
+def _options() -> list[Any]:
     def option(names: str) -> Any:
         def given(value: bool) -> None:
             if value:
-                apply(names.split()[-1], undo)
+                apply(names.split()[-1])
 
         return typer.Option(*names.split(", "), help=MEANINGS[names], callback=given, is_eager=True, expose_value=False)
 

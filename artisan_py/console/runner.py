@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -36,12 +37,12 @@ def run(arguments: list[str], parameters: Mapping[str, object] | None = None) ->
     name, *rest = arguments[len(leading) :] or ["list"]
     # Wherever it stands, it must also hold for the error about a line that cannot be read.
     is_plain = "--no-ansi" in takewhile("--".__ne__, arguments)
-    with ExitStack() as undo:
+    with global_options.for_one_command(), ExitStack() as undo:
         for word in leading + ["--no-ansi"] * is_plain:
-            global_options.apply(word, undo)
+            global_options.apply(word)
         if name in ("-V", "--version", "help", *_HELP_OPTIONS):
             for word in filter(global_options.is_global, rest):
-                global_options.apply(word, undo)
+                global_options.apply(word)
         if name in ("-V", "--version"):
             terminal.line(f"{PROGRAM} {version()}")
             return 0
@@ -54,15 +55,24 @@ def run(arguments: list[str], parameters: Mapping[str, object] | None = None) ->
             if name.partition(":")[0] not in _NEED_NO_SETTINGS and not any(word in _HELP_OPTIONS for word in rest):
                 prepare_process()
             with loading_libraries():
-                parser = command.parser()
+                parser = _built_in_parser(name)
         else:
             from artisan_py.console.project_commands import ProjectCommands
 
             parser = ProjectCommands.load().parser(name)
+            global_options.add_to(parser)
             undo.enter_context(including_print())
-        global_options.add_to(parser, undo)
         rest += as_words(parameters or {}, parser, rest)
         return _invoke(parser, name, rest, is_built_in=bool(command), color=False if is_plain else None)
+
+
+@cache
+def _built_in_parser(name: str) -> Any:
+    """Making it takes longer than most commands do, which a program that calls them in a loop would pay each time."""
+    command = find_built_in(name)
+    assert command is not None
+    global_options.add_to(parser := command.parser())
+    return parser
 
 
 def _help(arguments: list[str]) -> int:
