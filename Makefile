@@ -10,9 +10,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
-# The tests that start no process: no Postgres, worker process, browser or type checker.
+# The tests that start no process: no Postgres, worker process, browser or type checker. Their files are in memory.
 test-fast: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 3 --dist worksteal -rfE --fast $(ARGS)
+	PYTEST_DEBUG_TEMPROOT=$(wildcard /dev/shm) $(BIN)/pytest -q -n 3 --dist worksteal -p no:anyio -rfE --fast $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -13,9 +13,10 @@ import pytest
 from sqlalchemy import create_engine, make_url, text
 
 from artisan_py import Application, Artisan, runtime
+from artisan_py.payload import imports
 from artisan_py.storage.backends import urls
 from artisan_py.storage.database import Database
-from tests.support.fast import Fast
+from tests.support.fast.plugin import Fast
 from tests.support.models import create_tables
 from tests.support.postgres import PostgresServer, pgbouncer
 from tests.support.projects import ProjectFolder
@@ -56,6 +57,11 @@ def pytest_collection():
 def pytest_runtest_logfinish():
     """What a test dropped is finalized now, and not in the middle of a later test."""
     gc.collect(1)
+
+
+def pytest_sessionfinish():
+    """pytest looks for garbage five times on its way out."""
+    gc.freeze()
 
 
 def migrate(url, root):
@@ -240,10 +246,12 @@ def own_engine(tables, database_url):
 
 @pytest.fixture(autouse=True)
 def forget_the_project():
-    path = list(sys.path)
+    path, modules = list(sys.path), len(sys.modules)
     yield
     runtime.install(None)
     sys.path[:] = path
     sys.path_importer_cache.clear()
-    for name in [name for name in sys.modules if name[:4] in ("app", "app.")]:
-        del sys.modules[name]
+    imports._trusted.clear()
+    if "app" in sys.modules or len(sys.modules) != modules:
+        for name in [name for name in sys.modules if name[:4] in ("app", "app.")]:
+            del sys.modules[name]
