@@ -15,7 +15,7 @@ from artisan_py.model.job import Claim, NewJob
 from artisan_py.model.outcome import Outcome, Settlement
 from artisan_py.model.parcel import Parcel
 from artisan_py.model.scope import job_scope
-from artisan_py.orm import blocks
+from artisan_py.orm import blocks, internals
 from artisan_py.orm.caller import joining, tracking
 from artisan_py.orm.caller.transactions import Work, open_work, work_of
 from artisan_py.orm.fair_lock import FairLock
@@ -207,6 +207,6 @@ def _flushed(caller: joining.Caller) -> Connection:
         caller.bind,
         "`await job.adispatch()` or, to run it at once, `await session.run_sync(lambda _: job.dispatch_sync())`",
     )
-    if caller.session:
+    if caller.session and not internals.is_flushing(caller.session):
         caller.session.flush()
     return caller.connection()

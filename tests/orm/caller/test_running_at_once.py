@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import NullPool
+from sqlalchemy import NullPool, event
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
@@ -61,3 +61,16 @@ def test_an_async_transaction_survives_the_refusal_and_the_advice_works(async_ur
 
     asyncio.run(main())
     assert (titles(), Queue.size()) == (["caller", "job"], 1)
+
+
+@pytest.mark.parametrize("hook", ["before_flush", "after_flush", "after_flush_postexec"])
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_job_that_runs_in_a_hook_of_a_flush_shares_its_fate(own_engine, hook, ending):
+    with Session(own_engine) as session:
+        session.add(note := Note(title="old"))
+        session.commit()
+        event.listen(session, hook, lambda *_: Adds().dispatch_sync(), once=True)
+        note.title = "changed"
+        session.flush()
+        getattr(session, ending)()
+    assert (titles(), Queue.size()) == ((["changed", "job"], 1) if ending == "commit" else (["old"], 0))
