@@ -405,3 +405,10 @@ def waiting_on(group: Any) -> list[Any]:
     if host := getattr(getattr(group, "cancel_scope", None), "_host_task", None):
         return [host]
     return list(getattr(getattr(group, "_done", group), "_getters", ()))
+
+
+def thread_waiting_for(loop: object) -> int | None:
+    """The thread that asgiref has blocked to run this event loop in another, as Flask does for an async view."""
+    adapter = getattr(sys.modules.get("asgiref.sync"), "AsyncToSync", None)
+    executor = getattr(adapter, "loop_thread_executors", {}).get(loop)
+    return getattr(getattr(executor, "_work_thread", None), "ident", None)

@@ -11,6 +11,7 @@ from pathlib import Path
 import aiosqlite
 import anyio
 import pytest
+from asgiref.sync import async_to_sync
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import (
@@ -288,6 +289,13 @@ def test_a_pool_for_any_loop_is_taken_for_an_async_one():
     create_async_engine("sqlite+aiosqlite://", poolclass=internals.AnyLoopPool)
     with pytest.raises(ArgumentError):
         create_engine("sqlite://", poolclass=internals.AnyLoopPool)
+
+
+def test_a_loop_that_asgiref_runs_names_the_thread_that_waits_for_it():
+    async def waiting():
+        return internals.thread_waiting_for(asyncio.get_running_loop())
+
+    assert (async_to_sync(waiting)(), asyncio.run(waiting())) == (threading.get_ident(), None)
 
 
 def test_no_other_file_uses_them():

@@ -15,6 +15,7 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from artisan_py import bridge
+from artisan_py.orm import internals
 from artisan_py.orm.caller.transactions import (
     ON_WAKING,
     Callback,
@@ -179,7 +180,8 @@ def own_records() -> list[Record]:
     if not entries and not _request.get():
         return []
     thread, task, request = bridge.thread_id(), bridge.current_task(), current_request()
-    records = [record for record, its_thread, its_task in entries if its_thread == thread and its_task in (None, task)]
+    threads = thread, task and internals.thread_waiting_for(task.get_loop())
+    records = [record for record, its_thread, its_task in entries if its_thread in threads and its_task in (None, task)]
     return [record for record in records + (request.records if request else []) if record.open]
 
 

@@ -268,3 +268,31 @@ def test_under_gunicorn_with_preload_a_job_exists_exactly_when_its_data_does(pro
     assert sorted(map(int, committed("SELECT title FROM post WHERE id > 1"))) == list(range(1, 40, 2))
     assert len(committed("SELECT id FROM jobs")) == 20
     assert project.run("queue:work", "--stop-when-empty").stdout.count("DONE") == 20
+
+
+@pytest.mark.parametrize("before", ["read", "add", "flush"])
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_an_async_view_joins_what_the_request_did_in_its_own_thread(blog, committed, before, ending):
+    from app.tasks import Nothing
+
+    app, session = blog.create_app(), blog.db.session
+
+    @app.before_request
+    def sign_in():
+        session.get(blog.Post, 1) if before == "read" else session.add(blog.Post())
+        if before == "flush":
+            session.flush()
+
+    @app.post("/async")
+    async def view():
+        Nothing.dispatch()
+        await Nothing.adispatch()
+        session.add(blog.Post())
+        session.flush()
+        getattr(session, ending)()
+        return ""
+
+    with app.app_context():
+        blog.db.create_all()
+    assert app.test_client().post("/async").status_code == 200
+    assert committed("SELECT count(*) FROM jobs") == [2 if ending == "commit" else 0]
