@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import AsyncIterator, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from artisan_py import bridge
@@ -33,17 +33,23 @@ async def _until_the_response() -> AsyncIterator[None]:
 class _RequestScope:
     """A FastAPI dependency: a request's dependencies and endpoint count as one caller, in whatever threads."""
 
-    async def __call__(self, artisan_request: Any = None) -> None:
-        tracking.enter_request()
+    async def __call__(self, artisan_request: Any = None, artisan_connection: Any = None) -> None:
+        request = tracking.enter_request()
+        if artisan_connection and artisan_connection.scope["type"] == "websocket":
+            request.has_responded = True  # It has no response to wait for, and may stay open for hours.
 
     @cached_property
     def __signature__(self) -> inspect.Signature:
         from fastapi import Depends
+        from fastapi.requests import HTTPConnection
 
         # FastAPI has had this choice since it began to end dependencies only after the response.
         early: Any = {"scope": "function"} if "scope" in inspect.signature(Depends).parameters else {}
         wanted = Depends(_until_the_response, **early)
-        return inspect.Signature([inspect.Parameter("artisan_request", inspect.Parameter.KEYWORD_ONLY, default=wanted)])
+        named = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+        return inspect.Signature(
+            [named("artisan_request", default=wanted), named("artisan_connection", annotation=HTTPConnection)]
+        )
 
 
 request_scope = _RequestScope()

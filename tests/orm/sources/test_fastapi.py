@@ -5,7 +5,12 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from fastapi import Depends, FastAPI, WebSocket
+from fastapi.testclient import TestClient
+from sqlalchemy.orm import Session
 
+from artisan_py import DB, Job
+from tests.support.models import Note
 from tests.support.postgres import free_port
 
 MODELS = """
@@ -134,3 +139,24 @@ def test_under_uvicorn_a_job_exists_exactly_when_its_data_does(project, dialect,
     project.run("queue:work", "--stop-when-empty", DATABASE_URL=None)
     assert committed("SELECT message FROM failed_jobs") == []
     assert committed("SELECT done FROM item ORDER BY number") == [1 + (n % 3 == 2) for n in range(1, 36, 2)]
+
+
+class Notify(Job):
+    def handle(self):
+        pass
+
+
+def test_a_job_does_not_wait_for_a_websocket_to_close(own_engine, committed):
+    api = FastAPI(dependencies=[Depends(DB.request_scope)])
+
+    @api.websocket("/")
+    async def chat(socket: WebSocket):
+        with Session(own_engine) as session:
+            session.get(Note, 1)
+            await socket.accept()
+            await socket.send_json(await Notify.adispatch())
+            await socket.receive_text()
+
+    with TestClient(api).websocket_connect("/") as socket:
+        assert [socket.receive_json()] == committed("SELECT id FROM jobs")
+        socket.send_text("bye")
