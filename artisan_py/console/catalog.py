@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -65,6 +66,7 @@ def built_in_commands(wanted: str = "") -> Iterator[Command]:
             yield from commands_of(module.commands)
 
 
+@cache
 def find_built_in(name: str) -> Command | None:
     return next((command for command in built_in_commands(name) if command.name == name), None)
 

@@ -16,10 +16,15 @@ from sqlalchemy.dialects import sqlite
 
 import artisan_py
 from artisan_py import storage
+from artisan_py.storage.backends import statements
 from artisan_py.testing import isolation
 from artisan_py.worker import upkeep
 
-FUNCTIONS = "and_ bindparam case cast delete insert literal_column null or_ select tuple_ union_all update"
+FUNCTIONS = {
+    sa: "and_ bindparam case cast delete insert literal_column null or_ select tuple_ union_all update",
+    sqlite: "insert",
+    statements: "constant first",
+}
 METHODS = {
     sa.ColumnElement: "__add__ __and__ __eq__ __ge__ __gt__ __invert__ __le__ __lt__ __mul__ __ne__ __or__ __sub__ "
     "between contains desc in_ is_ is_not is_not_distinct_from label not_in not_like",
@@ -80,7 +85,8 @@ def install():
     for owner, names in METHODS.items():
         for name in names.split():
             setattr(owner, name, remembering(getattr(owner, name)))
-    instead = {id(getattr(sa, name)): remembering(getattr(sa, name)) for name in FUNCTIONS.split()}
+    functions = [getattr(owner, name) for owner, names in FUNCTIONS.items() for name in names.split()]
+    instead = {id(function): remembering(function) for function in functions}
     for found in pkgutil.walk_packages(artisan_py.__path__, "artisan_py."):
         if ".migrations." not in found.name:
             names = vars(importlib.import_module(found.name))

@@ -3,6 +3,7 @@
 No test has to say so. One that is about to start a process is stopped there, and counts as skipped.
 """
 
+import gc
 import os
 import shutil
 import subprocess
@@ -51,6 +52,7 @@ class Fast:
             return (yield)
         finally:
             self.testing = False
+            gc.freeze()  # Or each full collection would go through all the statements that are kept.
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call):
