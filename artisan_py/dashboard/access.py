@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from artisan_py.dashboard.guesses import PAUSE, Guesses
+from artisan_py.dashboard.password_guesses import PAUSE, Guesses
 
 Authorize = Callable[[Request], bool | Awaitable[bool]]
 

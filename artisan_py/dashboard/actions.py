@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from artisan_py.dashboard import access, questions, rendering
+from artisan_py.dashboard import access, confirmations, rendering
 from artisan_py.dashboard.application import Source
-from artisan_py.dashboard.questions import Form, chosen, field
+from artisan_py.dashboard.confirmations import Form, chosen, field
 from artisan_py.errors import DiscoveryError, DispatchError
 from artisan_py.model.records import storable
 from artisan_py.monitor import Monitor, RetryReport, WriteLockError
@@ -44,7 +44,7 @@ def resume(monitor: Monitor, form: Form) -> str:
 
 
 def cancel(monitor: Monitor, form: Form) -> str:
-    job_id = questions.job_id(form)
+    job_id = confirmations.job_id(form)
     return {
         "cancelled": f"Cancelled job {job_id}.",
         "stopping": f"Asked its worker to stop job {job_id}.",
@@ -87,11 +87,11 @@ def _retried(report: RetryReport) -> str:
 
 
 def _ask(source: Source, request: Request) -> Response:
-    if (action := request.path_params["action"]) not in questions.BY_ACTION:
+    if (action := request.path_params["action"]) not in confirmations.BY_ACTION:
         raise HTTPException(404)
     given = {name: storable(text, 10_000) for name, text in request.query_params.items()}
     form = {name: given[name] for name in _SUBJECTS if name in given}
-    question = questions.BY_ACTION[action](source.app.monitor, form)
+    question = confirmations.BY_ACTION[action](source.app.monitor, form)
     if question and question.impact.until and "job" not in form:
         form["until"] = repr(question.impact.until)
     back, then = _back(given), _back(given, "then")
@@ -122,12 +122,12 @@ def _back(form: Form, name: str = "back") -> str:
 
 def _perform(source: Source, action: Action, form: Form) -> str:
     monitor = source.app.monitor
-    if "at_most" in form and (ask := questions.BY_ACTION.get(action.__name__)):
+    if "at_most" in form and (ask := confirmations.BY_ACTION.get(action.__name__)):
         question = ask(monitor, form)
-        if question and question.impact.total > questions.number(form, "at_most"):
+        if question and question.impact.total > confirmations.number(form, "at_most"):
             return f"Nothing was changed: by now this would touch {counted(question.impact.total, 'job')}. Ask again."
     lock = monitor.write_lock()
-    stops_holder = action is cancel and lock is not None and lock.job_id == questions.job_id(form)
+    stops_holder = action is cancel and lock is not None and lock.job_id == confirmations.job_id(form)
     try:
         with monitor.control.waiting_at_most(_PATIENCE_WITH_THE_HOLDER if stops_holder else _PATIENCE):
             return _with_listeners(source, action, form)

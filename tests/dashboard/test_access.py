@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse
 from starlette.testclient import TestClient
 
 from artisan_py import ConfigurationError, Queue
-from artisan_py.dashboard import dashboard, guesses
+from artisan_py.dashboard import dashboard, password_guesses
 from artisan_py.dashboard.application import Source
 from artisan_py.dashboard.site import build
 
@@ -51,7 +51,7 @@ def test_mounting_needs_a_password_or_a_callback(app, password):
 def test_a_password_guards_every_path(app, monkeypatch):
     monkeypatch.setenv("QUEUE_DASHBOARD_PASSWORD", "größe: 9")
     client = mounted()
-    monkeypatch.setattr(guesses, "PAUSE", 0)
+    monkeypatch.setattr(password_guesses, "PAUSE", 0)
     for auth in (None, ("", ""), ("größe: 9", "wrong")):
         assert {client.get(f"/admin/queue{path}", auth=auth).status_code for path in PATHS} == {401}
     assert client.get("/admin/queue/", headers={"Authorization": "Basic ?"}).status_code == 401
@@ -65,7 +65,7 @@ def test_a_mounted_dashboard_takes_its_password_from_the_env_file(app, project):
 
 
 def test_wrong_passwords_are_slowed_and_logged_and_lock_no_operator_out(app, monkeypatch, caplog):
-    monkeypatch.setattr(guesses, "PAUSE", 500)
+    monkeypatch.setattr(password_guesses, "PAUSE", 500)
     operator = mounted(password="sesame")
     guesser, elsewhere = TestClient(operator.app), TestClient(operator.app, client=("192.0.2.1", 1))
 
@@ -77,7 +77,7 @@ def test_wrong_passwords_are_slowed_and_logged_and_lock_no_operator_out(app, mon
     assert [status(client, "sesame") for client in (guesser, operator, elsewhere)] == [429, 200, 200]
     assert "Wrong dashboard password number 5 from 'testclient'. It now gets one guess" in caplog.text
     assert "guess-" not in caplog.text
-    monkeypatch.setattr(guesses, "PAUSE", 0)
+    monkeypatch.setattr(password_guesses, "PAUSE", 0)
     assert status(guesser, "sesame") == 200
 
 
