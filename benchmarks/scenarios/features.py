@@ -64,10 +64,10 @@ def statements(bench: Bench) -> Iterator[Row]:
             return taken / count * 1000
 
     def behind_a_limit(backlog: int) -> float:
-        """Those of the second and third windows."""
+        """Those of the last two of five windows. By then the backlog is in line, which is paid for only once."""
         with bench.stage("counting", purpose=backlog) as stage:
             stage.produce("clear", 0)
-            stage.tally.expect(3 * _IN_A_WINDOW)
+            stage.tally.expect(5 * _IN_A_WINDOW)
             stage.produce("fill", backlog, "SlowlyLimited")
             stage.start_on_full_queue()
             stage.wait_until(lambda: stage.tally.missing() <= 2 * _IN_A_WINDOW)
