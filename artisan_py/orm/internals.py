@@ -214,6 +214,7 @@ def pool_like(pool: Pool, kind: Callable[..., Pool], **options: Any) -> Pool:
 
 def with_pool(engine: Engine, pool: Any) -> Engine:
     twin = copy.copy(engine)
+    vars(twin).pop("raw_connection", None)  # The wrapper from `keep_off_the_loop` leads to the old pool.
     if proxied := vars(engine).get("_proxied"):
         vars(twin)["_proxied"] = with_pool(proxied, pool)
     else:

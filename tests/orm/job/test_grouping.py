@@ -367,6 +367,22 @@ def test_the_applications_own_engine_is_the_one_that_loads_and_stores(
     assert (column(Item.count), sum(commits)) == (list(range(-1, -21, -1)), 20)
 
 
+def test_an_async_listener_does_not_make_the_worker_take_from_the_applications_pool(
+    project, boot, url_for, dialect, work, commits
+):
+    async def listener(event): ...
+
+    url = url_for("pysqlite" if dialect == "sqlite" else "psycopg")
+    project.write("app/db.py", f"import sqlalchemy\nengine = sqlalchemy.create_engine({url!r})")
+    boot(sessions="app.db:engine")
+    items = make_items(2)
+    Event.listen(JobProcessed, listener)
+    for item in items:
+        Do(item, "it.count = -DB.engine().pool.checkedout()").dispatch()
+        work()
+    assert (column(Item.count), commits) == ([0, 0], [1, 1])
+
+
 @pytest.mark.only("sqlite")
 def test_a_hook_that_one_job_puts_on_its_own_session_is_heard(items, work):
     hook = "; event.listen(session, 'after_flush', lambda *_: runs.append('flushed'))"
