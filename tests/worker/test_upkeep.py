@@ -48,8 +48,14 @@ def test_a_worker_whose_lock_file_was_deleted_keeps_its_job(project, probes, app
 
 @pytest.mark.only("sqlite")
 def test_a_worker_whose_job_holds_the_write_lock_is_healthy(project, probes, workers):
-    probes.Probe("job", "write", "wait").dispatch()
+    def beats_while_consuming():
+        return [row.age - row.silent_for for row in workers() if row.consuming]
+
     worker = project.start("queue:work", QUEUE_LEASE=0.5)
+    # The last heartbeat before the lock must not be one that saw the child still booting.
+    [first] = worker.wait_until(beats_while_consuming)
+    worker.wait_until(lambda: any(beat > first + 0.01 for beat in beats_while_consuming()))
+    probes.Probe("job", "write", "wait").dispatch()
     worker.wait_until(lambda: probes.marks("job-wrote") and workers()[0].lapsed)
     assert project.run("queue:health").returncode == 0
 
