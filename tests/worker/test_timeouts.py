@@ -218,15 +218,20 @@ def test_a_job_with_a_key_that_was_seen_between_two_runs_is_not_taken_for_a_clea
 
 
 @sqlite_only
-def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog):
-    class Hog(Job):
+@pytest.mark.parametrize("through_a_sync_job", [False, True])
+def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog, through_a_sync_job):
+    class Write(Job):
         def handle(self):
             probes.Probe("hog").write()
-            wait_until(lambda: "Hog" in caplog.text)
+            wait_until(lambda: "write lock" in caplog.text)
+
+    class Hog(Job):
+        def handle(self):
+            Write().dispatch_sync() if through_a_sync_job else Write().handle()
 
     job_id = Hog.dispatch()
     work()
-    (message,) = (message for message in caplog.messages if "Hog" in message)
+    (message,) = (message for message in caplog.messages if "has held" in message)
     assert message.startswith(f"Hog (job {job_id}) has held SQLite's write lock for over 2 s")
 
 

@@ -32,7 +32,8 @@ def _watch(board: Board, notes: LockNotes, worker_id: int, stop: threading.Event
     warn_at: dict[object, float | None] = {}
     while not stop.wait(_INTERVAL):
         now = time.monotonic()
-        holders = {lock: run for run in active_runs.copy().values() if (lock := write_lock_of(run.opened_session))}
+        runs = reversed(active_runs.copy().values())  # A job answers for those that it runs with `dispatch_sync`.
+        holders = {lock: run for run in runs if (lock := write_lock_of(run.opened_session))}
         notes.show_holders(worker_id, [run.claim.id for lock, run in holders.items() if lock in warn_at])
         warn_at = {lock: warn_at.get(lock, now + _TOO_LONG) for lock in holders}
         stuck_jobs = {reading.job_id for reading in stuck(board.readings(), now)} if board.is_draining else ()
