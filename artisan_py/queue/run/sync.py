@@ -141,7 +141,7 @@ class _SyncRun(Run):
     def conclude(self, error: BaseException) -> None:
         if not isinstance(error, Exception):
             raise error
-        self.exception = self.error or error
+        self.exception = self.exception or self.error or error  # What broke the session breaks the follow-up too.
         self.settlement = Settlement(self.claim, Outcome.FAIL, self.entered, failure=failures.describe(self.exception))
 
 

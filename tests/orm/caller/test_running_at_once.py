@@ -8,7 +8,7 @@ from sqlalchemy import NullPool, event
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from artisan_py import DispatchError, Job, Queue
+from artisan_py import DispatchError, Event, Job, JobFailed, Queue
 from tests.support.models import Note, titles
 
 pytestmark = pytest.mark.usefixtures("tables")
@@ -74,3 +74,15 @@ def test_a_job_that_runs_in_a_hook_of_a_flush_shares_its_fate(own_engine, hook, 
         session.flush()
         getattr(session, ending)()
     assert (titles(), Queue.size()) == ((["changed", "job"], 1) if ending == "commit" else (["old"], 0))
+
+
+def test_a_listener_does_not_hide_why_the_outer_jobs_flush_failed(work):
+    class Outer(Job):
+        def handle(self, session: Session):
+            session.add_all([Note(id=1), Note(id=1)])
+            Adds().dispatch_sync()
+
+    Event.listen(JobFailed, lambda event: None)
+    job_id = Outer.dispatch()
+    work()
+    assert Queue.find(job_id).error.startswith("IntegrityError")
