@@ -3,6 +3,7 @@
 A chain's positions have no gaps, so its two ends give its length.
 """
 
+from itertools import takewhile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -55,13 +56,12 @@ class Links:
         page = sizes = select(position, func.length(links.c.job)).where(of_key).order_by(position).limit(chunks.ROWS)
         while places := chunks.fitting(connection.execute(page).all(), chunks.BYTES):
             texts = select(links.c.job).where(of_key, position.between(places[0], places[-1])).order_by(position)
-            jobs = list(map(NewJob.load, connection.scalars(texts)))
-            end = next((at for at, job in enumerate(jobs) if job.name == BATCH_ENDS), None)
-            connection.execute(
-                delete(links).where(of_key, position.between(places[0], places[-1 if end is None else end]))
-            )
-            yield jobs[:end]
-            if end is not None:
+            rows = map(NewJob.load, connection.scalars(texts).all())
+            jobs = list(takewhile(lambda job: job.name != BATCH_ENDS, rows))
+            taken = places[: len(jobs) + 1]
+            connection.execute(delete(links).where(of_key, position.between(taken[0], taken[-1])))
+            yield jobs
+            if len(jobs) < len(places):
                 return
             page = sizes.where(position > places[-1])
 
