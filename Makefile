@@ -12,7 +12,7 @@ test: $(VENV)/.installed-dev
 
 # The tests that start no process: no Postgres, worker process, browser or type checker. Their files are in memory.
 test-fast: $(VENV)/.installed-dev
-	PYTEST_DEBUG_TEMPROOT=$(wildcard /dev/shm) $(BIN)/pytest -q -n 3 --dist worksteal -p no:anyio -rfE --fast $(ARGS)
+	PYTEST_DEBUG_TEMPROOT=$(wildcard /dev/shm) $(BIN)/pytest -q -n 3 --dist worksteal -p no:anyio -p no:hypothesispytest -rfE --fast $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import pytest
 
 from artisan_py import Job, Queue, WithoutOverlapping
 from artisan_py.storage.workers.register import WorkerStore
+from artisan_py.worker.running import lock_watch
 from tests.support.waiting import wait_until
 
 sqlite_only = pytest.mark.only("sqlite")
@@ -219,7 +220,10 @@ def test_a_job_with_a_key_that_was_seen_between_two_runs_is_not_taken_for_a_clea
 
 @sqlite_only
 @pytest.mark.parametrize("through_a_sync_job", [False, True])
-def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog, through_a_sync_job):
+def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog, monkeypatch, through_a_sync_job):
+    monkeypatch.setattr(lock_watch, "_TOO_LONG", 0.1)
+    monkeypatch.setattr(lock_watch, "_INTERVAL", 0.05)
+
     class Write(Job):
         def handle(self):
             probes.Probe("hog").write()
@@ -232,7 +236,7 @@ def test_a_job_that_holds_the_write_lock_for_long_is_named(probes, work, caplog,
     job_id = Hog.dispatch()
     work()
     (message,) = (message for message in caplog.messages if "has held" in message)
-    assert message.startswith(f"Hog (job {job_id}) has held SQLite's write lock for over 2 s")
+    assert message.startswith(f"Hog (job {job_id}) has held SQLite's write lock for over 0.1 s")
 
 
 @sqlite_only

@@ -3,9 +3,9 @@
 A chain's positions have no gaps, so its two ends give its length.
 """
 
-from itertools import takewhile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from sqlalchemy import BigInteger, Connection, Integer, Text, bindparam, delete, func, insert, select

@@ -18,7 +18,7 @@ DIALECT = re.compile("sqlite|postgres|psycopg|asyncpg|pg8000", re.IGNORECASE)
 
 def dialects_named(source):
     """Text with a space in it is a message, and a string by itself is a docstring."""
-    nodes = list(ast.walk(ast.parse(source)))
+    nodes = list(ast.walk(ast.parse(source))) if DIALECT.search(source) else []
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)}
     values = [value for node in nodes if node not in docstrings for _, value in ast.iter_fields(node)]
     return [value for value in values if isinstance(value, str) and " " not in value and DIALECT.search(value)]
