@@ -56,6 +56,7 @@ class WorkerConnection:
                 continue
             if self._failures:
                 logger.warning("The database is back.")
+                self._board.outage_seen_at = time.monotonic()  # A job may have begun since the last try that failed.
                 self._failures, self._board.in_trouble = 0, bool(self._refused)
                 self._queue.sessions.source.close()  # Its idle connections may lead to a server that only reads.
             return result

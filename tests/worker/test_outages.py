@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 
 import pytest
 from sqlalchemy import create_engine, make_url, text
@@ -14,6 +15,8 @@ from artisan_py.storage import time_travel
 from artisan_py.storage.backends import engines
 from artisan_py.storage.jobs.control import Operations
 from artisan_py.worker import failing_steps, recovery, upkeep
+from artisan_py.worker.board import Board
+from artisan_py.worker.connection import WorkerConnection
 from tests.support.projects import CLI
 from tests.support.waiting import wait_until
 
@@ -286,3 +289,20 @@ def test_a_worker_without_room_for_temporary_files_names_the_cause(project, app)
     assert worker.wait() == 1
     assert "needs room in the temporary folder" in " ".join(worker.stderr.split())
     assert "Traceback" not in worker.stderr
+
+
+@postgres_only
+def test_a_job_that_begins_after_the_workers_last_failed_try_is_inside_the_outage(app):
+    board, tries = Board(1), []
+
+    def probe(claims):
+        tries.append(time.monotonic())
+        if len(tries) == 1:
+            raise DatabaseUnavailableError("The database is away.")
+
+    connection = WorkerConnection(app.queue, 1, board, lambda: False)
+    connection.call(probe)
+    connection.call(probe)
+    connection.close()
+    _, back_at, later = tries
+    assert back_at <= board.outage_seen_at <= later
