@@ -128,7 +128,7 @@ class Announcer:
 
 
 def is_about_a_job(arguments: Sequence[object]) -> bool:
-    return any(isinstance(argument, JobEvent) for argument in arguments)
+    return bool(arguments) and any(isinstance(argument, JobEvent) for argument in arguments)
 
 
 def is_about_a_watcher(arguments: Sequence[object]) -> bool:

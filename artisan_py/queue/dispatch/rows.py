@@ -85,29 +85,27 @@ class Preparer:
             delay = None if wait is NO_DELAY else _option(wait, arguments)
         deadline: Any = job.retry_until
         if callable(deadline):
-            deadline = deadline(*(arguments and fitted(deadline, arguments)))
+            deadline = deadline(*fitted(deadline, arguments))
         stack, scope = self.middleware_of(job, arguments), job_scope.get()
         is_guarded = stack or debounce or isinstance(job, ShouldBeUnique)
         return NewJob(
             queue_name(_option(job.queue, arguments) if queue is None else queue),
             name,
             self._cipher.encrypt(text) if encrypted else text,
-            dump_options(job, arguments, method, encrypted, bool(arguments) and lifecycle.is_about_a_job(arguments)),
+            dump_options(job, arguments, method, encrypted, lifecycle.is_about_a_job(arguments)),
             context.dump(),
             self._guards(job, stack, arguments, handler, text, references, rank, debounce) if is_guarded else None,
             0.0 if delay is NO_DELAY or delay is None else seconds_until(delay, "The delay"),
             None if deadline is None else seconds_until(deadline, "retry_until"),
-            None,
-            None,
-            scope.parent_id if scope and self.keeps_history else None,
-            None,
-            *rank,
+            parent_id=scope.parent_id if scope and self.keeps_history else None,
+            priority=rank.priority,
+            fair_group=rank.fair_group,
         )
 
     def middleware_of(self, job: ShouldQueue, arguments: Sequence[object]) -> list[Any]:
         own: Any = job.middleware
         if callable(own):
-            own = own(*(arguments and fitted(own, arguments)))
+            own = own(*fitted(own, arguments))
         if not own and not self.global_middleware:
             return []
         shared = [self._container.make(one) if isinstance(one, type) else one for one in self.global_middleware]

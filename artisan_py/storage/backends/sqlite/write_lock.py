@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from artisan_py import bridge
-from artisan_py.model.scope import job_scope
+from artisan_py.model.scope import off_the_clock
 from artisan_py.storage.backends import urls
 from artisan_py.storage.backends.patience import WriteLockError, patience
 
@@ -62,31 +62,25 @@ def break_write_lock(connection: Connection) -> bool:
 
 def when_free(statement: Callable[[], T], before_waiting: Callable[[], None] = lambda: None) -> T:
     """Run a statement that needs the write lock. `before_waiting` may raise to end a hopeless wait."""
-    if scope := job_scope.get():
-        with scope.off_the_clock():
-            return _keep_trying(statement, before_waiting)
-    return _keep_trying(statement, before_waiting)
-
-
-def _keep_trying(statement: Callable[[], T], before_waiting: Callable[[], None]) -> T:
     started, warned = time.monotonic(), False
-    while True:
-        with gate:
-            pass
-        try:
-            return statement()
-        except sqlite3.OperationalError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
-                raise
-        before_waiting()
-        waited = time.monotonic() - started
-        if waited > (limit := patience.get() or LOCK_PATIENCE):
-            raise WriteLockError(
-                f"Another connection has held SQLite's write lock for over {limit:.0f} s. "
-                "Commit or roll back the transaction that holds it."
-            )
-        if waited > _WARN_AFTER and not warned:
-            warned = True
-            logger.warning("Waiting for SQLite's write lock, which another connection has held for %.0f s.", waited)
-        # Switching to WAL reports a busy database at once, without the handler's pause.
-        bridge.sleep(0.001)
+    with off_the_clock():
+        while True:
+            with gate:
+                pass
+            try:
+                return statement()
+            except sqlite3.OperationalError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+            before_waiting()
+            waited = time.monotonic() - started
+            if waited > (limit := patience.get() or LOCK_PATIENCE):
+                raise WriteLockError(
+                    f"Another connection has held SQLite's write lock for over {limit:.0f} s. "
+                    "Commit or roll back the transaction that holds it."
+                )
+            if waited > _WARN_AFTER and not warned:
+                warned = True
+                logger.warning("Waiting for SQLite's write lock, which another connection has held for %.0f s.", waited)
+            # Switching to WAL reports a busy database at once, without the handler's pause.
+            bridge.sleep(0.001)
